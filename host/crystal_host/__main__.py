@@ -1,0 +1,3 @@
+from crystal_host.cli import main
+
+main()

@@ -1,0 +1,203 @@
+"""Running the blocking pipeline under MCP, in both protocol eras.
+
+A call runs once, on its own thread. When it needs the client, for approval or sampling, the
+handshake era lets the server send a request. From 2026-07-28 the server must instead end the
+call with "input required" and be called again; the thread then waits, parked under a nonce.
+"""
+
+import asyncio
+import secrets
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server.context import ServerRequestContext
+from mcp.shared.message import ServerMessageMetadata
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from crystal_host.adapter import convert
+from crystal_host.caller import Answer, Caller
+from crystal_host.deadline import POLL_SECONDS, Deadline
+from crystal_host.errors import ToolError, describe
+from crystal_host.host import Host
+from crystal_host.sampling import Message, Sampling
+from crystal_host.text import well_formed
+from crystal_host.tools import Result
+
+ANSWER_SECONDS = 600
+MAX_PARKED = 256
+
+_INPUT_KEY = "input"
+
+Request = ServerRequestContext[Any]
+Reply = types.CallToolResult | types.InputRequiredResult
+
+
+@dataclass(frozen=True)
+class _Question:
+    request: types.ElicitRequest | types.CreateMessageRequest
+    reply: Future[object] = field(default_factory=Future)
+
+
+@dataclass(frozen=True)
+class _Progress:
+    done: float
+    total: float | None
+    message: str | None
+
+
+class RunningCall:
+    """One call's thread, and the events that it sends to the event loop."""
+
+    def __init__(self, request: Request, session: Caller) -> None:
+        self.events: asyncio.Queue[Result | _Question | _Progress] = asyncio.Queue()
+        self.ended = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._progress: _Progress | None = None
+        able = request.session.client_capabilities or types.ClientCapabilities()
+        self._sampling_tools = bool(able.sampling and able.sampling.tools is not None)
+        # A bare elicitation capability means forms.
+        forms = able.elicitation and (able.elicitation.form or not able.elicitation.url)
+        params = request.session.client_params
+        self.caller = replace(
+            session,
+            client=params.client_info.name if params else "unknown",
+            ask=self._ask if forms else None,
+            sample=self._sample if able.sampling else None,
+            progress=self._report,
+            cancelled=threading.Event(),
+        )
+
+    def start(self, host: Host, params: types.CallToolRequestParams) -> None:
+        def run() -> None:
+            try:
+                result = host.call(params.name, params.arguments or {}, self.caller)
+            except Exception as error:
+                result = Result(describe(error), is_error=True)
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._finish, result)
+
+        threading.Thread(target=run, name="crystal-call", daemon=True).start()
+
+    def take_progress(self) -> _Progress | None:
+        latest, self._progress = self._progress, None
+        return latest
+
+    def _finish(self, result: Result) -> None:
+        self.events.put_nowait(result)
+        self.ended.set()
+
+    def _send(self, event: _Question | _Progress) -> None:
+        self._loop.call_soon_threadsafe(self.events.put_nowait, event)
+
+    def _report(self, done: float, total: float | None, message: str | None) -> None:
+        # Only the latest report waits, so a tool that reports in a tight loop queues nothing up.
+        report = _Progress(done, total, well_formed(message))
+        waiting, self._progress = self._progress, report
+        if waiting is None:
+            self._send(report)
+
+    def _ask(self, question: str, choices: Sequence[Answer]) -> Answer | None:
+        patience = Deadline(ANSWER_SECONDS, self.caller.cancelled)
+        reply = self._exchange(convert.approval_request(question, choices), patience)
+        return convert.approval_answer(reply, choices)
+
+    def _sample(self, request: Sampling, deadline: Deadline) -> Message:
+        reply = self._exchange(convert.sampling_request(request, self._sampling_tools), deadline)
+        if isinstance(reply, types.CreateMessageResult | types.CreateMessageResultWithTools):
+            return convert.sampled_message(reply)
+        deadline.check()
+        reason = reply if isinstance(reply, MCPError) else "it sent no usable reply"
+        raise ToolError(f"The client did not sample its model: {reason}")
+
+    def _exchange(
+        self, request: types.ElicitRequest | types.CreateMessageRequest, deadline: Deadline
+    ) -> object:
+        question = _Question(request)
+        self._send(question)
+        while deadline.remaining():
+            if wait([question.reply], POLL_SECONDS).done:
+                return question.reply.result()
+        return None
+
+
+@dataclass(frozen=True)
+class _Parked:
+    call: RunningCall
+    question: _Question
+    asked_for: tuple[object, ...]
+
+
+class Calls:
+    """Serves `tools/call`."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._parked: dict[str, _Parked] = {}
+
+    async def handle(
+        self, request: Request, params: types.CallToolRequestParams, session: Caller
+    ) -> Reply:
+        asked_for = (session.session_id, params.name, params.arguments or {})
+        if params.request_state is None:
+            call = RunningCall(request, session)
+            call.start(self._host, params)
+        else:
+            parked = self._parked.pop(params.request_state, None)
+            if parked is None or parked.asked_for != asked_for:
+                if parked:
+                    parked.call.caller.cancelled.set()
+                stale = "This answer is expired, already used or for another call. Call again."
+                return convert.call_result(Result(stale, is_error=True))
+            call = parked.call
+            parked.question.reply.set_result((params.input_responses or {}).get(_INPUT_KEY))
+        try:
+            while not isinstance(event := await call.events.get(), Result):
+                if isinstance(event, _Progress):
+                    latest = call.take_progress() or event
+                    await request.session.report_progress(latest.done, latest.total, latest.message)
+                elif request.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                    return self._park(_Parked(call, event, asked_for))
+                else:
+                    event.reply.set_result(await _ask_client(request, event, call))
+        except BaseException:
+            call.caller.cancelled.set()
+            raise
+        return convert.call_result(event)
+
+    def _park(self, parked: _Parked) -> types.InputRequiredResult:
+        self._parked = {n: p for n, p in self._parked.items() if not p.call.ended.is_set()}
+        if len(self._parked) >= MAX_PARKED:
+            self._parked.pop(next(iter(self._parked))).call.caller.cancelled.set()
+        nonce = secrets.token_urlsafe(24)
+        self._parked[nonce] = parked
+        return types.InputRequiredResult(
+            input_requests={_INPUT_KEY: parked.question.request}, request_state=nonce
+        )
+
+
+async def _ask_client(request: Request, question: _Question, call: RunningCall) -> object:
+    """The client's reply or error; None if the call ends first."""
+    asks_person = isinstance(question.request, types.ElicitRequest)
+    reply = asyncio.ensure_future(
+        request.session.send_request(
+            question.request,
+            types.ElicitResult if asks_person else types.CreateMessageResultWithTools,
+            metadata=ServerMessageMetadata(related_request_id=request.request_id),
+        )
+    )
+    ended = asyncio.ensure_future(call.ended.wait())
+    try:
+        await asyncio.wait([reply, ended], return_when=asyncio.FIRST_COMPLETED)
+        return reply.result() if reply.done() else None
+    except (MCPError, ValidationError) as error:
+        return error
+    finally:
+        reply.cancel()
+        ended.cancel()

@@ -1,0 +1,113 @@
+"""Translating between the host's types and MCP's."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import mcp_types as types
+
+from crystal_host.caller import Answer
+from crystal_host.catalog import HostedTool
+from crystal_host.sampling import Message, Sampling, ToolUse
+from crystal_host.text import well_formed
+from crystal_host.tools import Result
+
+
+def listed_tool(hosted: HostedTool) -> types.Tool:
+    rules = hosted.rules
+    return types.Tool(
+        name=hosted.name,
+        description=well_formed(hosted.tool.description),
+        input_schema=hosted.schema,
+        annotations=types.ToolAnnotations(
+            read_only_hint=rules.read_only,
+            destructive_hint=rules.destructive and not rules.read_only,
+            idempotent_hint=rules.idempotent or rules.read_only,
+        ),
+    )
+
+
+def call_result(result: Result) -> types.CallToolResult:
+    content: list[types.ContentBlock] = [
+        types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.mime_type)
+        for image in result.images
+    ]
+    if result.text or not content:
+        content.insert(0, _text(result.text))
+    return types.CallToolResult(
+        content=content, structured_content=result.data, is_error=result.is_error
+    )
+
+
+def approval_request(question: str, choices: Sequence[Answer]) -> types.ElicitRequest:
+    decision = {
+        "type": "string",
+        "title": "Decision",
+        "description": "once: this call. session: until you disconnect. always: in this workspace.",
+        "enum": list(choices),
+    }
+    schema = {"type": "object", "properties": {"decision": decision}, "required": ["decision"]}
+    return types.ElicitRequest(
+        params=types.ElicitRequestFormParams(message=well_formed(question), requested_schema=schema)
+    )
+
+
+def approval_answer(reply: object, choices: Sequence[Answer]) -> Answer | None:
+    # Headless clients answer "cancel", which is nobody's decision.
+    if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
+        return None
+    given = (reply.content or {}).get("decision") if reply.action == "accept" else None
+    return next((choice for choice in choices if choice == given), "deny")
+
+
+def sampling_request(request: Sampling, with_tools: bool) -> types.CreateMessageRequest:
+    params = types.CreateMessageRequestParams(
+        messages=[_sampling_message(message) for message in request.messages],
+        system_prompt=well_formed(request.system),
+        max_tokens=request.max_tokens,
+        model_preferences=types.ModelPreferences(intelligence_priority=0.9, speed_priority=0.4),
+    )
+    if with_tools and request.tools:
+        params.tool_choice = types.ToolChoice(mode=request.tool_choice)
+        params.tools = [
+            types.Tool(name=offer.name, description=offer.description, input_schema=offer.schema)
+            for offer in request.tools
+        ]
+    return types.CreateMessageRequest(params=params)
+
+
+def sampled_message(
+    reply: types.CreateMessageResult | types.CreateMessageResultWithTools,
+) -> Message:
+    blocks = reply.content if isinstance(reply.content, list) else [reply.content]
+    return Message(
+        "assistant",
+        "\n".join(block.text for block in blocks if isinstance(block, types.TextContent)),
+        [
+            ToolUse(block.id, block.name, block.input)
+            for block in blocks
+            if isinstance(block, types.ToolUseContent)
+        ],
+        stop_reason=reply.stop_reason,
+    )
+
+
+def _sampling_message(message: Message) -> types.SamplingMessage:
+    blocks: list[Any] = [
+        types.ToolUseContent(id=use.id, name=use.name, input=use.arguments)
+        for use in message.tool_uses
+    ]
+    blocks += [
+        types.ToolResultContent(
+            tool_use_id=output.use_id, content=[_text(output.text)], is_error=output.is_error
+        )
+        for output in message.tool_outputs
+    ]
+    if message.text or not blocks:
+        blocks.insert(0, _text(message.text))
+    # Revisions before 2025-11-25 take one block, not a list.
+    return types.SamplingMessage(role=message.role, content=blocks if blocks[1:] else blocks[0])
+
+
+def _text(text: str) -> types.TextContent:
+    return types.TextContent(text=well_formed(text))

@@ -1,0 +1,150 @@
+"""The MCP server: tools, prompts, instructions, and news of changes to them."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Collection
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
+from mcp.server.session import ServerSession
+from mcp.server.subscriptions import (
+    InMemorySubscriptionBus,
+    ListenHandler,
+    PromptsListChanged,
+    ToolsListChanged,
+)
+
+from crystal_host.adapter import convert
+from crystal_host.adapter.calls import Calls, Reply, Request, RunningCall
+from crystal_host.attachments import Attachment, find_attachments, skipped, usable_attachment
+from crystal_host.caller import Caller
+from crystal_host.catalog import Catalog
+from crystal_host.errors import HostError, describe
+from crystal_host.host import Host
+from crystal_host.instructions import instructions, length_warning, render
+from crystal_host.text import well_formed
+
+RELOAD_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class HostServer(Server[Any]):
+    """Serves a host's tools to the session that `session` describes."""
+
+    def __init__(self, host: Host, session: Caller, attached: Collection[str] = ()) -> None:
+        self._bus = InMemorySubscriptionBus()
+        super().__init__(
+            "crystal-host",
+            version=version("crystal-host"),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_list_prompts=self._list_prompts,
+            on_get_prompt=self._get_prompt,
+            on_subscriptions_listen=ListenHandler(self._bus),
+        )
+        self.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._initialized
+        )
+        self._host = host
+        self._session = session
+        self._attached = attached
+        self._calls = Calls(host)
+        self._handshaken: ServerSession | None = None
+        self._reported: set[str] = set()
+        self._catalog, self._attachments = self._look()
+        for name in attached:
+            usable_attachment(self._attachments, name)
+        self._update()
+
+    def create_initialization_options(self, *args: Any, **kwargs: Any) -> InitializationOptions:
+        changes = NotificationOptions(tools_changed=True, prompts_changed=True)
+        return super().create_initialization_options(changes)
+
+    async def watch(self) -> None:
+        """Open the sets' resources once the handshake is over, then follow changes on disk."""
+        await asyncio.sleep(RELOAD_SECONDS)
+        threading.Thread(target=self._host.open_resources, daemon=True).start()
+        while True:
+            try:
+                await self._announce_changes()
+            except (HostError, OSError) as error:
+                self._report([describe(error)])
+            await asyncio.sleep(RELOAD_SECONDS)
+
+    async def _announce_changes(self) -> None:
+        catalog, attachments = await asyncio.to_thread(self._look)
+        new_tools, new_prompts = catalog is not self._catalog, attachments != self._attachments
+        if not (new_tools or new_prompts):
+            return
+        self._catalog, self._attachments = catalog, attachments
+        await asyncio.to_thread(self._update)
+        # Each era ignores the other's notification, so both are sent.
+        if new_tools:
+            await self._bus.publish(ToolsListChanged())
+            await self._notify(types.ToolListChangedNotification())
+        if new_prompts:
+            await self._bus.publish(PromptsListChanged())
+            await self._notify(types.PromptListChangedNotification())
+
+    async def _notify(self, notification: types.ServerNotification) -> None:
+        if self._handshaken:
+            with suppress(MCPError):
+                await self._handshaken.send_notification(notification)
+
+    def _look(self) -> tuple[Catalog, list[Attachment]]:
+        return self._host.catalog(), find_attachments(self._host)
+
+    def _update(self) -> None:
+        text = well_formed(instructions(self._host, self._session, self._attached))
+        self.instructions = text or None
+        self._report([*self._host.problems(), *skipped(self._attachments), length_warning(text)])
+
+    def _report(self, problems: Collection[str | None]) -> None:
+        for problem in problems:
+            if problem and problem not in self._reported:
+                log.warning("%s", problem)
+        self._reported = set(filter(None, problems))
+
+    async def _initialized(self, request: Request, params: types.NotificationParams) -> None:
+        self._handshaken = request.session
+
+    async def _list_tools(self, request: Request, params: object) -> types.ListToolsResult:
+        caller = RunningCall(request, self._session).caller
+        tools = await asyncio.to_thread(self._host.tools, caller)
+        return types.ListToolsResult(tools=[convert.listed_tool(hosted) for hosted in tools])
+
+    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Reply:
+        return await self._calls.handle(request, params, self._session)
+
+    async def _prompts(self) -> list[Attachment]:
+        found = await asyncio.to_thread(find_attachments, self._host)
+        return [one for one in found if one.usable and self._session.catalog in one.prompts]
+
+    async def _list_prompts(self, request: Request, params: object) -> types.ListPromptsResult:
+        return types.ListPromptsResult(
+            prompts=[
+                types.Prompt(
+                    name=one.name,
+                    title=well_formed(one.title),
+                    description=well_formed(one.description or one.title),
+                )
+                for one in await self._prompts()
+            ]
+        )
+
+    async def _get_prompt(
+        self, request: Request, params: types.GetPromptRequestParams
+    ) -> types.GetPromptResult:
+        try:
+            attachment = usable_attachment(await self._prompts(), params.name)
+        except HostError as error:
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        text = types.TextContent(text=well_formed(render(attachment, self._host, self._session)))
+        return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=text)])

@@ -1,0 +1,81 @@
+"""Accepting arguments as real clients send them."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from crystal_host.errors import ToolError, suggest
+from crystal_host.files import MAX_DEPTH, too_deep
+from crystal_host.schema import Schema
+from crystal_host.text import one_line, well_formed
+
+MAX_CHARACTERS = 2_000_000
+
+# Gemini CLI adds this to every schema and forwards it.
+_CLIENT_ADDITIONS = ("wait_for_previous",)
+_WIRE_TYPES: dict[str, tuple[type, ...]] = {
+    "array": (list,),
+    "object": (dict,),
+    "integer": (int, float),
+    "number": (int, float),
+    "boolean": (bool,),
+}
+
+
+def normalise(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """Undo clients' quirks, guided by the tool's portable schema."""
+    given = dict(arguments)
+    if too_deep(given):
+        raise ToolError(f"The arguments nest more than {MAX_DEPTH} levels deep. Flatten them.")
+    if _size(given) > MAX_CHARACTERS:
+        raise ToolError(f"The arguments exceed {MAX_CHARACTERS:,} characters. Send less at once.")
+    properties, required = schema["properties"], schema.get("required", ())
+    return {
+        well_formed(name): well_formed(_unquoted(value, properties.get(name, {})))
+        for name, value in given.items()
+        if name in properties or name not in _CLIENT_ADDITIONS
+        if value is not None or name in required or name not in properties
+    }
+
+
+def refuse_unknown(arguments: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    if unknown := [name for name in arguments if name not in known]:
+        names = ", ".join(f"'{one_line(name, 64)}'" for name in unknown[:10])
+        raise ToolError(
+            f"Unknown argument{'s' if len(unknown) > 1 else ''} {names}."
+            f"{suggest(unknown[0], known)} This tool takes: {', '.join(known) or 'no arguments'}."
+        )
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(_size(key) + _size(item) for key, item in value.items()) + 1
+    if isinstance(value, list):
+        return sum(map(_size, value)) + 1
+    return len(value) + 1 if isinstance(value, str) else 8
+
+
+def _unquoted(value: Any, schema: Schema) -> Any:
+    """A list, number or boolean that was sent as a string, as the type that the schema wants."""
+    kind = schema.get("type")
+    if kind not in _WIRE_TYPES:
+        return value
+    if isinstance(value, str):
+        parsed = _parsed(value.lower() if kind == "boolean" else value)
+        if type(parsed) in _WIRE_TYPES[kind]:
+            value = parsed
+        elif kind == "array" and not value.lstrip().startswith('["'):
+            value = [value] if value.strip() else []
+    if kind == "array" and isinstance(value, list):
+        return [_unquoted(item, schema["items"]) for item in value]
+    return value
+
+
+def _parsed(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    unusable = too_deep(value) or (isinstance(value, float) and not math.isfinite(value))
+    return None if unusable else value

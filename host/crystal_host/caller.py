@@ -1,0 +1,33 @@
+"""Who is calling, and how to reach them while the call runs."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from crystal_host.config import ApprovalMode
+from crystal_host.deadline import Deadline
+from crystal_host.manifest import CatalogName
+from crystal_host.sampling import Message, Sampling
+
+Answer = Literal["once", "session", "always", "deny"]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A front end's side of a call. Copies made with `replace` share one session."""
+
+    client: str = "cli"
+    session_id: str = field(default_factory=lambda: os.urandom(16).hex())
+    catalog: CatalogName = "work"
+    approval: ApprovalMode | None = None
+    """Overrides the `approval` setting."""
+
+    ask: Callable[[str, Sequence[Answer]], Answer | None] | None = None
+    """Puts a question and its choices to a person; returns None if nobody answered."""
+
+    sample: Callable[[Sampling, Deadline], Message] | None = None
+    progress: Callable[[float, float | None, str | None], None] | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    session_grants: set[tuple[str, str]] = field(default_factory=set)

@@ -1,0 +1,113 @@
+"""The `prompt-attachments` commands."""
+
+from typing import Any
+
+import click
+
+from crystal_host.attachments import (
+    PROMPT_FILE,
+    Attachment,
+    find_attachments,
+    skipped,
+    switched_on,
+    usable_attachment,
+)
+from crystal_host.caller import Caller
+from crystal_host.cli.options import completes, json_option, pass_host, source_option
+from crystal_host.cli.output import echo, echo_json, echo_table, warn
+from crystal_host.files import update_json
+from crystal_host.host import Host
+from crystal_host.instructions import instructions, length_warning
+from crystal_host.places import Source
+
+complete_attachment = completes(lambda host: [one.name for one in find_attachments(host)])
+name_argument = click.argument("name", shell_complete=complete_attachment)
+
+
+@click.group("prompt-attachments")
+def prompt_attachments() -> None:
+    """Inspect and switch the guidance that is sent to the model."""
+
+
+@prompt_attachments.command("list")
+@json_option
+@pass_host
+def list_attachments(host: Host, as_json: bool) -> None:
+    """List every attachment, in the order in which enabled ones are sent."""
+    found = find_attachments(host)
+    if as_json:
+        echo_json([_described(one) for one in found])
+    elif found:
+        echo_table(
+            ["Name", "Source", "State", "Description or reason"],
+            [(one.name, one.source, one.state, one.reason or one.description) for one in found],
+        )
+    else:
+        echo("No prompt attachments.")
+    for problem in skipped(found):
+        warn(problem)
+
+
+@prompt_attachments.command()
+@name_argument
+@source_option
+@json_option
+@pass_host
+def show(host: Host, name: str, source: Source | None, as_json: bool) -> None:
+    """Show one attachment and its texts."""
+    one = _find(host, name, source)
+    if as_json:
+        echo_json(_described(one) | {"prompts": one.prompts})
+        return
+    echo(f"{one.title} ({one.source}, {one.state})\n{one.directory}\n{one.description}".rstrip())
+    for mode, text in one.prompts.items():
+        echo(f"\n--- {mode} ---\n{text.rstrip()}")
+
+
+@prompt_attachments.command()
+@name_argument
+@source_option
+@pass_host
+def enable(host: Host, name: str, source: Source | None) -> None:
+    """Send an attachment in every new session, after those already enabled."""
+    chosen = _find(host, name, source)
+    others = [one for one in switched_on(find_attachments(host), ()) if one.name != name]
+    for order, one in enumerate([*others, chosen]):
+        _store(host, one, order)
+    echo(f"Enabled prompt attachment '{name}'.")
+    if warning := length_warning(instructions(host, Caller())):
+        warn(warning)
+
+
+@prompt_attachments.command()
+@name_argument
+@source_option
+@pass_host
+def disable(host: Host, name: str, source: Source | None) -> None:
+    """Stop sending an attachment. It stays available as an MCP prompt."""
+    _store(host, _find(host, name, source), None)
+    echo(f"Disabled prompt attachment '{name}'.")
+
+
+def _find(host: Host, name: str, source: Source | None) -> Attachment:
+    found = [one for one in find_attachments(host) if source in (None, one.source)]
+    hidden = [one for one in found if source and one.name == name and one.state == "shadowed"]
+    return hidden[0] if hidden else usable_attachment(found, name)
+
+
+def _store(host: Host, attachment: Attachment, order: int | None) -> None:
+    """Record an attachment's place among the enabled ones, or with None that it is off."""
+    if attachment.source == "installed":
+        with update_json(host.places.config_file, host.places.lock_file) as config:
+            enabled = config.setdefault("enabledAttachments", {})
+            enabled.pop(attachment.name, None)
+            if order is not None:
+                enabled[attachment.name] = order
+    else:
+        with host.trust.kept(), update_json(attachment.directory / PROMPT_FILE) as keys:
+            keys |= {"enabled": False} if order is None else {"enabled": True, "order": order}
+
+
+def _described(one: Attachment) -> dict[str, Any]:
+    shown = ("name", "source", "state", "reason", "title", "description", "order")
+    return {key: getattr(one, key) for key in shown} | {"path": str(one.directory)}

@@ -1,0 +1,106 @@
+"""The `config` commands."""
+
+import json
+from typing import Any
+
+import click
+from pydantic import BaseModel
+
+from crystal_host.catalog import Catalog
+from crystal_host.cli.options import json_option, pass_host
+from crystal_host.cli.output import echo, echo_json, warn
+from crystal_host.errors import HostError, suggest
+from crystal_host.files import read_json, update_json
+from crystal_host.host import Host
+
+
+@click.group()
+def config() -> None:
+    """Read and change host.json. Keys are dotted, as in externalToolApproval.home."""
+
+
+@config.command()
+@click.argument("key", required=False)
+@json_option
+@pass_host
+def get(host: Host, key: str | None, as_json: bool) -> None:
+    """Print one setting, or all of them, with defaults filled in."""
+    value: Any = effective_settings(host.catalog())
+    for step in key.split(".") if key else ():
+        known = value if isinstance(value, dict) else {}
+        if step not in known:
+            raise HostError(
+                f"There is no setting '{key}'.{suggest(step, known)} "
+                "`crystal-host config get` shows them all."
+            )
+        value = known[step]
+    if isinstance(value, str) and not as_json:
+        echo(value)
+    else:
+        echo_json(value)
+
+
+@config.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("key")
+@click.argument("value")
+@pass_host
+def set_value(host: Host, key: str, value: str) -> None:
+    """Change one setting. VALUE is JSON or plain text; `null` restores the default."""
+    path = host.places.config_file
+    try:
+        readings = [json.loads(value), value]
+    except (ValueError, RecursionError):
+        readings = [value]
+    # Checking loads sets, which must not happen under the lock.
+    chosen = _first_accepted(host, key, readings)
+    with update_json(path, host.places.lock_file) as settings:
+        _put(settings, key, chosen)
+    echo(f"{'Reset' if chosen is None else 'Set'} {key} in {path}.")
+    for problem in host.catalog().problems if chosen is not None else ():
+        if problem.startswith("settings."):
+            warn(problem)
+
+
+def effective_settings(catalog: Catalog) -> dict[str, Any]:
+    sets = {
+        name: value.model_dump(mode="json", by_alias=True)
+        if isinstance(value, BaseModel)
+        else value
+        for name, value in catalog.settings.items()
+    }
+    return catalog.config.model_dump(by_alias=True) | {"settings": sets}
+
+
+def _first_accepted(host: Host, key: str, readings: list[Any]) -> Any:
+    """The reading that the key takes: `2031` is a number for one key and a name for another."""
+    errors = []
+    for reading in readings:
+        settings = read_json(host.places.config_file)
+        # Removing a key is always allowed: that is how a broken file is mended.
+        if reading is None and _put(settings, key, None):
+            return None
+        _put(settings, key, reading)
+        try:
+            host.load(settings)
+        except HostError as error:
+            errors.append(error)
+        else:
+            return reading
+    raise HostError(f"{errors[0]} Nothing was changed.")
+
+
+def _put(settings: dict[str, Any], key: str, value: Any) -> bool:
+    """Set a dotted key, or remove it for None. Returns whether it was there before."""
+    *parents, last = key.split(".")
+    for step in parents:
+        if not isinstance(settings.get(step), dict):
+            if value is None:
+                return False
+            settings[step] = {}
+        settings = settings[step]
+    existed = last in settings
+    if value is None:
+        settings.pop(last, None)
+    else:
+        settings[last] = value
+    return existed

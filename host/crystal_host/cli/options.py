@@ -1,0 +1,92 @@
+"""Options that many commands share."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+
+from crystal_host.config import ApprovalMode, approval_mode
+from crystal_host.host import Host
+from crystal_host.places import Source
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_PLACES = {
+    "workspace": "The project folder. Default: the git root above here, else this folder.",
+    "home": "The folder of settings and data. Default: $CRYSTAL_HOME, else the user data folder.",
+}
+
+
+def place_options(command: Command) -> Command:
+    """Add `--home` and `--workspace`, which may stand before or after a subcommand."""
+
+    def remember(ctx: click.Context, option: click.Parameter, value: Path | None) -> None:
+        if value is not None:
+            ctx.meta[f"crystal.{option.name}"] = value
+
+    for name, text in _PLACES.items():
+        command = click.option(
+            f"--{name}",
+            type=click.Path(file_okay=False, path_type=Path),
+            callback=remember,
+            expose_value=False,
+            help=text,
+        )(command)
+    return command
+
+
+def open_host(ctx: click.Context) -> Host:
+    host = Host(ctx.meta.get("crystal.home"), ctx.meta.get("crystal.workspace"))
+    return ctx.with_resource(host)
+
+
+def pass_host(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a click command `--home` and `--workspace`, and a Host as its first argument."""
+
+    @wraps(command)
+    def with_host(**options: Any) -> None:
+        command(open_host(click.get_current_context()), **options)
+
+    return place_options(with_host)
+
+
+def completes(names: Callable[[Host], list[str]]) -> Callable[..., list[str]]:
+    """Shell completion from names that the host knows."""
+
+    def complete(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+        try:
+            return sorted({name for name in names(open_host(ctx)) if name.startswith(start)})
+        except Exception:
+            return []
+
+    return complete
+
+
+complete_tool = completes(lambda host: [hosted.name for hosted in host.catalog().tools])
+
+
+class _Mode(click.Choice[str]):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(approval_mode(value), param, ctx)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+source_option = click.option(
+    "--source",
+    type=click.Choice(get_args(Source)),
+    help="Which copy to use. Default: the one in force.",
+)
+catalog_option = click.option(
+    "--catalog",
+    type=click.Choice(["plan", "work"], case_sensitive=False),
+    default="work",
+    show_default=True,
+    help="Which tools to offer.",
+)
+approval_option = click.option(
+    "--approval",
+    type=_Mode(get_args(ApprovalMode)),
+    help="When to ask before a call. Default: the `approval` setting.",
+)

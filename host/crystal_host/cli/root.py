@@ -1,0 +1,99 @@
+"""The root command, which gathers the built-in commands and the plugins'."""
+
+import gc
+import io
+import logging
+import os
+import sys
+from functools import cached_property
+
+import click
+from click.shell_completion import get_completion_class
+
+from crystal_host.cli import attachments, calls, config, permissions, serve, tools
+from crystal_host.cli.options import place_options
+from crystal_host.cli.output import warn
+from crystal_host.errors import HostError, describe
+from crystal_host.plugins import Plugins
+from crystal_host.text import printable
+
+PROGRAM = "crystal-host"
+
+
+class _Root(click.Group):
+    """Loads plugins only for a command that is not built in."""
+
+    @cached_property
+    def _from_plugins(self) -> dict[str, click.Command]:
+        plugins = Plugins()
+        added = (command for some in plugins.each("crystal_commands") for command in some)
+        return {command.name: command for command in added if command.name}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *self._from_plugins})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.commands.get(cmd_name) or self._from_plugins.get(cmd_name)
+
+
+@click.group(PROGRAM, cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name=PROGRAM, message="%(prog)s %(version)s")
+@place_options
+def root() -> None:
+    """One MCP server that hosts tool sets and gives coding agents a shared memory."""
+
+
+@root.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@place_options
+def completion(shell: str) -> None:
+    """Print the shell completion script.
+
+    For bash, add this to ~/.bashrc:  eval "$(crystal-host completion bash)"
+    """
+    if complete := get_completion_class(shell):
+        click.echo(complete(root, {}, PROGRAM, "_CRYSTAL_HOST_COMPLETE").source())
+
+
+for _command in (
+    serve.serve,
+    calls.call,
+    calls.log,
+    tools.tools,
+    attachments.prompt_attachments,
+    permissions.trust,
+    permissions.grant,
+    config.config,
+):
+    root.add_command(_command)
+
+
+class _Warnings(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        cause = record.exc_info[1] if record.exc_info else None
+        detail = f": {describe(cause)}" if cause else ""
+        return printable(f"{PROGRAM}: {record.getMessage()}{detail}")
+
+
+def run() -> None:
+    # Start-up makes many objects and little garbage; collecting less often saves a tenth of it.
+    gc.set_threshold(50_000, 20, 100)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    debug = bool(os.environ.get("CRYSTAL_DEBUG"))
+    handler = logging.StreamHandler()
+    if debug:
+        logging.getLogger("crystal_host").setLevel(logging.DEBUG)
+    else:
+        handler.setFormatter(_Warnings())
+    logging.getLogger().addHandler(handler)
+    try:
+        root(prog_name=PROGRAM)
+    except Exception as error:
+        if debug:
+            raise
+        expected = isinstance(error, HostError | OSError)
+        hint = "" if expected else " Set CRYSTAL_DEBUG=1 to see where this happened."
+        warn(f"Error: {describe(error)}{hint}")
+        sys.exit(1)

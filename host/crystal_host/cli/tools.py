@@ -1,0 +1,168 @@
+"""The `tools` commands."""
+
+from typing import Any
+
+import click
+
+from crystal_host.catalog import Catalog
+from crystal_host.cli.options import completes, json_option, pass_host, source_option
+from crystal_host.cli.output import echo, echo_json, echo_table, warn
+from crystal_host.cli.scaffold import scaffold
+from crystal_host.discovery import ToolSet
+from crystal_host.errors import HostError, suggest
+from crystal_host.files import update_json
+from crystal_host.host import Host
+from crystal_host.manifest import MANIFEST_FILE
+from crystal_host.places import Source
+
+set_argument = click.argument(
+    "name", shell_complete=completes(lambda host: [one.name for one in host.catalog().sets])
+)
+
+
+@click.group()
+def tools() -> None:
+    """Inspect, switch and create tool sets."""
+
+
+@tools.command("list")
+@json_option
+@pass_host
+def list_sets(host: Host, as_json: bool) -> None:
+    """List every set, with the reason for any that is not active."""
+    catalog = host.catalog()
+    sets = [_described(one, catalog) for one in catalog.sets]
+    if as_json:
+        echo_json(sets)
+    elif sets:
+        echo_table(
+            ["Directory", "Source", "State", "Runner", "Tools or reason"],
+            [
+                (
+                    *(one[key] or "-" for key in ("name", "source", "state", "runner")),
+                    one["reason"] or ", ".join(tool["name"] for tool in one["tools"]),
+                )
+                for one in sets
+            ],
+        )
+    else:
+        echo("No tool sets.")
+    for problem in host.problems():
+        warn(problem)
+
+
+@tools.command()
+@set_argument
+@source_option
+@json_option
+@pass_host
+def show(host: Host, name: str, source: Source | None, as_json: bool) -> None:
+    """Show one set and its tools."""
+    described = _described(_find(host, name, source), host.catalog())
+    if as_json:
+        echo_json(described)
+        return
+    for key, value in described.items():
+        if value and isinstance(value, str):
+            echo(f"{key.capitalize()}: {value}")
+    for tool in described["tools"]:
+        required = tool["schema"].get("required", ())
+        arguments = (key if key in required else f"[{key}]" for key in tool["schema"]["properties"])
+        echo(
+            f"\n{tool['name']}({', '.join(arguments)})\n  {tool['description']}\n"
+            f"  Catalogs: {', '.join(tool['catalogs'])}. Approval: {tool['effectiveApproval']} "
+            f"(declared {tool['approval']}).{' Read-only.' if tool['readOnly'] else ''}"
+        )
+
+
+@tools.command()
+@set_argument
+@source_option
+@pass_host
+def enable(host: Host, name: str, source: Source | None) -> None:
+    """Switch a set on, in running servers too."""
+    _switch(host, _find(host, name, source), on=True)
+
+
+@tools.command()
+@set_argument
+@source_option
+@pass_host
+def disable(host: Host, name: str, source: Source | None) -> None:
+    """Switch a set off, in running servers too."""
+    _switch(host, _find(host, name, source), on=False)
+
+
+@tools.command()
+@click.argument("name")
+@click.option(
+    "--runner", type=click.Choice(["python", "exec"]), default="python", show_default=True
+)
+@click.option("--project", is_flag=True, help="Create it in the workspace, not in the home.")
+@pass_host
+def new(host: Host, name: str, runner: str, project: bool) -> None:
+    """Create a working set to start from."""
+    root = host.places.project if project else host.places.home
+    if root is None:
+        raise HostError(f"{host.places.workspace} cannot hold project sets. Leave out --project.")
+    if any(one.name == name and one.source == "installed" for one in host.catalog().sets):
+        raise HostError(f"A set named '{name}' would replace the installed one. Pick another name.")
+    tool = scaffold(root / "tools", name, runner)
+    first = "crystal-host trust && " if project else ""
+    echo(f"Created {root / 'tools' / name}. Try it:\n  {first}crystal-host call {tool} name=Ada")
+
+
+def _find(host: Host, name: str, source: Source | None) -> ToolSet:
+    sets = host.catalog().sets
+    named = [one for one in sets if one.name == name and source in (None, one.source)]
+    if not named:
+        hint = "" if source else suggest(name, (one.name for one in sets))
+        raise HostError(f"Tool set '{name}' was not found.{hint}")
+    return min(named, key=lambda one: one.state in ("shadowed", "untrusted"))
+
+
+def _switch(host: Host, tool_set: ToolSet, on: bool) -> None:
+    name, installed = tool_set.name, tool_set.source == "installed"
+    if tool_set.state == "untrusted" or (tool_set.manifest is None and not installed):
+        raise HostError(f"Tool set '{name}' was left as it is: {tool_set.reason}")
+    declared_on = tool_set.manifest is None or tool_set.manifest.enabled
+    if not installed and declared_on != on:
+        with host.trust.kept(), update_json(tool_set.directory / MANIFEST_FILE) as manifest:
+            manifest["enabled"] = on
+    with update_json(host.places.config_file, host.places.lock_file) as config:
+        if installed or on:
+            _mark(config, "disabledToolSets", name, not on)
+        if installed:
+            _mark(config, "enabledToolSets", name, on and not declared_on)
+    now = _find(host, name, tool_set.source)
+    caveat = f" It is {now.state}: {now.reason}" if on and now.state != "active" else ""
+    echo(f"{'Enabled' if on else 'Disabled'} tool set '{name}'.{caveat}")
+
+
+def _mark(config: dict[str, Any], key: str, name: str, listed: bool) -> None:
+    names = config.get(key, [])
+    if listed != (name in names):
+        config[key] = [*names, name] if listed else [other for other in names if other != name]
+
+
+def _described(tool_set: ToolSet, catalog: Catalog) -> dict[str, Any]:
+    return {
+        "name": tool_set.name,
+        "source": tool_set.source,
+        "state": tool_set.state,
+        "reason": tool_set.reason,
+        "path": str(tool_set.directory),
+        "runner": tool_set.manifest.runner if tool_set.manifest else None,
+        "tools": [
+            {
+                "name": hosted.name,
+                "description": hosted.tool.description,
+                **hosted.rules.model_dump(by_alias=True),
+                "approval": hosted.tool.rules.approval,
+                "effectiveApproval": hosted.rules.approval,
+                "schema": hosted.schema,
+            }
+            for hosted in catalog.tools
+            if hosted.tool_set is tool_set
+        ],
+    }

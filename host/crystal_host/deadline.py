@@ -1,0 +1,61 @@
+"""The time that a call has left."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from crystal_host.errors import ToolError
+
+POLL_SECONDS = 0.05
+
+
+class DeadlinePassed(ToolError):
+    """The call timed out or was cancelled."""
+
+
+class Deadline:
+    """Ends when its time is up, when the caller cancels, or when the enclosing call ends."""
+
+    def __init__(
+        self,
+        seconds: float | None = None,
+        cancelled: threading.Event | None = None,
+        parent: "Deadline | None" = None,
+    ) -> None:
+        self._seconds = seconds
+        self._ends = math.inf if seconds is None else time.monotonic() + seconds
+        self._cancelled = cancelled or threading.Event()
+        self._parent = parent
+
+    def remaining(self) -> float:
+        """Seconds left: zero once passed, infinite without a limit."""
+        if self._cancelled.is_set():
+            return 0.0
+        own = max(0.0, self._ends - time.monotonic())
+        return min(own, self._parent.remaining()) if self._parent else own
+
+    def check(self) -> None:
+        """Raise if the call is over. Call it just before anything that cannot be undone."""
+        if not self.remaining():
+            raise DeadlinePassed(self.reason())
+
+    def reason(self) -> str:
+        """Why the call is over."""
+        if self._cancelled.is_set():
+            return "The call was cancelled."
+        if self._parent and not self._parent.remaining():
+            return self._parent.reason()
+        unit = "second" if self._seconds == 1 else "seconds"
+        return f"The command timed out after {self._seconds} {unit}."
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock, as while waiting for a person."""
+        left, self._ends = self._ends - time.monotonic(), math.inf
+        try:
+            with self._parent.paused() if self._parent else nullcontext():
+                yield
+        finally:
+            self._ends = time.monotonic() + left

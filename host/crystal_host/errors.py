@@ -1,0 +1,31 @@
+"""Failures that a person or a model is meant to read."""
+
+from collections.abc import Iterable
+
+
+class HostError(Exception):
+    """An expected failure. Its message names the cause and the fix, and is shown as it is."""
+
+
+class ToolError(HostError):
+    """Raised by a tool to fail its call with a message for the model."""
+
+
+def describe(error: BaseException) -> str:
+    """One line about any exception, for places where a traceback would be noise."""
+    if isinstance(error, HostError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({error.code!r})"
+    return f"{type(error).__name__}: {error}"
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A "did you mean" sentence with a leading space, or nothing when no name is close."""
+    from difflib import get_close_matches
+
+    folded = {name.lower(): name for name in known}
+    close = get_close_matches(word[:100].lower(), folded, n=1)
+    return f" Did you mean '{folded[close[0]]}'?" if close else ""

@@ -1,0 +1,76 @@
+"""Every hook that a plugin may implement."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pluggy
+
+if TYPE_CHECKING:
+    import click
+
+    from crystal_host.host import Host
+    from crystal_host.manifest import Manifest
+    from crystal_host.places import Source
+    from crystal_host.tools import LoadedSet
+
+PROJECT = "crystal_host"
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@dataclass(frozen=True)
+class ReviewRequest:
+    """A call that would otherwise be put to a person."""
+
+    tool: str
+    tool_set: str
+    source: Source
+    arguments: Mapping[str, Any]
+    outside_paths: Sequence[Path]
+    workspace: Path
+    client: str
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """A finished call. It holds no argument values and no output."""
+
+    time: str
+    client: str
+    session: str
+    workspace: str
+    tool: str
+    tool_set: str | None
+    approval: str | None
+    outcome: Literal["ok", "error", "invalid", "refused", "timeout", "cancelled"]
+    duration_ms: float
+
+
+@hookspec
+def crystal_tool_sets() -> Mapping[str, Path] | None:
+    """Name installed sets, each with the directory that holds its `tools.json`."""
+
+
+@hookspec
+def crystal_load_set(manifest: Manifest) -> LoadedSet | None:
+    """Load a set if `manifest.runner` is yours."""
+
+
+@hookspec
+def crystal_review_call(request: ReviewRequest) -> Literal["allow", "deny"] | None:
+    """Decide a call that needs approval. Any "deny" wins; with no verdict a person is asked."""
+
+
+@hookspec
+def crystal_call_finished(host: Host, record: CallRecord) -> None:
+    """Observe a finished call. The reply waits for this, so be quick."""
+
+
+@hookspec
+def crystal_commands() -> Sequence[click.Command] | None:
+    """Add commands to `crystal-host`."""

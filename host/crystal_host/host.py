@@ -1,0 +1,199 @@
+"""The host: one home, one workspace, and the tools that they give."""
+
+import logging
+import threading
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from crystal_host.caller import Caller
+from crystal_host.catalog import Catalog, HostedTool
+from crystal_host.config import Config
+from crystal_host.context import Context
+from crystal_host.discovery import code_stamps, discover, read_set
+from crystal_host.errors import HostError, describe
+from crystal_host.files import read_json
+from crystal_host.grants import Grants
+from crystal_host.loader import Loader
+from crystal_host.manifest import MANIFEST_FILE
+from crystal_host.pipeline import Call, why_unavailable
+from crystal_host.places import Places
+from crystal_host.plugins import Plugins
+from crystal_host.resources import OpenResources, Resource
+from crystal_host.stamps import stamps
+from crystal_host.tools import Result
+from crystal_host.trust import Trust
+from crystal_host.validation import parse
+
+SHUTDOWN_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Host:
+    """Loads tool sets and runs calls. It is safe to share between threads."""
+
+    def __init__(self, home: Path | None = None, workspace: Path | None = None) -> None:
+        self.places = Places.find(home, workspace)
+        self.plugins = Plugins()
+        self.resources = OpenResources()
+        self.grants = Grants(self.places)
+        self.serving = False
+        """Whether this host outlives a single command, so that background work pays off."""
+
+        self._installed = [
+            read_set(name, "installed", Path(directory))
+            for named in self.plugins.each("crystal_tool_sets")
+            for name, directory in named.items()
+        ]
+        self.trust = Trust(self.places, self._files_needing_trust())
+        self._loader = Loader(self.plugins)
+        self._only: Collection[str] | None = None
+        self._reloading = threading.RLock()
+        self._catalog: Catalog | None = None
+        self._stamps: object = None
+        self._ever_trusted = False
+        self._has_data_dirs: set[str] = set()
+        self._calls: dict[Call, Caller] = {}
+        self._calls_changed = threading.Condition()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def tools(self, caller: Caller) -> list[HostedTool]:
+        """The tools that this caller may see and call."""
+        catalog = self.catalog()
+        return [
+            hosted
+            for hosted in catalog.tools
+            if not why_unavailable(
+                hosted, Context(self, caller, catalog, hosted.tool_set.data_name)
+            )
+        ]
+
+    def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        caller: Caller,
+        within: Context | None = None,
+    ) -> Result:
+        """Run one call through the pipeline. Any failure of the call comes back as a Result."""
+        call = Call(self, name, caller, within)
+        with self._calls_changed:
+            self._calls[call] = caller
+        try:
+            return call.run(arguments)
+        finally:
+            with self._calls_changed:
+                del self._calls[call]
+                self._calls_changed.notify_all()
+
+    def context(self, data_name: str, caller: Caller | None = None) -> Context:
+        """A set's context outside any call, for a plugin's commands."""
+        return Context(self, caller or Caller(), self.catalog(), data_name)
+
+    def catalog(self) -> Catalog:
+        """The catalog as the files now describe it. Bad settings raise only the first time."""
+        with self._reloading:
+            now = self._current_stamps()
+            if self._catalog is not None and now == self._stamps:
+                return self._catalog
+            if self._ever_trusted != (self.trust.recorded() is not None):
+                self._ever_trusted = not self._ever_trusted
+                now = self._current_stamps()
+            self._stamps, previous = now, self._catalog
+            try:
+                self._catalog = self.load(read_json(self.places.config_file))
+            except (HostError, OSError) as error:
+                if previous is None:
+                    raise
+                log.warning("%s The previous settings stay in force.", describe(error))
+                self._catalog = self._reload_with(previous)
+            if previous:
+                self._close_outdated(previous, self._catalog)
+            return self._catalog
+
+    def load(self, settings: Mapping[str, Any]) -> Catalog:
+        """The catalog that these contents of `host.json` would give."""
+        config = parse(Config, settings, self.places.config_file)
+        trust = self.trust.current()
+        found = discover(self._installed, self.places, config, trust is not None, self._only)
+        sets = [self._loader.load(one) for one in found]
+        return Catalog(config, self.places.config_file, trust, sets)
+
+    def problems(self) -> list[str]:
+        """What was skipped while loading, and why."""
+        return self.plugins.problems + self.catalog().problems
+
+    def serve(self, only_sets: Collection[str] | None = None) -> None:
+        """Declare, before any other use, that this host will stay up, perhaps with fewer sets."""
+        self.serving, self._only = True, only_sets
+        known = sorted({one.name for one in self.catalog().sets})
+        for name in set(only_sets or ()) - set(known):
+            raise HostError(f"Tool set '{name}' was not found. Choose from: {', '.join(known)}.")
+
+    def open_resources(self) -> None:
+        """Open the sets' resources ahead of their first call."""
+        for one in self.catalog().active.values():
+            for resource in one.loaded.resources if one.loaded else ():
+                try:
+                    self.context(one.data_name).use(resource)
+                except (Exception, SystemExit) as error:
+                    log.warning("A resource of '%s' failed to open: %s", one.name, describe(error))
+
+    def make_data_dirs(self, data_name: str) -> None:
+        if data_name not in self._has_data_dirs:
+            self.places.make_data_dirs(data_name)
+            self._has_data_dirs.add(data_name)
+
+    def close(self) -> None:
+        """Cancel the calls in flight, give them a moment to stop, and close the resources."""
+        with self._calls_changed:
+            for caller in self._calls.values():
+                caller.cancelled.set()
+            self._calls_changed.wait_for(lambda: not self._calls, SHUTDOWN_SECONDS)
+        self.resources.close()
+
+    def _files_needing_trust(self) -> list[Path]:
+        return [
+            folder / name
+            for one in self._installed
+            if one.manifest and (folder := self.places.project_data_dir(one.data_name))
+            for name in one.manifest.trusted_files
+        ]
+
+    def _current_stamps(self) -> object:
+        # A workspace that was never trusted is not even walked.
+        folders = self.places.overlay("tools", MANIFEST_FILE)
+        return (
+            stamps([self.places.config_file]),
+            [code_stamps(folder) if source == "home" else folder for source, folder in folders],
+            self.trust.stamps(with_files=self._ever_trusted),
+        )
+
+    def _reload_with(self, previous: Catalog) -> Catalog:
+        """Pick up changed sets and trust while `host.json` is unusable."""
+        config = previous.config.model_dump(by_alias=True)
+        try:
+            return self.load(config)
+        except HostError:
+            # An edited set now rejects its settings. Keep the old sets, but never lapsed trust.
+            kept = [one for one in previous.sets if one.source != "project"]
+            return Catalog(previous.config, self.places.config_file, None, kept)
+
+    def _close_outdated(self, old: Catalog, new: Catalog) -> None:
+        def declared(catalog: Catalog) -> set[Resource[Any]]:
+            loaded = (one.loaded for one in catalog.active.values() if one.loaded)
+            return {resource for one in loaded for resource in one.resources}
+
+        dropped = declared(old) - declared(new)
+        self.resources.close(
+            wanted=lambda resource, name: (
+                resource not in dropped
+                and old.config.settings.get(name) == new.config.settings.get(name)
+            )
+        )

@@ -1,0 +1,75 @@
+"""The text that reaches the model before its first call."""
+
+import os
+import platform
+import re
+from collections.abc import Collection
+from datetime import datetime
+
+from crystal_host.attachments import Attachment, find_attachments, switched_on
+from crystal_host.caller import Caller
+from crystal_host.host import Host
+from crystal_host.places import git_root
+
+CLIENT_LIMIT = 4_000
+
+_PLACEHOLDER = re.compile(r"\{\{ *([A-Za-z_]{1,32}) *\}\}")
+# Crystal Code fills these from its model and its own prompt, which a server never sees.
+_UNKNOWABLE = (
+    *("provider", "model", "model_line", "model_info"),
+    *("skills", "instructions", "instructions_section"),
+)
+
+
+def instructions(host: Host, caller: Caller, attached: Collection[str] = ()) -> str:
+    """What the active sets say of themselves, then the attachments that are switched on."""
+    sets = host.catalog().active.values()
+    introduction = "\n".join(
+        filter(None, (one.manifest.instructions for one in sets if one.manifest))
+    )
+    prompts = [render(one, host, caller) for one in switched_on(find_attachments(host), attached)]
+    return "\n\n\n".join(filter(None, [introduction, *prompts]))
+
+
+def length_warning(text: str) -> str | None:
+    if len(text) <= CLIENT_LIMIT:
+        return None
+    return (
+        f"The server's instructions are {len(text):,} characters, and Claude Code cuts them at "
+        f"about {CLIENT_LIMIT:,}. Shorten or disable a prompt attachment."
+    )
+
+
+def render(attachment: Attachment, host: Host, caller: Caller) -> str:
+    """An attachment's text for the caller's catalog, with its placeholders filled."""
+    text = attachment.prompts.get(caller.catalog, "")
+    values = _values(host, caller) if "{{" in text else {}
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1].lower(), found[0]), text)
+
+
+def _values(host: Host, caller: Caller) -> dict[str, str]:
+    workspace, now = host.places.workspace, datetime.now().astimezone()
+    values = dict.fromkeys(_UNKNOWABLE, "") | {
+        "workspace": str(workspace),
+        "is_git_repo": "yes" if os.path.exists(workspace / ".git") else "no",
+        "git_root": str(git_root(workspace) or ""),
+        "platform": platform.system().lower().replace("darwin", "macos"),
+        "os": f"{platform.system()} {platform.release()}",
+        "architecture": platform.machine(),
+        "date": f"{now:%Y-%m-%d}",
+        "time": f"{now:%H:%M %z}",
+        "mode": caller.catalog,
+        "product_name": "crystal-host",
+        "session_id": caller.session_id,
+        "approval": caller.approval or host.catalog().config.approval,
+    }
+    blocks = {
+        "env": ("workspace", "is_git_repo", "platform", "os", "architecture"),
+        "clock": ("date", "time"),
+        "session": ("session_id", "mode", "approval"),
+        "directories": ("workspace", "git_root"),
+    }
+    return values | {
+        block: "\n".join(f"{name}: {values[name]}" for name in names)
+        for block, names in blocks.items()
+    }

@@ -1,0 +1,1 @@
+"""The built-in runners. Each is a plugin that implements `crystal_load_set`."""

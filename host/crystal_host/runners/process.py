@@ -1,0 +1,98 @@
+"""Running a program with bounded memory, and ending its whole tree on a deadline."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from crystal_host.deadline import POLL_SECONDS, Deadline
+from crystal_host.errors import ToolError, describe
+from crystal_host.runners.exec_output import Finished
+
+
+def run_process(
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: bytes,
+    keep_bytes: int,
+    deadline: Deadline,
+) -> Finished:
+    """Run to the end, keeping just over `keep_bytes` of each stream and draining the rest."""
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            argv, 0, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+    except (OSError, ValueError) as error:
+        raise ToolError(f"The external process failed to start: {describe(error)}") from None
+    assert process.stdin and process.stdout and process.stderr
+    stdout, stderr = bytearray(), bytearray()
+    failures: list[OSError] = []
+    threads = [
+        _start(partial(_feed, process.stdin, stdin), failures),
+        _start(partial(_drain, process.stdout, stdout, keep_bytes), failures),
+        _start(partial(_drain, process.stderr, stderr, keep_bytes), failures),
+        _start(process.wait, failures),
+    ]
+    try:
+        for thread in threads:
+            while thread.is_alive():
+                deadline.check()
+                thread.join(POLL_SECONDS)
+    except BaseException:
+        _kill_tree(process.pid)
+        raise
+    if failures:
+        raise ToolError(f"The external process stdin or output failed: {describe(failures[0])}")
+    return Finished(process.returncode, bytes(stdout), bytes(stderr))
+
+
+def _start(work: Callable[[], object], failures: list[OSError]) -> threading.Thread:
+    def run() -> None:
+        try:
+            work()
+        except OSError as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def _feed(stream: IO[bytes], data: bytes) -> None:
+    # A program is free not to read its input.
+    with suppress(BrokenPipeError), stream:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[stream.write(rest) :]
+
+
+def _drain(stream: IO[bytes], kept: bytearray, limit: int) -> None:
+    with stream:
+        while chunk := stream.read(65536):
+            if len(kept) <= limit:
+                kept += chunk
+
+
+def _kill_tree(pid: int) -> None:
+    # The process group reaches orphans; the walk reaches children that left the group.
+    tree: list[psutil.Process] = []
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        tree = [root, *root.children(recursive=True)]
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+    for member in tree:
+        with suppress(psutil.Error):
+            member.kill()
