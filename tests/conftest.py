@@ -1,0 +1,35 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import Sandbox
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def box(tmp_path, monkeypatch):
+    """Every test gets its own user folder, crystal-host home and workspace."""
+    sandbox = Sandbox(tmp_path)
+    for name, value in sandbox.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(sandbox.workspace)
+    yield sandbox
+    sandbox.close()
+
+
+@pytest.fixture(params=["legacy", "2026-07-28"], ids=["handshake", "stateless"])
+def era(request):
+    """The SDK client's `mode` for each protocol era."""
+    return request.param

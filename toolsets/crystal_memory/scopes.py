@@ -1,0 +1,39 @@
+"""Which folder of notes a scope means, and whether it is switched on."""
+
+from pathlib import Path
+from typing import Literal
+
+from crystal_host import Context, HostError, ToolError, read_json
+from crystal_memory.notes import Notes, refuse_links
+
+Scope = Literal["global", "project"]
+
+
+def switch_file(context: Context) -> Path:
+    """The workspace's `memory.json`."""
+    if context.project_data_dir is None:
+        raise ToolError("Project memory is unavailable in this host.")
+    path = context.project_data_dir / "memory.json"
+    refuse_links(path, context.workspace)
+    return path
+
+
+def notes_in(scope: Scope, context: Context) -> Notes:
+    if scope == "global":
+        folder = context.data_dir / "notes"
+        refuse_links(folder, context.data_dir.parent)
+        if not context.data_dir.is_dir():
+            raise ToolError("Memory is unavailable in this host.")
+        return Notes(folder)
+    switch = switch_file(context)
+    if not _is_on(switch):
+        raise ToolError("Project memory is not enabled for this workspace.")
+    refuse_links(switch.with_name("notes"), context.workspace)
+    return Notes(switch.with_name("notes"))
+
+
+def _is_on(switch: Path) -> bool:
+    try:
+        return read_json(switch).get("enabled") is True
+    except (HostError, OSError):
+        return False

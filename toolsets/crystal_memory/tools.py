@@ -1,0 +1,76 @@
+"""The four memory tools."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, StringConstraints
+
+from crystal_host import Context, HostError, ToolError, one_line
+from crystal_memory.notes import NAME, Note, Notes
+from crystal_memory.scopes import Scope, notes_in
+
+PREVIEW_CHARS = 120
+
+
+def _check_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise ValueError("must be 1 to 64 characters of lowercase letters, digits and hyphens")
+    return name
+
+
+Name = Annotated[str, Field(description="A slug: a-z, 0-9 and hyphens, up to 64.")]
+Slug = Annotated[Name, AfterValidator(_check_name)]
+Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Body = Annotated[str, Field(max_length=8000)]
+
+
+def memory_list(context: Context, scope: Scope = "global") -> str:
+    """List short notes with their first lines. Global ones are shared by every workspace."""
+    notes = notes_in(scope, context)
+    names = notes.names()
+    if not names:
+        return f"No {scope} notes yet."
+    # Every name must fit in the reply, so a full store gets shorter lines.
+    width = max(context.max_output_chars // len(names) - 5, 0)
+    lines = (
+        one_line(f"- {name}: {_summary(notes, name)}", max(width, len(name) + 3)) for name in names
+    )
+    return "\n".join(lines)
+
+
+def memory_read(context: Context, name: Slug, scope: Scope = "global") -> str:
+    """Read one short note by name."""
+    note = notes_in(scope, context).read(name)
+    if note is None:
+        raise _not_found(name, scope)
+    return f"# {note.title}\n\n{note.body}"
+
+
+def memory_write(
+    context: Context, name: Slug, title: Title, body: Body, scope: Scope = "global"
+) -> str:
+    """Save a short standing note, such as a preference. Replaces any note of that name."""
+    note = Note(name, one_line(title), body)
+    replaced = notes_in(scope, context).write(note, context.deadline)
+    return f"{'Replaced' if replaced else 'Saved'} {scope} note '{name}'."
+
+
+def memory_forget(context: Context, name: Slug, scope: Scope = "global") -> str:
+    """Delete one short note by name."""
+    if not notes_in(scope, context).forget(name, context.deadline):
+        raise _not_found(name, scope)
+    return f"Deleted {scope} note '{name}'."
+
+
+def _not_found(name: str, scope: Scope) -> ToolError:
+    return ToolError(f"The {scope} note '{name}' was not found. memory_list shows the names.")
+
+
+def _summary(notes: Notes, name: str) -> str:
+    try:
+        note = notes.read(name)
+    except (HostError, OSError) as error:
+        return f"(unreadable: {error})"
+    if note is None:
+        return "(just deleted)"
+    first_line = one_line(note.body.lstrip().partition("\n")[0], PREVIEW_CHARS)
+    return f"{note.title} - {first_line}" if first_line else note.title
