@@ -1,0 +1,109 @@
+"""The manual's examples run, and it leaves out nothing public.
+
+In writing-a-set.md, a block marked `title="PATH"` is a file in the home, and a `console` block
+is a transcript: commands after "$ ", each followed by exactly what it prints.
+"""
+
+import os
+import re
+import shlex
+from dataclasses import fields
+
+import click
+import pytest
+
+import crystal_host
+from crystal_host import Context, Manifest, ToolRules, hooks
+from crystal_host.cli.root import root
+from crystal_host.config import Config, SourcePolicies
+from crystal_host.runners import exec as exec_runner
+from crystal_host.runners import python as python_runner
+from support import REPOSITORY, write
+
+DOCS = REPOSITORY / "docs"
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def page(name):
+    return (DOCS / name).read_text("utf-8")
+
+
+def examples():
+    for section in page("writing-a-set.md").split("\n## "):
+        if blocks := BLOCK.findall(section):
+            yield pytest.param(blocks, id=section.partition("\n")[0])
+
+
+def keys(*models):
+    return {field.alias or name for model in models for name, field in model.model_fields.items()}
+
+
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{prefix}{name} ")
+        else:
+            yield prefix + name
+        yield from (max(one.opts, key=len) for one in command.params if one.opts[0][0] == "-")
+
+
+@pytest.mark.parametrize("blocks", list(examples()))
+def test_an_example_prints_what_the_manual_says(box, blocks):
+    assert blocks[-1][0] == "console", "end the section with a transcript that runs its files"
+    for language, title, text in blocks:
+        if language != "console":
+            assert title, "give the block a title, so that it is written to a file"
+            path = write(box.home / title, text)
+            if text.startswith("#!"):
+                if os.name == "nt":
+                    pytest.skip("Windows does not run scripts by their first line")
+                path.chmod(0o755)
+            continue
+        assert text.startswith("$ ")
+        for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+            command, _, expected = step.partition("\n")
+            program, *arguments = shlex.split(command)
+            assert program == "crystal-host"
+            done = box.run(*arguments, check=False)
+            assert (done.stdout + done.stderr).strip() == expected.strip(), command
+
+
+def test_the_sample_settings_are_accepted(box):
+    [sample] = [text for kind, _, text in BLOCK.findall(page("configuration.md")) if kind == "json"]
+    write(box.home / "host.json", sample)
+    assert box.host.problems() == []
+    assert "is disabled" in box.error("memory_forget", name="anything")
+
+
+PUBLIC = {
+    "exported name": ("writing-a-set.md", crystal_host.__all__),
+    "hook": ("writing-a-set.md", [name for name in vars(hooks) if name.startswith("crystal_")]),
+    "manifest key": (
+        "writing-a-set.md",
+        keys(Manifest, ToolRules, python_runner._Keys, exec_runner._SetKeys, exec_runner._ToolKeys)
+        - {"path", "raw"},
+    ),
+    "context member": (
+        "writing-a-set.md",
+        [name for name in [*vars(Context), *(f.name for f in fields(Context))] if name[0] != "_"],
+    ),
+    "setting": (
+        "configuration.md",
+        keys(Config) | {f"externalToolApproval.{key}" for key in keys(SourcePolicies)},
+    ),
+    "command and option": ("configuration.md", list(commands(root))),
+}
+
+
+@pytest.mark.parametrize("kind", PUBLIC)
+def test_the_manual_names_every(kind):
+    name, public = PUBLIC[kind]
+    prose = BLOCK.sub("", page(name))
+    assert public
+    assert [one for one in public if not re.search(rf"`{re.escape(one)}[`( .]", prose)] == []
+
+
+@pytest.mark.parametrize("path", sorted(DOCS.glob("*.md")), ids=lambda path: path.name)
+def test_links_lead_to_files_that_exist(path):
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", BLOCK.sub("", path.read_text("utf-8")))
+    assert [target for target in targets if not (DOCS / target).exists()] == []
