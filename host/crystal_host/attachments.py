@@ -55,7 +55,8 @@ def find_attachments(host: Host) -> list[Attachment]:
         ("installed", folder) for folder in folders_with(_shipped(), PROMPT_FILE)
     ]
     found = []
-    for source, folder in folders + host.places.overlay("prompt-attachments", PROMPT_FILE):
+    folders += host.places.overlay("prompt-attachments", PROMPT_FILE, "work.md", "plan.md")
+    for source, folder in folders:
         if source == "project" and catalog.trust is None:
             found.append(Attachment(folder.name, source, folder, "untrusted", UNTRUSTED))
             continue
@@ -111,6 +112,8 @@ def _read(source: Source, folder: Path) -> Attachment:
             raise HostError(
                 "its name must be lowercase words joined by hyphens, 64 characters at most."
             )
+        if not (folder / PROMPT_FILE).exists():
+            raise HostError(f"{folder / PROMPT_FILE} does not exist. Create it, holding {{}}.")
         keys = parse(_Keys, read_json(folder / PROMPT_FILE), folder / PROMPT_FILE)
         prompts = {mode: text for mode in _MODES if (text := _prompt(folder / mode))}
         if not prompts:

@@ -1,6 +1,6 @@
 """Everything that the host offers at one moment. A change on disk makes a new catalog."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -46,14 +46,9 @@ class Catalog:
     ) -> None:
         self.config = config
         self.trust = trust
-        self.sets = sets
-        self.active = {one.name: one for one in sets if one.state == "active"}
         self.settings: dict[str, Any] = dict(config.settings)
-        for one in self.active.values():
-            if one.loaded and (model := one.loaded.settings_model):
-                given = config.settings.get(one.data_name, {})
-                at = ("settings", one.data_name)
-                self.settings[one.data_name] = parse(model, given, config_file, at)
+        self.sets = [self._read_settings(one, config_file) for one in sets]
+        self.active = {one.name: one for one in self.sets if one.state == "active"}
 
     @property
     def tools(self) -> list[HostedTool]:
@@ -77,7 +72,7 @@ class Catalog:
             for one in self.active.values()
             if one.name in self.config.settings and one.name != one.data_name
         ]
-        return skipped + self._names.problems + unused + shared
+        return skipped + self._names.problems + unused + shared + self._misspelt()
 
     def find(self, name: str) -> HostedTool:
         """A tool by name or alias, or a HostError that says why there is none."""
@@ -95,6 +90,42 @@ class Catalog:
             f"Unknown tool '{shown}'.{suggest(name, self._names.listed)} "
             "`crystal-host tools list` shows every set and why any is off."
         )
+
+    def _read_settings(self, one: ToolSet, config_file: Path) -> ToolSet:
+        """A wrong value is the user's error, and raises. Any other failure breaks only the set."""
+        if not (one.loaded and (model := one.loaded.settings_model)):
+            return one
+        name = one.data_name
+        given = self.config.settings.get(name, {})
+        try:
+            parsed = parse(model, given, config_file, ("settings", name))
+        except (Exception, SystemExit) as error:
+            if given and isinstance(error, HostError):
+                raise
+            return replace(one, state="broken", reason=describe(error), loaded=None)
+        # A set that borrows another's settings never displaces the owner's reading of them.
+        if one.name == name or isinstance(self.settings.get(name, given), dict):
+            self.settings[name] = parsed
+        return one
+
+    def _misspelt(self) -> list[str]:
+        """Only near misses are noted: any other name may belong to another workspace."""
+        tools = {
+            name
+            for one in self.active.values()
+            for tool in (one.loaded.tools if one.loaded else ())
+            for name in (tool.name, f"{one.name}/{tool.name}", *tool.rules.aliases)
+        }
+        lists = (
+            ("disabledToolSets", self.config.disabled_tool_sets, {one.name for one in self.sets}),
+            ("disabledTools", self.config.disabled_tools, tools),
+        )
+        return [
+            f"'{name}' in {key} matches nothing here.{hint}"
+            for key, names, known in lists
+            for name in names
+            if name not in known and (hint := suggest(name, sorted(known - set(names))))
+        ]
 
     def _disabled(self, tool: Tool, tool_set: ToolSet) -> bool:
         names = {tool.name, f"{tool_set.name}/{tool.name}", *tool.rules.aliases}

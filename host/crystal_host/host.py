@@ -42,9 +42,8 @@ class Host:
         """Whether this host outlives a single command, so that background work pays off."""
 
         self._installed = [
-            read_set(name, "installed", Path(directory))
-            for named in self.plugins.each("crystal_tool_sets")
-            for name, directory in named.items()
+            read_set(name, "installed", directory)
+            for name, directory in self.plugins.set_directories()
         ]
         self.trust = Trust(self.places, self._files_needing_trust())
         self._loader = Loader(self.plugins)
@@ -53,7 +52,6 @@ class Host:
         self._catalog: Catalog | None = None
         self._stamps: object = None
         self._ever_trusted = False
-        self._has_data_dirs: set[str] = set()
         self._calls: dict[Call, Caller] = {}
         self._calls_changed = threading.Condition()
 
@@ -127,7 +125,7 @@ class Host:
 
     def problems(self) -> list[str]:
         """What was skipped while loading, and why."""
-        return self.plugins.problems + self.catalog().problems
+        return self.plugins.problems + self.trust.problems() + self.catalog().problems
 
     def serve(self, only_sets: Collection[str] | None = None) -> None:
         """Declare, before any other use, that this host will stay up, perhaps with fewer sets."""
@@ -146,9 +144,7 @@ class Host:
                     log.warning("A resource of '%s' failed to open: %s", one.name, describe(error))
 
     def make_data_dirs(self, data_name: str) -> None:
-        if data_name not in self._has_data_dirs:
-            self.places.make_data_dirs(data_name)
-            self._has_data_dirs.add(data_name)
+        self.places.make_data_dirs(data_name)
 
     def close(self) -> None:
         """Cancel the calls in flight, give them a moment to stop, and close the resources."""

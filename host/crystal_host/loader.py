@@ -29,7 +29,8 @@ class Loader:
         installed = tool_set.source == "installed"
         stamps = () if installed else code_stamps(tool_set.directory)
         known = self._loaded.get(tool_set.directory)
-        if known and known[0] == stamps:
+        # The manifest was read before the stamps were taken, and may have changed in between.
+        if known and known[0] == stamps and known[1].manifest == manifest:
             return known[1]
         try:
             with redirect_stdout(sys.stderr):

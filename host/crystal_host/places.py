@@ -28,8 +28,13 @@ class Places:
             named = os.environ.get("CRYSTAL_HOME", "").strip()
             home = Path(named) if named else default_home()
         if workspace is None:
-            workspace = git_root(Path.cwd()) or Path.cwd()
-        home, workspace = (Path(os.path.expanduser(path)).resolve() for path in (home, workspace))
+            try:
+                workspace = git_root(Path.cwd()) or Path.cwd()
+            except FileNotFoundError:
+                raise HostError(
+                    "The current folder no longer exists. Leave it, or name one with --workspace."
+                ) from None
+        home, workspace = (_real(os.path.expanduser(path)) for path in (home, workspace))
         if home.exists() and not home.is_dir():
             raise HostError(f"The home {home} is not a folder. Name a folder with --home.")
         if not workspace.is_dir():
@@ -57,7 +62,7 @@ class Places:
         """The workspace's `.crystal` folder, unless it is the home or at the file system's root."""
         folder = self.workspace / ".crystal"
         at_root = self.workspace == self.workspace.parent
-        return None if at_root or folder.resolve() == self.home else folder
+        return None if at_root or _real(folder) == self.home else folder
 
     def data_dir(self, name: str) -> Path:
         return self.home / "data" / "tools" / name
@@ -68,21 +73,23 @@ class Places:
     def make_data_dirs(self, name: str) -> None:
         """Create a set's data directories where that is possible."""
         with suppress(OSError):
-            self.data_dir(name).mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not (data := self.data_dir(name)).is_dir():
+                self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+                data.mkdir(mode=0o700, parents=True, exist_ok=True)
         project = self.project_data_dir(name)
         # A cloned repository could link `.crystal` to anywhere.
-        with suppress(OSError, RuntimeError):
-            if project and project.resolve().is_relative_to(self.workspace):
+        with suppress(OSError):
+            if project and not project.is_dir() and _real(project).is_relative_to(self.workspace):
                 project.mkdir(parents=True, exist_ok=True)
 
-    def overlay(self, kind: str, marker: str) -> list[tuple[Source, Path]]:
-        """The folders in `kind` that hold `marker`: the home's, then the workspace's."""
+    def overlay(self, kind: str, *markers: str) -> list[tuple[Source, Path]]:
+        """The folders in `kind` that hold a marker: the home's, then the workspace's."""
         roots: dict[Source, Path | None] = {"home": self.home, "project": self.project}
         return [
             (source, folder)
             for source, root in roots.items()
             if root
-            for folder in folders_with(root / kind, marker)
+            for folder in folders_with(root / kind, *markers)
         ]
 
 
@@ -92,9 +99,15 @@ def default_home() -> Path:
     return platformdirs.user_data_path("crystal-host", appauthor=False)
 
 
-def folders_with(parent: Path, marker: str) -> list[Path]:
+def folders_with(parent: Path, *markers: str) -> list[Path]:
     try:
         names = sorted(os.listdir(parent))
     except OSError:
         return []
-    return [parent / name for name in names if os.path.lexists(parent / name / marker)]
+    folders = (parent / name for name in names)
+    return [one for one in folders if any(os.path.lexists(one / marker) for marker in markers)]
+
+
+def _real(path: Path | str) -> Path:
+    # Path.resolve raises on a loop of links before Python 3.13.
+    return Path(os.path.realpath(path))

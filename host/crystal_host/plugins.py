@@ -17,6 +17,7 @@ from crystal_host.hooks import hookimpl
 from crystal_host.manifest import MANIFEST_FILE
 from crystal_host.runners import exec as exec_runner
 from crystal_host.runners import python as python_runner
+from crystal_host.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,19 @@ class Plugins:
             else:
                 if answer is not None:
                     yield answer
+
+    def set_directories(self) -> list[tuple[str, Path]]:
+        """The name and directory of every installed set."""
+        found = []
+        for named in self.each("crystal_tool_sets"):
+            try:
+                found += [(str(name), Path(directory)) for name, directory in named.items()]
+            except (AttributeError, TypeError):
+                self.problems.append(
+                    f"A plugin's crystal_tool_sets answered {one_line(repr(named), 100)}. "
+                    "It must return a mapping of set names to directories."
+                )
+        return found
 
     @hookimpl
     def crystal_tool_sets(self) -> dict[str, Path]:

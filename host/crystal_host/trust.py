@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
-from crystal_host.errors import HostError
+from crystal_host.errors import HostError, describe
 from crystal_host.files import read_json, update_json
 from crystal_host.places import Places
 from crystal_host.stamps import Stamps, files_under, stamps
@@ -39,8 +39,19 @@ class Trust:
 
     def recorded(self) -> str | None:
         """The digest that the user last trusted here, whether or not it still holds."""
-        digest = read_json(self._file).get(self._key)
+        try:
+            digest = read_json(self._file).get(self._key)
+        except (HostError, OSError):
+            return None
         return digest if isinstance(digest, str) else None
+
+    def problems(self) -> list[str]:
+        """A damaged record trusts nothing, but must not stop the user's own sets."""
+        try:
+            read_json(self._file)
+        except (HostError, OSError) as error:
+            return [f"No workspace is trusted until this is mended or deleted: {describe(error)}"]
+        return []
 
     def current(self) -> str | None:
         """The digest of the covered files if it is the trusted one, else None."""

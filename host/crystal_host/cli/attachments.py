@@ -1,6 +1,6 @@
 """The `prompt-attachments` commands."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -18,6 +18,7 @@ from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.files import update_json
 from crystal_host.host import Host
 from crystal_host.instructions import instructions, length_warning
+from crystal_host.manifest import CatalogName
 from crystal_host.places import Source
 
 complete_attachment = completes(lambda host: [one.name for one in find_attachments(host)])
@@ -74,8 +75,10 @@ def enable(host: Host, name: str, source: Source | None) -> None:
     others = [one for one in switched_on(find_attachments(host), ()) if one.name != name]
     for order, one in enumerate([*others, chosen]):
         _store(host, one, order)
-    echo(f"Enabled prompt attachment '{name}'.")
-    if warning := length_warning(instructions(host, Caller())):
+    caveat = f" It is shadowed: {chosen.reason}" if chosen.state == "shadowed" else ""
+    echo(f"Enabled prompt attachment '{name}'.{caveat}")
+    texts = (instructions(host, Caller(catalog=catalog)) for catalog in get_args(CatalogName))
+    if warning := length_warning(max(texts, key=len)):
         warn(warning)
 
 

@@ -45,19 +45,21 @@ def get(host: Host, key: str | None, as_json: bool) -> None:
 @click.argument("value")
 @pass_host
 def set_value(host: Host, key: str, value: str) -> None:
-    """Change one setting. VALUE is JSON or plain text; `null` restores the default."""
+    """Change one setting. VALUE is JSON, plain text or a,b,c; `null` restores the default."""
     path = host.places.config_file
     try:
         readings = [json.loads(value), value]
     except (ValueError, RecursionError):
         readings = [value]
+    if not value.lstrip().startswith(("[", "{")):
+        readings.append([item.strip() for item in value.split(",") if item.strip()])
     # Checking loads sets, which must not happen under the lock.
     chosen = _first_accepted(host, key, readings)
     with update_json(path, host.places.lock_file) as settings:
         _put(settings, key, chosen)
     echo(f"{'Reset' if chosen is None else 'Set'} {key} in {path}.")
     for problem in host.catalog().problems if chosen is not None else ():
-        if problem.startswith("settings."):
+        if problem.startswith("settings.") or f" in {key} " in problem:
             warn(problem)
 
 

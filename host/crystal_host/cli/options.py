@@ -22,14 +22,15 @@ _PLACES = {
 def place_options(command: Command) -> Command:
     """Add `--home` and `--workspace`, which may stand before or after a subcommand."""
 
-    def remember(ctx: click.Context, option: click.Parameter, value: Path | None) -> None:
-        if value is not None:
-            ctx.meta[f"crystal.{option.name}"] = value
+    def remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
+        # An unset shell variable arrives as a blank, which must not mean the current folder.
+        if value and value.strip():
+            ctx.meta[f"crystal.{option.name}"] = Path(value)
 
     for name, text in _PLACES.items():
         command = click.option(
             f"--{name}",
-            type=click.Path(file_okay=False, path_type=Path),
+            type=click.Path(file_okay=False),
             callback=remember,
             expose_value=False,
             help=text,

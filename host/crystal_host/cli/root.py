@@ -24,16 +24,24 @@ class _Root(click.Group):
     """Loads plugins only for a command that is not built in."""
 
     @cached_property
+    def _plugins(self) -> Plugins:
+        return Plugins()
+
+    @cached_property
     def _from_plugins(self) -> dict[str, click.Command]:
-        plugins = Plugins()
-        added = (command for some in plugins.each("crystal_commands") for command in some)
+        added = (command for some in self._plugins.each("crystal_commands") for command in some)
         return {command.name: command for command in added if command.name}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*self.commands, *self._from_plugins})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return self.commands.get(cmd_name) or self._from_plugins.get(cmd_name)
+        command = self.commands.get(cmd_name) or self._from_plugins.get(cmd_name)
+        if command is None and not ctx.resilient_parsing:
+            # The command may belong to a plugin that failed to load.
+            for problem in self._plugins.problems:
+                warn(problem)
+        return command
 
 
 @click.group(PROGRAM, cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
