@@ -1,0 +1,1 @@
+"""Measurements through real MCP connections. See docs/benchmarks.md."""
