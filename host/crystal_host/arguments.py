@@ -1,13 +1,12 @@
 """Accepting arguments as real clients send them."""
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from crystal_host.errors import ToolError, suggest
 from crystal_host.files import MAX_DEPTH, too_deep
-from crystal_host.schema import Schema
+from crystal_host.schema import Schema, finite
 from crystal_host.text import one_line, well_formed
 
 MAX_CHARACTERS = 2_000_000
@@ -30,13 +29,13 @@ def normalise(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
         raise ToolError(f"The arguments nest more than {MAX_DEPTH} levels deep. Flatten them.")
     if _size(given) > MAX_CHARACTERS:
         raise ToolError(f"The arguments exceed {MAX_CHARACTERS:,} characters. Send less at once.")
-    properties, required = schema["properties"], schema.get("required", ())
-    return {
-        well_formed(name): well_formed(_unquoted(value, properties.get(name, {})))
-        for name, value in given.items()
-        if name in properties or name not in _CLIENT_ADDITIONS
-        if value is not None or name in required or name not in properties
-    }
+    if not finite(given):
+        raise ToolError("The arguments hold NaN or an infinite number. Send finite numbers.")
+    for name in _CLIENT_ADDITIONS:
+        if name not in schema["properties"]:
+            given.pop(name, None)
+    normal: dict[str, Any] = well_formed(_unquoted(given, schema))
+    return normal
 
 
 def refuse_unknown(arguments: Mapping[str, Any], known: Mapping[str, Any]) -> None:
@@ -57,7 +56,7 @@ def _size(value: Any) -> int:
 
 
 def _unquoted(value: Any, schema: Schema) -> Any:
-    """A list, number or boolean that was sent as a string, as the type that the schema wants."""
+    """Read strings as the type that the schema wants, and drop nulls that stand for absence."""
     kind = schema.get("type")
     if kind not in _WIRE_TYPES:
         return value
@@ -69,6 +68,13 @@ def _unquoted(value: Any, schema: Schema) -> Any:
             value = [value] if value.strip() else []
     if kind == "array" and isinstance(value, list):
         return [_unquoted(item, schema["items"]) for item in value]
+    if kind == "object" and isinstance(value, dict):
+        properties, required = schema.get("properties", {}), schema.get("required", ())
+        return {
+            name: _unquoted(item, properties.get(name, {}))
+            for name, item in value.items()
+            if item is not None or name in required or name not in properties
+        }
     return value
 
 
@@ -77,5 +83,4 @@ def _parsed(text: str) -> Any:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return None
-    unusable = too_deep(value) or (isinstance(value, float) and not math.isfinite(value))
-    return None if unusable else value
+    return None if too_deep(value) or not finite(value) else value

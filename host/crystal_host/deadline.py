@@ -28,12 +28,16 @@ class Deadline:
         self._ends = math.inf if seconds is None else time.monotonic() + seconds
         self._cancelled = cancelled or threading.Event()
         self._parent = parent
+        self._lock = threading.Lock()
+        self._pauses = 0
+        self._paused_at = 0.0
 
     def remaining(self) -> float:
         """Seconds left: zero once passed, infinite without a limit."""
         if self._cancelled.is_set():
             return 0.0
-        own = max(0.0, self._ends - time.monotonic())
+        with self._lock:
+            own = max(0.0, self._ends - (self._paused_at if self._pauses else time.monotonic()))
         return min(own, self._parent.remaining()) if self._parent else own
 
     def check(self) -> None:
@@ -53,9 +57,15 @@ class Deadline:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Stop the clock, as while waiting for a person."""
-        left, self._ends = self._ends - time.monotonic(), math.inf
+        with self._lock:
+            if not self._pauses:
+                self._paused_at = time.monotonic()
+            self._pauses += 1
         try:
             with self._parent.paused() if self._parent else nullcontext():
                 yield
         finally:
-            self._ends = time.monotonic() + left
+            with self._lock:
+                self._pauses -= 1
+                if not self._pauses:
+                    self._ends += time.monotonic() - self._paused_at

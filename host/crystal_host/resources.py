@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from crystal_host.errors import describe
+from crystal_host.deadline import POLL_SECONDS
+from crystal_host.errors import ToolError, describe
 
 if TYPE_CHECKING:
     from crystal_host.context import Context
@@ -46,10 +47,18 @@ class OpenResources:
     def get(self, resource: Resource[T], context: Context) -> T:
         key = (resource, context.data_name)
         slot = self._slots.get(key) or self._slots.setdefault(key, _Slot())
-        with slot.lock:
+        while not slot.lock.acquire(timeout=POLL_SECONDS):
+            context.deadline.check()
+        try:
             if not slot.opened:
                 slot.opened.append(slot.exits.enter_context(resource.open(context)))
+            if self._slots.get(key) is not slot:
+                # `close` does not wait for an opener, which might never return.
+                slot.exits.close()
+                raise ToolError(f"The set '{context.data_name}' was just reloaded. Try again.")
             return cast(T, slot.opened[0])
+        finally:
+            slot.lock.release()
 
     def close(self, wanted: Callable[[Resource[Any], str], bool] = lambda *_: False) -> None:
         """Close all but the wanted ones, newest first, carrying on after a failure."""

@@ -3,6 +3,7 @@
 The result is only what clients are shown. Arguments are checked against the original.
 """
 
+import math
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,10 +13,13 @@ Schema = dict[str, Any]
 
 MAX_NODES = 5_000
 
-_KEPT = (
-    *("description", "enum", "default", "format", "pattern", "minLength", "maxLength"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"),
-)
+# One keyword of the wrong type can make a client drop every tool.
+_KEPT: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("description", "format", "pattern"), (str,)),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), (int,)),
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), (int, float)),
+    "default": (str, int, float, bool, list, dict),
+}
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 # Of a union, show the member in which the others can best be written.
 _PREFERENCE = ("string", "array", "object", "number", "integer", "boolean")
@@ -28,6 +32,13 @@ def portable(schema: Schema) -> Schema:
     return {"properties": {}, **flat}
 
 
+def finite(value: Any) -> bool:
+    """Whether a JSON-like value is free of NaN and infinity, which JSON cannot carry."""
+    if isinstance(value, dict | list):
+        return all(map(finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
 class _Flattener:
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -36,19 +47,23 @@ class _Flattener:
     def flatten(self, node: Any, inside: tuple[str, ...]) -> Schema:
         node, inside = self._expand(node, inside)
         flat: Schema = {"type": _type_of(node)}
-        flat |= {key: node[key] for key in _KEPT if node.get(key) is not None}
-        if isinstance(flat.get("enum"), list):
-            flat["enum"] = [value for value in flat["enum"] if value is not None]
+        for key, types in _KEPT.items():
+            if type(node.get(key)) in types and finite(node[key]):
+                flat[key] = node[key]
+        if values := [value for value in _list(node.get("enum")) if _fits(value, flat["type"])]:
+            flat["enum"] = [value for at, value in enumerate(values) if value not in values[:at]]
         if flat["type"] == "array":
             items = node.get("items") or node.get("prefixItems")
-            flat["items"] = self.flatten(items[0] if isinstance(items, list) else items, inside)
+            # A tuple's members are shown as their union.
+            items = {"anyOf": items} if isinstance(items, list) else items
+            flat["items"] = self.flatten(items, inside)
         elif flat["type"] == "object":
             if properties := _mapping(node.get("properties")):
                 flat["properties"] = {
                     name: self.flatten(value, inside) for name, value in properties.items()
                 }
-            if required := _list(node.get("required")):
-                flat["required"] = [name for name in required if isinstance(name, str)]
+            if required := [name for name in properties if name in _list(node.get("required"))]:
+                flat["required"] = required
             if node.get("additionalProperties") is False:
                 flat["additionalProperties"] = False
         return flat
@@ -80,6 +95,8 @@ class _Flattener:
             raise HostError(f"it refers to {reference}. Copy that definition into the schema.")
         target: Any = self._root
         for step in unquote(reference).split("/")[1:]:
+            if isinstance(target, list):
+                target = {str(at): item for at, item in enumerate(target)}
             target = _mapping(target).get(step.replace("~1", "/").replace("~0", "~"))
         if target is None:
             raise HostError(f"it refers to {reference}, which it does not define.")
@@ -118,9 +135,19 @@ def _type_of(node: Schema) -> str:
     names = declared if isinstance(declared, list) else [declared]
     if named := next((name for name in _PREFERENCE if name in names), None):
         return named
-    if values := _list(node.get("enum")):
-        return _TYPE_NAMES.get(type(values[0]), "string")
+    values = [value for value in _list(node.get("enum")) if value is not None]
+    if values:
+        return min(map(_type_name, values), key=_PREFERENCE.index)
     return "object" if node.get("properties") else "array" if "items" in node else "string"
+
+
+def _type_name(value: Any) -> str:
+    return _TYPE_NAMES.get(type(value), "string")
+
+
+def _fits(value: Any, kind: str) -> bool:
+    name = _type_name(value)
+    return value is not None and finite(value) and kind in (name, name.replace("integer", "number"))
 
 
 def _mapping(value: Any) -> Schema:

@@ -1,7 +1,7 @@
 """Pydantic's findings in plain English, for arguments, manifests and settings alike."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -35,8 +35,8 @@ def parse(model: type[Model], value: Any, source: object = None, at: Location = 
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        found = error.errors(include_url=False, include_input=False)[:MAX_REPORTED]
-        text = " ".join(_explain(detail, model, at) for detail in found)
+        found = error.errors(include_url=False)[:MAX_REPORTED]
+        text = " ".join(dict.fromkeys(_explain(detail, model, value, at) for detail in found))
         raise HostError(f"{source}: {text}" if source else text) from None
 
 
@@ -45,9 +45,11 @@ def dotted(location: Location) -> str:
     return one_line(path.removeprefix("."), 100)
 
 
-def _explain(detail: ErrorDetails, model: type[BaseModel], at: Location) -> str:
+def _explain(detail: ErrorDetails, model: type[BaseModel], value: Any, at: Location) -> str:
     kind, location, facts = detail["type"], detail["loc"], detail.get("ctx", {})
-    name = dotted([*at, *location])
+    name = dotted([*at, *_without_union_tags(location, value, kind == "missing")])
+    if kind in ("too_long", "too_short") and isinstance(detail["input"], str):
+        kind = f"string_{kind}"
     if kind == "extra_forbidden":
         known = _keys(model, location[:-1])
         hint = suggest(str(location[-1]), known) or " Remove it."
@@ -59,6 +61,19 @@ def _explain(detail: ErrorDetails, model: type[BaseModel], at: Location) -> str:
     else:
         problem = detail["msg"].replace("Input should", "must").partition(", unable to")[0]
     return f"{name} {problem.rstrip('.')}.".lstrip()
+
+
+def _without_union_tags(location: Location, value: Any, missing: bool) -> Location:
+    """Pydantic puts the name of each union member that it tried among the real keys."""
+    steps: list[str | int] = []
+    for number, step in enumerate(location, 1):
+        keys = range(len(value)) if isinstance(value, list) else value
+        if isinstance(value, dict | list) and step in keys:
+            value = cast(Any, value)[step]
+        elif steps and not (missing and number == len(location)):
+            continue
+        steps.append(step)
+    return steps
 
 
 def _keys(model: Any, location: Location) -> list[str]:

@@ -14,7 +14,7 @@ from crystal_host.config import lowered
 from crystal_host.context import Context
 from crystal_host.errors import HostError, ToolError
 from crystal_host.hooks import hookimpl
-from crystal_host.manifest import Manifest, ManifestKeys, ToolName, Word
+from crystal_host.manifest import Manifest, ManifestKeys, ToolName, Word, check_tool_name
 from crystal_host.runners.exec_output import MAX_CONTENT_BYTES, content_result, text_result
 from crystal_host.text import one_line
 from crystal_host.tools import LoadedSet, Result, Tool
@@ -52,24 +52,32 @@ def crystal_load_set(manifest: Manifest) -> LoadedSet | None:
     path = manifest.path
     keys = parse(_SetKeys, manifest.raw, path)
     if keys.tools is None:
+        try:
+            check_tool_name(path.parent.name)
+        except ValueError as error:
+            raise HostError(
+                f"{path}: without 'tools', the folder's name is the tool's, and {error}. "
+                "Rename the folder."
+            ) from None
         entries = [manifest.raw | {"name": path.parent.name, "command": None}]
     else:
         entries = keys.tools
         for key in _SHORTHAND_KEYS:
             if manifest.raw.get(key) is not None:
                 raise HostError(f"{path}: '{key}' cannot stand beside 'tools'. Move it to a tool.")
-    tools: dict[str, Tool] = {}
+    tools: dict[str, ExecTool] = {}
     for number, entry in enumerate(entries):
         at = ("tools", number) if keys.tools else ()
         own = parse(_ToolKeys, entry, path, at)
         if own.name in tools:
             raise HostError(f"{path}: two tools are named '{own.name}'. Rename one.")
-        if not (command := keys.command + own.command):
-            raise HostError(f"{path}: command is required, for the set or for '{own.name}'.")
+        command = keys.command + own.command
         rules = manifest.rules(entry, at)
         tools[own.name] = ExecTool(
             own.name, own.description, rules, own, path.parent, command, keys.stdin
         )
+    if not any(tool.command for tool in tools.values()):
+        raise HostError(f"{path}: command is required, for the set or for its tools.")
     return LoadedSet(list(tools.values()))
 
 
@@ -86,7 +94,8 @@ class ExecTool(Tool):
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         problems: list[str] = []
         for error in self._validator.iter_errors(arguments) if self._validator else ():
-            if error.validator == "additionalProperties" and not error.path:
+            closed = error.validator == "additionalProperties" and not error.path
+            if closed and "patternProperties" not in self.schema():
                 refuse_unknown(arguments, self.schema().get("properties", {}))
             # jsonschema quotes the value, which may be huge or a secret.
             message = error.message.replace(repr(error.instance), "the value", 1)
@@ -137,6 +146,8 @@ class ExecTool(Tool):
         return kind(self.schema(), registry=Registry())
 
     def _executable(self) -> str:
+        if not self.command:
+            raise ToolError(f"Tool '{self.name}' has no command. Give it one in tools.json.")
         first = self.command[0]
         if os.path.isabs(first):
             return first

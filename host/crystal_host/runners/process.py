@@ -1,5 +1,6 @@
 """Running a program with bounded memory, and ending its whole tree on a deadline."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -36,6 +37,10 @@ def run_process(
     except (OSError, ValueError) as error:
         raise ToolError(f"The external process failed to start: {describe(error)}") from None
     assert process.stdin and process.stdout and process.stderr
+    # Taken before the process is reaped, so that psutil can tell when its id has been reused.
+    root = None
+    with suppress(psutil.Error):
+        root = psutil.Process(process.pid)
     stdout, stderr = bytearray(), bytearray()
     failures: list[OSError] = []
     threads = [
@@ -50,7 +55,7 @@ def run_process(
                 deadline.check()
                 thread.join(POLL_SECONDS)
     except BaseException:
-        _kill_tree(process.pid)
+        _kill_tree(process.pid, root)
         raise
     if failures:
         raise ToolError(f"The external process stdin or output failed: {describe(failures[0])}")
@@ -70,11 +75,15 @@ def _start(work: Callable[[], object], failures: list[OSError]) -> threading.Thr
 
 
 def _feed(stream: IO[bytes], data: bytes) -> None:
-    # A program is free not to read its input.
-    with suppress(BrokenPipeError), stream:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[stream.write(rest) :]
+    try:
+        with stream:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[stream.write(rest) :]
+    except OSError as error:
+        # A program is free not to read its input. Windows reports that as EINVAL.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):
+            raise
 
 
 def _drain(stream: IO[bytes], kept: bytearray, limit: int) -> None:
@@ -84,15 +93,20 @@ def _drain(stream: IO[bytes], kept: bytearray, limit: int) -> None:
                 kept += chunk
 
 
-def _kill_tree(pid: int) -> None:
-    # The process group reaches orphans; the walk reaches children that left the group.
+def _kill_tree(pid: int, root: psutil.Process | None) -> None:
+    if root and not root.is_running() and psutil.pid_exists(pid):
+        return  # The id now belongs to a stranger.
+    # The session reaches orphans; the walk reaches children that left the session.
     tree: list[psutil.Process] = []
     with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        tree = [root, *root.children(recursive=True)]
+        tree = [root, *root.children(recursive=True)] if root else []
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
+        for other in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if other and os.getsid(other) == pid:
+                    tree.append(psutil.Process(other))
     for member in tree:
         with suppress(psutil.Error):
             member.kill()

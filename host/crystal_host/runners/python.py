@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -18,7 +18,7 @@ from crystal_host.errors import HostError, ToolError, describe, suggest
 from crystal_host.hooks import hookimpl
 from crystal_host.manifest import Manifest, ManifestKeys, Word, check_tool_name
 from crystal_host.resources import Resource
-from crystal_host.runners.set_modules import import_from_set
+from crystal_host.runners.set_modules import import_from_set, without_package
 from crystal_host.tools import Image, LoadedSet, Result, Tool
 from crystal_host.validation import parse
 
@@ -55,12 +55,16 @@ def crystal_load_set(manifest: Manifest) -> LoadedSet | None:
     try:
         module = import_from_set(manifest.path.parent, name)
     except (Exception, SystemExit) as error:
-        raise HostError(f"importing '{name}' failed: {describe(error)}") from None
+        raise HostError(f"importing '{name}' failed: {without_package(describe(error))}") from None
 
-    tools = [_tool(function, manifest, keys) for function in _public_functions(module)]
+    tools = [
+        _tool(function, manifest, keys) for function in dict.fromkeys(_public_functions(module))
+    ]
     if not tools:
         raise HostError(f"the module '{name}' has no public function. Add one to make a tool.")
     names = [one.name for one in tools]
+    for twice in (one for one in names if names.count(one) > 1):
+        raise HostError(f"the module '{name}' has two tools named '{twice}'. Rename one.")
     for stray in keys.tools.keys() - names:
         raise HostError(f"{manifest.path}: '{name}' has no tool '{stray}'.{suggest(stray, names)}")
     model = getattr(module, "Settings", None)
@@ -176,6 +180,10 @@ def _result(value: Any) -> Result:
         return Result("", images=[value])
     if value is None or isinstance(value, str):
         return Result("Done." if value is None else value)
-    if isinstance(value, Iterator):
+    return Result(json.dumps(value, ensure_ascii=False, default=_jsonable))
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, Iterator | AsyncIterator):
         raise ToolError("The tool returned an iterator, which may be endless. Return a list.")
-    return Result(json.dumps(value, ensure_ascii=False, default=to_jsonable_python))
+    return to_jsonable_python(value)

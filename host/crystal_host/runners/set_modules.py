@@ -1,8 +1,10 @@
 """Importing a set's own Python files, apart from every other set's."""
 
 import builtins
+import codecs
 import importlib
 import itertools
+import re
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -22,20 +24,34 @@ def import_from_set(directory: Path, name: str) -> ModuleType:
         return importlib.import_module(name)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-    outdated = _packages.get(directory)
-    for loaded in [key for key in list(sys.modules) if key.partition(".")[0] == outdated]:
-        del sys.modules[loaded]
+    if outdated := _packages.get(directory):
+        for loaded in [key for key in list(sys.modules) if key.startswith(f"{outdated}.")]:
+            sys.modules.pop(loaded, None)
+        # A call that is still running the old code may yet import a sibling.
+        _add_package(outdated, directory)
     package = _packages[directory] = f"{_PREFIX}{next(_numbers)}"
-    spec = ModuleSpec(package, None, is_package=True)
-    spec.submodule_search_locations = [str(directory)]
-    sys.modules[package] = module_from_spec(spec)
+    _add_package(package, directory)
     importlib.invalidate_caches()
     return importlib.import_module(f"{package}.{name}")
 
 
+def without_package(message: str) -> str:
+    """A message with module names as the set's author wrote them."""
+    return re.sub(rf"{_PREFIX}\d+\.", "", message)
+
+
+def _add_package(package: str, directory: Path) -> None:
+    spec = ModuleSpec(package, None, is_package=True)
+    spec.submodule_search_locations = [str(directory)]
+    sys.modules[package] = module_from_spec(spec)
+
+
 def _is_local(directory: Path, name: str) -> bool:
-    top = directory / name.partition(".")[0]
-    return top.with_suffix(".py").is_file() or any(top.glob("*.py"))
+    for part in name.split("."):
+        directory /= part
+        if directory.with_suffix(".py").is_file() or any(directory.glob("*.py")):
+            return True
+    return False
 
 
 class _Finder:
@@ -52,7 +68,10 @@ class _Finder:
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         # No bytecode cache: it misses quick edits, and writing one would change a trusted folder.
-        return self.source_to_code(self.get_data(self.path), self.path)
+        source = self.get_data(self.path)
+        if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return self.source_to_code(source.decode("utf-16"), self.path)
+        return self.source_to_code(source, self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         package = module.__name__.partition(".")[0]
