@@ -24,11 +24,15 @@ def crystal_call_finished(host: Host, record: CallRecord) -> None:
     path = places.state / CURRENT
     make_dirs(places.state)
     # One write in append mode, so lines from several processes do not interleave.
-    with open(path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(json.dumps(vars(record)).encode() + b"\n")
+    with open(path, "a+b", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.seek(max(file.tell() - 1, 0))
+        # A line torn by a crash must not take this one with it.
+        start = b"" if file.read(1) in (b"", b"\n") else b"\n"
+        file.write(start + json.dumps(vars(record)).encode() + b"\n")
         full = file.tell() > MAX_BYTES
     if full:
-        with locked(places.lock_file), suppress(FileNotFoundError):
+        # Windows cannot rename a file that another process has open; a later call will.
+        with locked(places.lock_file), suppress(FileNotFoundError, PermissionError):
             if path.stat().st_size > MAX_BYTES:
                 path.replace(places.state / PREVIOUS)
 

@@ -67,8 +67,11 @@ def _ask(hosted: HostedTool, request: ReviewRequest, context: Context) -> str:
         ("once", "deny") if request.outside_paths else ("once", "session", "always", "deny")
     )
     ask = context.caller.ask
+    # A call that is over neither troubles a person nor leaves a grant behind.
+    context.deadline.check()
     with context.deadline.paused():
         answer = ask(_question(request), choices) if ask else None
+    context.deadline.check()
     if answer is None:
         raise NotApproved("unanswered", _how_to_permit(request))
     if answer == "deny" or answer not in choices:

@@ -57,9 +57,13 @@ def resolve(text: str, places: Places) -> Path:
     if text == "~" or text.startswith(("~/", "~\\")):
         text = str(Path.home()) + text[1:]
     try:
-        return (places.workspace / text).resolve()
+        path = (places.workspace / text).resolve()
+        # Before Python 3.13, resolving stops at a link loop and leaves later links unfollowed.
+        if path == path.resolve():
+            return path
     except (OSError, ValueError, RuntimeError):
-        raise ToolError("Path is not valid.") from None
+        pass
+    raise ToolError("Path is not valid.")
 
 
 def is_credential(given: str, resolved: Path, places: Places) -> bool:

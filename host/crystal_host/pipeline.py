@@ -63,28 +63,41 @@ class Call:
         started = time.monotonic()
         limit = self._catalog.config.max_output_chars
         try:
-            result = _bounded(self._steps(arguments), limit)
+            return _bounded(self._steps(arguments), limit)
         except (Exception, SystemExit) as error:
-            result = _bounded(Result(self._failure(error), is_error=True), limit)
-        self._log(time.monotonic() - started)
-        return result
+            return _bounded(Result(self._failure(error), is_error=True), limit)
+        except KeyboardInterrupt:
+            self._outcome = "cancelled"
+            raise
+        finally:
+            self._log(time.monotonic() - started)
 
     def _steps(self, arguments: Mapping[str, Any]) -> Result:
         hosted = self._hosted = self._catalog.find(self._name)
         tool, tool_set = hosted.tool, hosted.tool_set
-        context = Context(self._host, self._caller, self._catalog, tool_set.data_name)
+        until_cancelled = Deadline(None, self._caller.cancelled)
+        context = Context(
+            self._host, self._caller, self._catalog, tool_set.data_name, until_cancelled
+        )
         if self._within:
             context = replace(context, deadline=self._within.deadline, depth=self._within.depth + 1)
         if reason := why_unavailable(hosted, context):
             self._outcome = "refused"
             raise ToolError(f"Tool '{self._name}' {reason}")
 
-        valid = tool.validate(normalise(arguments, hosted.schema))
-        fenced, outside = fence(valid, hosted.rules.path_arguments, self._host.places)
+        given = normalise(arguments, hosted.schema)
+        valid = tool.validate(given)
+        # A default of "" is the tool's way to say "no path", not the caller's mistake.
+        paths = [n for n in hosted.rules.path_arguments if n in given or valid.get(n) != ""]
+        fenced, outside = fence(valid, paths, self._host.places)
         self._approval = approve(hosted, fenced, outside, context)
         # A pull may have replaced the set's code while the question was open.
         if tool_set.source == "project" and self._host.catalog().trust != self._catalog.trust:
             raise NotApproved("denied", "The workspace changed. Run `crystal-host trust` again.")
+        if self._approval in ("once", "session", "always"):
+            # Or the tool may have been disabled meanwhile.
+            self._outcome = "refused"
+            self._host.catalog().find(self._name)
 
         self._outcome = "error"
         self._host.make_data_dirs(tool_set.data_name)

@@ -98,7 +98,9 @@ class RunningCall:
 
     def _report(self, done: float, total: float | None, message: str | None) -> None:
         # Only the latest report waits, so a tool that reports in a tight loop queues nothing up.
-        report = _Progress(done, total, well_formed(message))
+        # Converted here, so that a wrong value fails in the tool and not in the protocol.
+        text = None if message is None else well_formed(str(message))
+        report = _Progress(float(done), None if total is None else float(total), text)
         waiting, self._progress = self._progress, report
         if waiting is None:
             self._send(report)

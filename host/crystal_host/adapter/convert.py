@@ -29,7 +29,9 @@ def listed_tool(hosted: HostedTool) -> types.Tool:
 
 def call_result(result: Result) -> types.CallToolResult:
     content: list[types.ContentBlock] = [
-        types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.mime_type)
+        types.ImageContent(
+            data=base64.b64encode(image.data).decode(), mime_type=well_formed(image.mime_type)
+        )
         for image in result.images
     ]
     if result.text or not content:
@@ -70,7 +72,11 @@ def sampling_request(request: Sampling, with_tools: bool) -> types.CreateMessage
     if with_tools and request.tools:
         params.tool_choice = types.ToolChoice(mode=request.tool_choice)
         params.tools = [
-            types.Tool(name=offer.name, description=offer.description, input_schema=offer.schema)
+            types.Tool(
+                name=well_formed(offer.name),
+                description=well_formed(offer.description),
+                input_schema=well_formed(offer.schema),
+            )
             for offer in request.tools
         ]
     return types.CreateMessageRequest(params=params)
@@ -94,12 +100,16 @@ def sampled_message(
 
 def _sampling_message(message: Message) -> types.SamplingMessage:
     blocks: list[Any] = [
-        types.ToolUseContent(id=use.id, name=use.name, input=use.arguments)
+        types.ToolUseContent(
+            id=well_formed(use.id), name=well_formed(use.name), input=well_formed(use.arguments)
+        )
         for use in message.tool_uses
     ]
     blocks += [
         types.ToolResultContent(
-            tool_use_id=output.use_id, content=[_text(output.text)], is_error=output.is_error
+            tool_use_id=well_formed(output.use_id),
+            content=[_text(output.text)],
+            is_error=output.is_error,
         )
         for output in message.tool_outputs
     ]

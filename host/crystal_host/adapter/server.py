@@ -60,7 +60,10 @@ class HostServer(Server[Any]):
         self._reported: set[str] = set()
         self._catalog, self._attachments = self._look()
         for name in attached:
-            usable_attachment(self._attachments, name)
+            if session.catalog not in usable_attachment(self._attachments, name).prompts:
+                log.warning(
+                    "Prompt attachment '%s' adds nothing: it has no %s.md.", name, session.catalog
+                )
         self._update()
 
     def create_initialization_options(self, *args: Any, **kwargs: Any) -> InitializationOptions:
@@ -74,7 +77,7 @@ class HostServer(Server[Any]):
         while True:
             try:
                 await self._announce_changes()
-            except (HostError, OSError) as error:
+            except Exception as error:
                 self._report([describe(error)])
             await asyncio.sleep(RELOAD_SECONDS)
 
@@ -145,6 +148,6 @@ class HostServer(Server[Any]):
         try:
             attachment = usable_attachment(await self._prompts(), params.name)
         except HostError as error:
-            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+            raise MCPError(types.INVALID_PARAMS, well_formed(str(error))) from None
         text = types.TextContent(text=well_formed(render(attachment, self._host, self._session)))
         return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=text)])

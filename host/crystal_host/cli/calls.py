@@ -57,8 +57,13 @@ def call(
     """
     arguments = _arguments([_as_typed(word) for word in words])
     stdout = claim_stdout()
-    caller = Caller(catalog=catalog, approval=approval, ask=_ask if sys.stdin.isatty() else None)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A question that nobody can see would wait for ever.
+    attended = os.isatty(0) and os.isatty(2)
+    caller = Caller(catalog=catalog, approval=approval, ask=_ask if attended else None)
+    for name in ("SIGTERM", "SIGHUP"):
+        # `nohup` ignores SIGHUP on purpose.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
         result = open_host(ctx).call(tool, arguments, caller)
     except KeyboardInterrupt:
