@@ -10,6 +10,7 @@ from crystal_host.files import atomic_write, decode_text, locked, read_json, rea
 from crystal_host.hooks import CallRecord, ReviewRequest, hookimpl
 from crystal_host.host import Host
 from crystal_host.manifest import Manifest, ToolRules
+from crystal_host.redaction import redact
 from crystal_host.resources import Resource
 from crystal_host.runners.python import tool
 from crystal_host.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
@@ -47,6 +48,7 @@ __all__ = [
     "pass_host",
     "read_json",
     "read_text",
+    "redact",
     "tool",
     "update_json",
 ]

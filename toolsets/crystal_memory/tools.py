@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from crystal_host import Context, HostError, ToolError, one_line
+from crystal_host import Context, HostError, ToolError, one_line, redact
 from crystal_memory.notes import NAME, Note, Notes
 from crystal_memory.scopes import Scope, notes_in
 
@@ -49,9 +49,15 @@ def memory_write(
     context: Context, name: Slug, title: Title, body: Body, scope: Scope = "global"
 ) -> str:
     """Save a short standing note, such as a preference. Replaces any note of that name."""
-    note = Note(name, one_line(title), body)
+    if redact(name) != name:
+        raise ToolError("The name looks like a secret, so nothing was saved. Choose another name.")
+    # Joining a title's lines can both hide a secret and make one, so it is redacted on each side.
+    note = Note(name, redact(one_line(redact(title))), redact(body))
     replaced = notes_in(scope, context).write(note, context.deadline)
-    return f"{'Replaced' if replaced else 'Saved'} {scope} note '{name}'."
+    reply = f"{'Replaced' if replaced else 'Saved'} {scope} note '{name}'."
+    if (note.title, note.body) != (one_line(title), body):
+        reply += "\nSecrets were redacted before saving."
+    return reply
 
 
 def memory_forget(context: Context, name: Slug, scope: Scope = "global") -> str:
@@ -62,7 +68,9 @@ def memory_forget(context: Context, name: Slug, scope: Scope = "global") -> str:
 
 
 def _not_found(name: str, scope: Scope) -> ToolError:
-    return ToolError(f"The {scope} note '{name}' was not found. memory_list shows the names.")
+    return ToolError(
+        f"The {scope} note '{redact(name)}' was not found. memory_list shows the names."
+    )
 
 
 def _summary(notes: Notes, name: str) -> str:
