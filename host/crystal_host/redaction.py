@@ -93,6 +93,15 @@ _BLOCK = r"[|>][+-]?[ \t]*+\r?\n([ \t]++)"
 
 def redact(text: str) -> str:
     """The text with each secret replaced by a marker. Redacting the result changes nothing."""
+    # One replacement can expose another, as when it shortens a line to a single value.
+    for _ in range(5):
+        previous, text = text, _redact_once(text)
+        if text == previous:
+            break
+    return text
+
+
+def _redact_once(text: str) -> str:
     if "PRIVATE KEY" in text:
         text = _private_keys(text)
     if _LONG_RUN in text.encode("ascii", "replace").translate(_RUNS):
@@ -104,7 +113,8 @@ def redact(text: str) -> str:
         text = _compiled(_HEADER).sub(_header, text)
     if "=" in text and "cookie" in lower:
         text = _compiled(_COOKIE).sub(_after_prefix, text)
-    if ("=" in text or ":" in text) and any(hint in lower for hint in _HINTS):
+    before_signs = " ".join(part.rstrip()[-30:] for part in lower.replace("=", ":").split(":")[:-1])
+    if any(hint in before_signs for hint in _HINTS):
         text = _assignments(text)
     return text
 
@@ -115,7 +125,11 @@ def _private_keys(text: str) -> str:
     for mark, following in zip(marks, [*marks[1:], None], strict=False):
         if mark[1] == "END":
             continue
-        if following and following[1] == "END":
+        if (
+            following
+            and following[1] == "END"
+            and SECRET not in text[mark.end() : following.start()]
+        ):
             spans.append((mark.start(), following.end()))
             continue
         body = _compiled(_KEY_BODY).match(
@@ -155,7 +169,7 @@ def _assignments(text: str) -> str:
         if span := _quoted_value(text, name) or _bare_value(text, name):
             position = span[1]
             value = text[span[0] : span[1]]
-            if value.strip() and not _compiled(_PLACEHOLDER).fullmatch(value):
+            if value == TOKEN or (value.strip() and not _compiled(_PLACEHOLDER).fullmatch(value)):
                 spans.append(span)
     return _replace(text, spans)
 
@@ -173,6 +187,8 @@ def _bare_value(text: str, name: re.Match[str]) -> tuple[int, int] | None:
     tight = name["sign"] == "=" and not name["before"]
     if tight and name["after"]:  # An empty value, then other words.
         return None
+    if tight and _compiled(re.escape(TOKEN) + _VALUE_END).match(text, start):
+        return start, start + len(TOKEN)
     before = text[max(name.start() - 200, 0) : name.start()].rpartition("\n")[2].lstrip("\ufeff")
     if tight and _compiled(r"[?&][\w.-]*+\Z").search(before + key):
         in_query = _compiled(r"""[^\s&#"'`)\\]*+""").match(text, start)

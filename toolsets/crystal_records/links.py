@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_block import StateBlock
+    from markdown_it.rules_core import StateCore
     from markdown_it.rules_inline import StateInline
     from markdown_it.token import Token
 
+_MAX_NESTING = 50
 _WIKILINK = re.compile(r"(!?)\[\[((?:[^\[\]\n]|\[[^\[\]\n]*+\])++)\]\]")
+# To CommonMark, a footnote and `[Owner]: [[Ada]]` both look like link definitions.
+_NOT_A_DEFINITION = re.compile(r"\[\^|\[[^\]]*+\]:\s*+!?\[\[")
 _EXTERNAL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*+:|//")
 
 
@@ -21,32 +25,50 @@ def link_targets(markdown: str) -> list[str]:
     """What a note links to or embeds, in first-seen order, without label, heading or `.md`."""
     if "[[" not in markdown and "](" not in markdown and "]:" not in markdown:
         return []
-    targets = _targets(_shared_parser().parse(markdown.removeprefix("\ufeff")))
-    return [target for target in dict.fromkeys(targets) if target]
+    parser = _link_finder()
+    env: dict[str, Any] = {}
+    inline: list[Token] = []
+    for block in parser.parse(markdown.removeprefix("\ufeff"), env):
+        if block.type == "inline" and "[" in block.content:
+            inline += parser.inline.parse(block.content, parser, env, [])
+    return [target for target in dict.fromkeys(map(_target, inline)) if target]
 
 
 def markdown_parser() -> MarkdownIt:
-    """A new parser for vault notes, which the caller may give its own render rules."""
-    from markdown_it import MarkdownIt
+    """A new parser for vault notes, which the caller may give its own render rules.
 
-    parser = MarkdownIt("js-default", {"html": False})
+    A `wikilink` token has `target`, `label`, `fragment` and `embed` in its `meta`. It renders
+    as its escaped label until the caller adds a rule for it.
+    """
+    from markdown_it import MarkdownIt
+    from markdown_it.common.utils import escapeHtml
+
+    parser = MarkdownIt("js-default", {"html": False, "maxNesting": _MAX_NESTING})
     parser.inline.ruler.before("link", "wikilink", _wikilink)
+    parser.add_render_rule(
+        "wikilink", lambda _, tokens, i, *__: escapeHtml(tokens[i].meta["label"])
+    )
+    _guard_blocks(parser)
+    _guard_references(parser)
+    _guard_brackets(parser)
     return parser
 
 
-_shared_parser = functools.cache(markdown_parser)
+@functools.cache
+def _link_finder() -> MarkdownIt:
+    """The same parser without the work that cannot change a target."""
+    parser = markdown_parser().disable(["inline", "emphasis", "strikethrough", "entity"])
+    parser.normalizeLink = lambda url: url  # type: ignore[method-assign]
+    return parser
 
 
-def _targets(tokens: list[Token]) -> Iterator[str]:
-    for token in tokens:
-        if token.type == "inline":
-            yield from _targets(token.children or [])
-        elif token.type == "wikilink":
-            yield token.meta["target"]
-        elif token.type in ("link_open", "image"):
-            url = str(token.attrs.get("href") or token.attrs.get("src") or "")
-            if not _EXTERNAL.match(url):
-                yield _without_suffix(unquote(url.partition("#")[0]))
+def _target(token: Token) -> str:
+    if token.type == "wikilink":
+        return str(token.meta["target"])
+    url = str(token.attrs.get("href") or token.attrs.get("src") or "")
+    if not url or token.info == "auto" or _EXTERNAL.match(url):
+        return ""
+    return _without_suffix(unquote(url.partition("#")[0]))
 
 
 def _without_suffix(path: str) -> str:
@@ -73,3 +95,72 @@ def _wikilink(state: StateInline, silent: bool) -> bool:
         }
     state.pos = match.end()
     return True
+
+
+class _TooCostly(Exception):
+    """A note has used up its allowance of block parsing."""
+
+
+def _guard_blocks(parser: MarkdownIt) -> None:
+    """Read a note without quotes, lists and tables when they cost far more than its size.
+
+    markdown-it can scan to the end of the note for every quote, and pads every short table row.
+    """
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_core import block
+
+    def meter(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+        state.env["lines_left"] -= 1
+        if state.env["lines_left"] < 0 or len(state.tokens) > 50_000 + len(state.src):
+            raise _TooCostly
+        if state.level > _MAX_NESTING - 3:  # Any deeper, markdown-it drops the rest of the note.
+            raise _TooCostly
+        return False
+
+    def blocks(state: StateCore) -> None:
+        state.env["lines_left"] = 20_000 + 2 * state.src.count("\n") + len(state.src) // 4
+        state.env["lookahead_left"] = 50_000 + len(state.src) // 4
+        try:
+            block(state)
+        except _TooCostly:
+            state.tokens.clear()
+            flat = MarkdownIt("zero").enable(["code", "fence", "heading"])
+            flat.block.parse(state.src, flat, state.env, state.tokens)
+
+    # Each of these asks, line by line, whether another block starts.
+    askers = ["paragraph", "reference", "blockquote", "list"]
+    parser.block.ruler.before("table", "meter", meter, {"alt": askers})
+    parser.core.ruler.at("block", blocks)
+
+
+def _guard_references(parser: MarkdownIt) -> None:
+    from markdown_it.rules_block import reference
+
+    def short_reference(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+        first = state.bMarks[start] + state.tShift[start]
+        if _NOT_A_DEFINITION.match(state.src, first, state.eMarks[start]):
+            return False
+        # An unclosed title is otherwise copied once for each line that follows it.
+        last, state.lineMax = state.lineMax, min(state.lineMax, start + 10)
+        try:
+            return reference(state, start, end, silent)
+        finally:
+            state.lineMax = last
+
+    parser.block.ruler.at("reference", short_reference)
+
+
+def _guard_brackets(parser: MarkdownIt) -> None:
+    """Limit the search for closing brackets. Wikilinks and code do not depend on it."""
+    skip = parser.inline.skipToken
+
+    def metered_skip(state: StateInline) -> None:
+        # After "](" comes a search for the closing parenthesis, which is charged here too.
+        cost = 5 if state.src.startswith("](", state.pos + 1) else 1
+        state.env["lookahead_left"] -= cost
+        if state.env["lookahead_left"] < 0:
+            state.pos = state.posMax
+        else:
+            skip(state)
+
+    parser.inline.skipToken = metered_skip  # type: ignore[method-assign]
