@@ -6,16 +6,27 @@ from crystal_host.cli.output import echo, echo_json
 from crystal_host.context import Context
 from crystal_host.deadline import Deadline
 from crystal_host.errors import HostError, ToolError
-from crystal_host.files import atomic_write, decode_text, locked, read_json, read_text, update_json
+from crystal_host.files import (
+    atomic_write,
+    decode_text,
+    locked,
+    make_dirs,
+    read_json,
+    read_text,
+    sync_dir,
+    update_json,
+)
 from crystal_host.hooks import CallRecord, ReviewRequest, hookimpl
 from crystal_host.host import Host
 from crystal_host.manifest import Manifest, ToolRules
+from crystal_host.places import git_root
 from crystal_host.redaction import redact
 from crystal_host.resources import Resource
 from crystal_host.runners.python import tool
 from crystal_host.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
 from crystal_host.text import one_line
 from crystal_host.tools import Image, LoadedSet, Result, Tool
+from crystal_host.validation import parse as parse_settings
 
 __all__ = [
     "CallRecord",
@@ -42,13 +53,17 @@ __all__ = [
     "decode_text",
     "echo",
     "echo_json",
+    "git_root",
     "hookimpl",
     "locked",
+    "make_dirs",
     "one_line",
+    "parse_settings",
     "pass_host",
     "read_json",
     "read_text",
     "redact",
+    "sync_dir",
     "tool",
     "update_json",
 ]

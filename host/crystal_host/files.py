@@ -16,7 +16,7 @@ from crystal_host.errors import HostError
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 64
-LOCK_SECONDS = 10
+LOCK_SECONDS = 5
 
 # UTF-32 comes first because its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -176,7 +176,7 @@ def _replace(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, deadline: Deadline | None = None) -> Iterator[None]:
+def locked(path: Path, deadline: Deadline | None = None, name: str | None = None) -> Iterator[None]:
     """Hold a lock across threads and processes. The system frees it if the holder dies."""
     import filelock
 
@@ -188,8 +188,8 @@ def locked(path: Path, deadline: Deadline | None = None) -> Iterator[None]:
             deadline.check()
         if time.monotonic() > give_up:
             raise HostError(
-                f"Could not lock {path} within {LOCK_SECONDS}s; another process is writing. "
-                "Try again."
+                f"could not lock {name or path} within {LOCK_SECONDS}s; another process is "
+                "writing. Try again."
             )
         with suppress(filelock.Timeout):
             lock.acquire(timeout=POLL_SECONDS, poll_interval=0.002)

@@ -143,9 +143,6 @@ class Host:
                 except (Exception, SystemExit) as error:
                     log.warning("A resource of '%s' failed to open: %s", one.name, describe(error))
 
-    def make_data_dirs(self, data_name: str) -> None:
-        self.places.make_data_dirs(data_name)
-
     def close(self) -> None:
         """Cancel the calls in flight, give them a moment to stop, and close the resources."""
         with self._calls_changed:

@@ -100,7 +100,7 @@ class Call:
             self._host.catalog().find(self._name)
 
         self._outcome = "error"
-        self._host.make_data_dirs(tool_set.data_name)
+        self._host.places.make_data_dirs(tool_set.data_name)
         seconds = tool_set.manifest.timeout_seconds if tool_set.manifest else None
         deadline = Deadline(seconds, self._caller.cancelled, parent=context.deadline)
         deadline.check()

@@ -1,0 +1,1 @@
+"""The `handoffs` set: passing unfinished work from one agent to another."""

@@ -1,0 +1,169 @@
+"""Changing the vault's files: one writer at a time, and all of an operation or none of it.
+
+An operation on several files first records how to undo itself. Removing that journal is its
+commit, so a journal that the next writer finds belongs to an operation nobody was told of.
+"""
+
+import base64
+import hashlib
+import json
+import os
+import stat
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crystal_host import Deadline, ToolError, atomic_write, locked, make_dirs, sync_dir
+
+STATE = ".agent-mem-vault"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One file's bytes before and after. None means that there is no file."""
+
+    path: str
+    before: bytes | None
+    after: bytes
+
+
+class Disk:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._staging = root / STATE / "tmp"
+        self._journal = root / STATE / "journal.json"
+        self._turn = threading.Lock()
+
+    @contextmanager
+    def lock(self, deadline: Deadline) -> Iterator[list[str]]:
+        """Hold the vault's lock. Yields the paths that were put back after an earlier crash."""
+        # Threads queue here, so that only processes poll the file.
+        while not self._turn.acquire(timeout=0.05):
+            deadline.check()
+        try:
+            self._prepare()
+            with locked(self.root / STATE / "lock", deadline, "the vault"):
+                for leftover in os.listdir(self._staging):
+                    (self._staging / leftover).unlink()
+                yield self._undo()
+        except OSError as error:
+            raise ToolError(
+                f"Could not write to the vault at {self.root}: {error.strerror or error}. "
+                "Check that it is writable and that its disk has space. Nothing was saved."
+            ) from None
+        finally:
+            self._turn.release()
+
+    def commit(self, changes: Sequence[Change], deadline: Deadline) -> None:
+        """Make the changes durable. The lock must be held."""
+        if len(changes) == 1:
+            self._write(changes[0], deadline)
+            return
+        journal = json.dumps([_undo_entry(change) for change in changes])
+        atomic_write(self._journal, journal.encode(), staging=self._staging)
+        try:
+            for change in changes:
+                self._write(change, deadline)
+            deadline.check()
+        except BaseException:
+            with suppress(OSError):
+                self._undo()
+            raise
+        self._end_journal()
+
+    def move(self, source: str, target: str, deadline: Deadline) -> str:
+        """Rename a file, to a numbered name if the wanted one is taken. Returns that name."""
+        stem, number = target[:-3], 1
+        while os.path.lexists(self.root / target):
+            number += 1
+            target = f"{stem}-{number}.md"
+        destination = self._inside(target)
+        make_dirs(destination.parent)
+        deadline.check()
+        self._inside(source).rename(destination)
+        sync_dir(destination.parent)
+        sync_dir((self.root / source).parent)
+        return target
+
+    def _prepare(self) -> None:
+        if not self._inside(f"{STATE}/tmp/.").is_dir():
+            make_dirs(self._staging)
+            (self.root / STATE / ".gitignore").write_text("*\n")
+
+    def _inside(self, path: str) -> Path:
+        """The file at a path that leads through no link, since scans do not follow links."""
+        name = str(self.root)
+        for part in path.split("/"):
+            name = os.path.join(name, part)
+            if part == ".." or not name.startswith(str(self.root)) or os.path.islink(name):
+                raise ToolError(f"{name} is a link that the vault will not follow. Remove it.")
+        return Path(name)
+
+    def _read(self, path: str) -> bytes | None:
+        try:
+            return self._inside(path).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def _write(self, change: Change, deadline: Deadline) -> None:
+        target = self._inside(change.path)
+        mode = 0o600
+        if change.before is not None and target.exists():
+            mode = stat.S_IMODE(target.stat().st_mode)
+            if not os.access(target, os.W_OK):
+                raise ToolError(f"{change.path} is read-only. Make it writable first.")
+
+        def last_look() -> None:
+            deadline.check()
+            # An editor takes no lock.
+            if self._read(change.path) != change.before:
+                raise ToolError(f"{change.path} was changed while updating it; try again.")
+
+        atomic_write(
+            target, change.after, mode=mode, staging=self._staging, before_commit=last_look
+        )
+
+    def _undo(self) -> list[str]:
+        if not self._journal.exists():
+            return []
+        try:
+            entries = [
+                (
+                    entry["path"],
+                    entry["after"],
+                    entry["before"] and base64.b64decode(entry["before"]),
+                )
+                for entry in json.loads(self._journal.read_bytes())
+            ]
+        except (ValueError, LookupError, TypeError):
+            raise ToolError(f"{self._journal} is damaged. Delete it to write again.") from None
+        now = {path: self._read(path) for path, _, _ in entries}
+        ours = [(path, before) for path, after, before in entries if _digest(now[path]) == after]
+        # A file that a person has edited since stays, and so does any new record it may point to.
+        edited = any(
+            now[path] != before and _digest(now[path]) != after for path, after, before in entries
+        )
+        # New files go first, which makes room if the disk is full.
+        for path, before in sorted(ours, key=lambda entry: entry[1] is not None):
+            if before is not None:
+                self._write(Change(path, now[path], before), Deadline())
+            elif not edited:
+                self._inside(path).unlink()
+                sync_dir((self.root / path).parent)
+        self._end_journal()
+        return list(now)
+
+    def _end_journal(self) -> None:
+        self._journal.unlink()
+        sync_dir(self._journal.parent)
+
+
+def _undo_entry(change: Change) -> dict[str, str | None]:
+    before = None if change.before is None else base64.b64encode(change.before).decode()
+    return {"path": change.path, "before": before, "after": _digest(change.after)}
+
+
+def _digest(data: bytes | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()

@@ -1,0 +1,101 @@
+"""Files that we keep for people who browse the vault: index notes and the Bases dashboard."""
+
+import os
+from datetime import UTC, datetime, timedelta
+
+from crystal_host import Deadline, one_line
+from crystal_records.database import Database
+from crystal_records.disk import Change, Disk
+from crystal_records.document import render
+from crystal_records.files import read_document
+from crystal_records.names import folder_of
+from crystal_records.queries import NEWEST
+from crystal_records.record import KINDS
+from crystal_records.related import wikilink
+
+MAX_LINES_PER_KIND = 1000
+
+DASHBOARD_PATH = "_dashboards/memory.base"
+_DASHBOARD = b"""\
+filters:
+  and:
+    - file.hasProperty("id")
+    - file.hasProperty("kind")
+    - file.hasProperty("namespace")
+views:
+  - type: table
+    name: Pending handoffs
+    filters:
+      and:
+        - kind == "handoff"
+        - read != true
+    order: [file.name, to, namespace, created]
+  - type: table
+    name: Decisions and risks
+    filters:
+      or:
+        - kind == "decision"
+        - kind == "risk"
+    order: [file.name, title, kind, status, namespace, created]
+  - type: table
+    name: All records
+    order: [file.name, title, kind, agent, namespace, created]
+"""
+
+
+def write_generated(disk: Disk, database: Database, folder: str) -> None:
+    """Bring one folder's index note up to date, and write the dashboard if it is missing."""
+    path = f"{folder}/{folder}.md"
+    note = _index_note(database, folder)
+    with disk.lock(Deadline()):
+        if not os.path.lexists(disk.root / DASHBOARD_PATH):
+            disk.commit([Change(DASHBOARD_PATH, None, _DASHBOARD)], Deadline())
+        if not os.path.lexists(disk.root / path):
+            before = None
+        elif (old := read_document(disk.root, path)) and old.fields.get("generated") == "true":
+            before = (disk.root / path).read_bytes()
+        else:
+            return
+        if note != before:
+            disk.commit([Change(path, before, note)], Deadline())
+
+
+def namespaces(database: Database) -> list[str]:
+    # Steps from one name to the next through the index, where DISTINCT would read all of it.
+    rows = database.rows(
+        """
+        WITH RECURSIVE found (name) AS (
+            SELECT min(namespace) FROM records
+            UNION ALL
+            SELECT (SELECT min(namespace) FROM records WHERE namespace > name)
+            FROM found WHERE name IS NOT NULL
+        ) SELECT name FROM found WHERE name IS NOT NULL
+        """
+    )
+    return [name for (name,) in rows]
+
+
+def _index_note(database: Database, folder: str) -> bytes:
+    # Namespaces such as `a/b` and `a-b` share a folder, and so share its note.
+    names = [name for name in namespaces(database) if folder_of(name) == folder] or [folder]
+    lines = ["> Generated from the records. Edits to this note are overwritten."]
+    for name in names:
+        lines += ["", f"# {one_line(name)}"]
+        for kind in KINDS:
+            rows = database.rows(
+                "SELECT path, title, created FROM records JOIN files USING (n) "
+                "JOIN texts USING (n) WHERE namespace = ? AND kind = ? "
+                f"AND NOT (private OR duplicate) ORDER BY {NEWEST} LIMIT ?",
+                [name, kind, MAX_LINES_PER_KIND + 1],
+            )
+            lines += ["", f"## {kind}"] if rows else []
+            lines += [_line(*row) for row in rows[:MAX_LINES_PER_KIND]]
+            if rows[MAX_LINES_PER_KIND:]:
+                lines.append(f"- Older records are in [[{DASHBOARD_PATH}]].")
+    fields = {"namespace": names[0], "title": f"Memory index: {names[0]}"}
+    return render({**fields, "agent-written": True, "generated": True}, "\n".join(lines) + "\n")
+
+
+def _line(path: str, title: str, created: int) -> str:
+    day = (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=created)).date()
+    return f"- {wikilink(path, title[:200])} ({day})"

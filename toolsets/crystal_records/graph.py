@@ -1,0 +1,83 @@
+"""Resolving links as Obsidian does, in both directions."""
+
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crystal_records.database import Database
+from crystal_records.files import read_bytes
+from crystal_records.names import link_key
+from crystal_records.tables import base_name
+from crystal_records.yaml_text import Unusable
+
+
+@dataclass(frozen=True)
+class Links:
+    outgoing: list[str]
+    unresolved: list[str]
+    backlinks: list[str]
+
+
+def resolve(database: Database, target: str, source: str) -> str | None:
+    """The file that a link in `source` leads to: by path, then by name, then by alias."""
+    rows = database.rows("SELECT path FROM files WHERE name = ?", [base_name(target)])
+    named: list[str] = sorted((path for (path,) in rows), key=_shortest)
+    beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), target))
+    from_root = target.lstrip("/")
+    exact = [beside] if target.startswith(("./", "../")) else [from_root, beside]
+    for wanted in exact:
+        for path in named:
+            if path in (wanted, f"{wanted}.md"):
+                return path
+    for path in named:
+        if link_key(path) == link_key(beside) or link_key(f"/{path}").endswith(
+            link_key(f"/{from_root}")
+        ):
+            return path
+    rows = database.rows(
+        "SELECT path FROM aliases JOIN files USING (n) WHERE alias = ?", [link_key(target)]
+    )
+    return min((path for (path,) in rows), key=_shortest, default=None)
+
+
+def links_of(database: Database, root: Path, path: str, private: bool) -> Links:
+    """A file's links and backlinks. Without `private`, private records are left out."""
+    targets = database.rows(
+        "SELECT target FROM links JOIN files USING (n) WHERE path = ? ORDER BY position", [path]
+    )
+    resolved = {target: resolve(database, target, path) for (target,) in targets}
+    outgoing = dict.fromkeys(found for found in resolved.values() if found and found != path)
+    backlinks = sorted(_linked_from(database, root, path) - {path})
+
+    def shown(other: str) -> bool:
+        hidden = "SELECT 1 FROM files JOIN records USING (n) WHERE path = ? AND private"
+        return private or not database.rows(hidden, [other])
+
+    return Links(
+        list(filter(shown, outgoing)),
+        [target for target, found in resolved.items() if found is None],
+        list(filter(shown, backlinks)),
+    )
+
+
+def _linked_from(database: Database, root: Path, path: str) -> set[str]:
+    aliases = database.rows("SELECT alias FROM aliases JOIN files USING (n) WHERE path = ?", [path])
+    sources = {
+        source
+        for name in {base_name(path), *(base_name(alias) for (alias,) in aliases)}
+        for source, target in database.rows(
+            "SELECT path, target FROM links JOIN files USING (n) WHERE links.name = ?", [name]
+        )
+        if resolve(database, target, source) == path
+    }
+    # The generated index note's links are not in the index, so it is asked directly.
+    folder = path.partition("/")[0]
+    with suppress(OSError, Unusable):
+        if f"\n- [[{path[:-3]}|".encode() in read_bytes(root, f"{folder}/{folder}.md")[0]:
+            sources.add(f"{folder}/{folder}.md")
+    return sources
+
+
+def _shortest(path: str) -> tuple[int, str]:
+    return len(path), path

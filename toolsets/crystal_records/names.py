@@ -1,0 +1,57 @@
+"""Ids, short codes and file names. Only the id is identity."""
+
+import base64
+import hashlib
+import re
+import unicodedata
+import uuid
+from datetime import datetime
+
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
+_CLOCK_DIGITS = 9
+_CLOCK_SPAN = 16**_CLOCK_DIGITS
+
+
+def new_id(created: datetime) -> str:
+    """A UUIDv4 whose last digits hold the low bits of the time, in microseconds.
+
+    The format keeps times to the second and an update moves a file's own time, so without
+    this nothing would keep the order of records that were saved within one second.
+    """
+    clock = (int(created.timestamp()) * 10**6 + created.microsecond) % _CLOCK_SPAN
+    return f"{str(uuid.uuid4())[:-_CLOCK_DIGITS]}{clock:0{_CLOCK_DIGITS}x}"
+
+
+def microseconds(record_id: str, created: datetime) -> int:
+    """When a record was created, as finely as its time and id tell."""
+    whole = int(created.timestamp()) * 10**6
+    try:
+        within = (int(record_id[-_CLOCK_DIGITS:], 16) - whole) % _CLOCK_SPAN
+    except ValueError:
+        within = _CLOCK_SPAN
+    return whole + (created.microsecond or (within if within < 10**6 else 0))
+
+
+def short_code(record_id: str, kind: str) -> str:
+    """Fifty bits of the id: short enough to quote, and the same on every machine."""
+    digest = base64.b32encode(hashlib.sha256(record_id.encode()).digest()[:10]).decode()
+    return f"{'TASK' if kind == 'task' else 'MEM'}-{digest[:10]}"
+
+
+def folder_of(namespace: str) -> str:
+    name = _slug(namespace) or "unnamed"
+    return f"{name}_" if _WINDOWS_DEVICE.fullmatch(name) else name
+
+
+def record_path(namespace: str, kind: str, title: str, created: datetime, record_id: str) -> str:
+    name = _slug(title)[:48].strip("-") or "untitled"
+    return f"{folder_of(namespace)}/{kind}/{created.date()}-{name}-{_slug(record_id)[:8]}.md"
+
+
+def link_key(path: str) -> str:
+    """A path or link in the form in which Obsidian compares them."""
+    return unicodedata.normalize("NFC", path).lower().removesuffix(".md")
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")

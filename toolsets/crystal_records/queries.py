@@ -1,0 +1,149 @@
+"""Questions put to the index."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from crystal_records.database import Database
+from crystal_records.record import Record, kind_of_folder
+from crystal_records.tables import scoped
+from crystal_records.terms import query_terms
+
+MAX_QUERY_TERMS = 64
+
+NEWEST = "created DESC, modified DESC"
+
+
+@dataclass(frozen=True)
+class Where:
+    """Which records count. Every condition that is given must hold."""
+
+    namespace: str
+    kinds: Sequence[str] | None = None
+    not_kinds: Sequence[str] = ()
+    agent: str | None = None
+    tags: Sequence[str] = ()
+    recipient: str | None = None
+    pending: bool | None = None
+    """Applies to handoffs; other kinds pass."""
+
+    private: bool = False
+    """Include private records."""
+
+    current: bool = False
+    """Leave out superseded and rejected records."""
+
+    def sql(self) -> tuple[str, list[Any]]:
+        conditions: list[tuple[str, Sequence[Any]]] = [
+            ("namespace = ? AND NOT duplicate", [self.namespace]),
+            *(("? IN (SELECT value FROM json_each(records.tags))", [tag]) for tag in self.tags),
+        ]
+        if self.kinds is not None:
+            conditions.append((f"kind IN ({marks(self.kinds)})", self.kinds))
+        if self.not_kinds:
+            conditions.append((f"kind NOT IN ({marks(self.not_kinds)})", self.not_kinds))
+        if self.agent:
+            conditions.append(("agent = ?", [self.agent]))
+        if self.recipient:
+            conditions.append(("recipient = ?", [self.recipient]))
+        if self.pending is not None:
+            conditions.append(("(kind != 'handoff' OR pending = ?)", [self.pending]))
+        if not self.private:
+            conditions.append(("NOT private", []))
+        if self.current:
+            conditions.append(("current", []))
+        values = [value for _, given in conditions for value in given]
+        return " AND ".join(condition for condition, _ in conditions), values
+
+
+def marks(values: Sequence[Any]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def phrase(namespace: str, words: Sequence[str]) -> str:
+    """An FTS5 phrase. Terms hold no quotation marks, so no query is ever read as syntax."""
+    return f'"{scoped(namespace, words)}"'
+
+
+def compounds(query: str) -> list[list[str]]:
+    """The terms of each word that has several, such as `src/app.py` or `pre-push`."""
+    words = query.split()[:MAX_QUERY_TERMS]
+    return [parts[:MAX_QUERY_TERMS] for word in words if len(parts := query_terms(word)) > 1]
+
+
+def load(database: Database, numbers: Sequence[int]) -> dict[int, Record]:
+    """Records by row number, in the order given."""
+    rows = database.rows(
+        "SELECT n, path, fields, content, modified FROM records JOIN files USING (n) "
+        "JOIN texts USING (n) WHERE n IN (SELECT value FROM json_each(?))",
+        [json.dumps(numbers)],
+    )
+    found = {
+        n: Record(path, json.loads(fields), content, modified * 1000)
+        for n, path, fields, content, modified in rows
+    }
+    return {n: found[n] for n in numbers if n in found}
+
+
+def newest(database: Database, where: Where, limit: int, offset: int) -> list[Record]:
+    condition, values = where.sql()
+    rows = database.rows(
+        f"SELECT n FROM records WHERE {condition} ORDER BY {NEWEST} LIMIT ? OFFSET ?",
+        [*values, limit, offset],
+    )
+    return list(load(database, [n for (n,) in rows]).values())
+
+
+def count(database: Database, where: Where) -> int:
+    condition, values = where.sql()
+    return int(database.rows(f"SELECT count(*) FROM records WHERE {condition}", values)[0][0])
+
+
+def matching(database: Database, where: Where, query: str, limit: int, offset: int) -> list[Record]:
+    """Records that hold every term. A title hit counts 3 and a content hit 1; then the newest."""
+    words = list(dict.fromkeys(query_terms(query)))
+    if not words:
+        return []
+    condition, values = where.sql()
+    scored = [f" {word}:" for word in words[:MAX_QUERY_TERMS]]
+    weight = "coalesce(CAST(substr(weights, nullif(instr(weights, ?), 0) + ?, 9) AS INTEGER), 1)"
+    order = " + ".join([weight] * len(scored)) + f" DESC, {NEWEST}"
+    order_values: list[Any] = [value for key in scored for value in (key, len(key))]
+    if whole := " ".join(phrase(where.namespace, parts) for parts in compounds(query)):
+        # A record with the path itself comes before one that only has its parts.
+        order = f"n IN (SELECT rowid FROM search WHERE search MATCH ?) DESC, {order}"
+        order_values.insert(0, whole)
+    every = " ".join(phrase(where.namespace, [word]) for word in words)
+    rows = database.rows(
+        "SELECT n FROM search CROSS JOIN records ON n = search.rowid "
+        f"WHERE search MATCH ? AND {condition} ORDER BY {order} LIMIT ? OFFSET ?",
+        [every, *values, *order_values, limit, offset],
+    )
+    return list(load(database, [n for (n,) in rows]).values())
+
+
+def locate(database: Database, key: str) -> list[str]:
+    """The paths of the records with this id, or else with this short code."""
+    rows = database.rows(
+        "SELECT path FROM records JOIN files USING (n) "
+        "WHERE (id IN (?1, lower(?1)) OR code = ?2) AND NOT duplicate ORDER BY id != ?1, created",
+        [key, key.upper()],
+    )
+    return [path for (path,) in rows]
+
+
+def issues(database: Database, not_kinds: Sequence[str]) -> list[tuple[str, str]]:
+    """Each unusable file with the reason."""
+    rows = database.rows(
+        """
+        SELECT path, issue FROM files WHERE issue IS NOT NULL
+        UNION ALL
+        SELECT path, 'duplicate id (also at ' || (
+            SELECT path FROM records AS first JOIN files USING (n)
+            WHERE first.id = copy.id AND NOT first.duplicate
+        ) || ')' FROM records AS copy JOIN files USING (n) WHERE duplicate
+        ORDER BY 1
+        """
+    )
+    return [(path, reason) for path, reason in rows if kind_of_folder(path) not in not_kinds]

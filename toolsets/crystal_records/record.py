@@ -1,0 +1,170 @@
+"""A record: what a usable file in the vault means."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Literal, Self, get_args
+
+from crystal_host import one_line
+from crystal_records.document import Document
+from crystal_records.names import short_code
+from crystal_records.related import content_of
+from crystal_records.times import parse_time
+from crystal_records.yaml_text import Plain, Unusable
+
+Kind = Literal["note", "decision", "assumption", "task", "risk", "handoff", "snapshot", "receipt"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+# A title may well be the word "null"; a status that says so is absent.
+_ALWAYS_TEXT = ("id", "namespace", "agent", "title", "to")
+_NULLS = ("null", "Null", "NULL", "~")
+
+
+def kind_of_folder(path: str) -> str | None:
+    """The kind of record that belongs at this path, which is `<namespace>/<kind>/<name>.md`."""
+    parts = path.lower().split("/")
+    return (
+        parts[1] if len(parts) == 3 and parts[1] in KINDS and path.lower()[-3:] == ".md" else None
+    )
+
+
+def tidy(fields: dict[str, Any]) -> dict[str, Any]:
+    """Frontmatter without its empty values, and with YAML's many spellings made one."""
+    kept = {}
+    for key, value in fields.items():
+        match value:
+            case "" | []:
+                continue
+            case Plain() if value in _NULLS and key not in _ALWAYS_TEXT:
+                continue
+            case [[str(target)]]:
+                # An unquoted wikilink is a list in a list.
+                value = f"[[{target}]]"
+        if key == "read":
+            value = isinstance(value, Plain) and value.lower() in ("true", "yes", "on")
+        kept[key] = value
+    return kept
+
+
+def strings(value: Any) -> list[str]:
+    """Every string in a frontmatter value."""
+    match value:
+        case str():
+            return [value]
+        case [[str(target)]]:
+            return [f"[[{target}]]"]
+        case list() | dict():
+            items = value.values() if isinstance(value, dict) else value
+            return [text for item in items for text in strings(item)]
+    return []
+
+
+@dataclass(frozen=True)
+class Record:
+    path: str
+    """Relative to the vault, with forward slashes."""
+
+    fields: dict[str, Any]
+    content: str
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: str, document: Document, modified_ns: int) -> Self:
+        fields = tidy(document.fields)
+        for key in ("id", "kind", "namespace"):
+            if not isinstance(fields.get(key), str) or not fields[key].strip():
+                raise Unusable(f"missing or invalid {key}")
+        record = cls(path, fields, content_of(document.body), modified_ns)
+        if record.kind not in KINDS:
+            raise Unusable(f"unknown kind: {one_line(record.kind, 50)}")
+        if record.kind != kind_of_folder(path):
+            folder = f"/{path}".split("/")[-2] or "."
+            hint = "" if path.count("/") == 2 else f" (it belongs in <namespace>/{record.kind}/)"
+            raise Unusable(f"kind {record.kind} does not match folder {folder}{hint}")
+        return record
+
+    def text(self, key: str) -> str:
+        value = self.fields.get(key, "")
+        if isinstance(value, list):
+            return f"[{', '.join(strings(value))}]"
+        return value if isinstance(value, str) else ", ".join(strings(value))
+
+    def items(self, key: str) -> list[str]:
+        return [text for text in strings(self.fields.get(key)) if text]
+
+    def number(self, key: str, default: int) -> int:
+        digits = self.text(key).strip().removesuffix(".0")
+        return (
+            int(digits) if digits.isascii() and digits.isdigit() and digits[15:] == "" else default
+        )
+
+    @property
+    def id(self) -> str:
+        return self.text("id").strip()
+
+    @property
+    def code(self) -> str:
+        return self.text("code") or short_code(self.id, self.kind)
+
+    @property
+    def kind(self) -> str:
+        return self.text("kind").strip().lower()
+
+    @property
+    def namespace(self) -> str:
+        return self.text("namespace").strip()
+
+    @property
+    def agent(self) -> str:
+        return self.text("agent") or "unknown"
+
+    @property
+    def title(self) -> str:
+        return self.text("title") or self.path.rpartition("/")[2][:-3]
+
+    @property
+    def revision(self) -> int:
+        return max(self.number("revision", 1), 1)
+
+    @property
+    def importance(self) -> int:
+        return min(max(self.number("importance", 3), 1), 5)
+
+    @property
+    def tags(self) -> list[str]:
+        written = self.fields.get("tags")
+        if not isinstance(written, str):
+            return list(dict.fromkeys(self.items("tags")))
+        words = (
+            word.strip().lstrip("#") for word in written.split("," if "," in written else None)
+        )
+        return list(dict.fromkeys(filter(None, words)))
+
+    @cached_property
+    def created(self) -> datetime:
+        """From the frontmatter, else the date in the file's name, else the file's own time."""
+        return (
+            parse_time(self.text("created"))
+            or parse_time(self.path.rpartition("/")[2][:10])
+            or datetime.fromtimestamp(max(self.modified_ns, 0) // 10**9, UTC)
+        )
+
+    @property
+    def updated(self) -> datetime:
+        return parse_time(self.text("updated")) or self.created
+
+    @property
+    def private(self) -> bool:
+        return self.text("visibility").strip().lower() == "private"
+
+    @property
+    def rejected(self) -> bool:
+        return self.text("validity").strip().lower() == "rejected"
+
+    @property
+    def superseded(self) -> bool:
+        return "superseded_by" in self.fields
+
+    @property
+    def pending(self) -> bool:
+        return self.kind == "handoff" and self.fields.get("read") is not True

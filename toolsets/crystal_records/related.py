@@ -1,0 +1,57 @@
+"""The generated Related block at the end of a record's body."""
+
+import re
+from collections.abc import Sequence
+
+from crystal_host import one_line
+
+START, END = "<!-- avm:related:start -->", "<!-- avm:related:end -->"
+
+_BREAKS_LINK = re.compile(r"[\[\]|]")
+
+
+def wikilink(path: str, title: str | None = None) -> str:
+    label = one_line(_BREAKS_LINK.sub(" ", title or ""))
+    return f"[[{path[:-3]}|{label}]]" if label else f"[[{path[:-3]}]]"
+
+
+def content_of(body: str) -> str:
+    """The body without the block."""
+    span = _block(body)
+    return (body[: span[0]].rstrip() + body[span[1] :] if span else body).strip()
+
+
+def new_body(content: str, lines: Sequence[str] = ()) -> str:
+    return with_lines(f"{content}\n", lines, "\n", is_new=True)
+
+
+def with_content(body: str, content: str, newline: str) -> str:
+    """The body with other content and the same block."""
+    span = _block(body)
+    text = content if newline == "\n" else content.replace("\r\n", "\n").replace("\n", newline)
+    if span is None:
+        return with_lines(text + newline, (), newline, is_new=True)
+    return text + newline * 2 + body[span[0] : span[1]] + newline
+
+
+def with_lines(body: str, lines: Sequence[str], newline: str, is_new: bool = False) -> str:
+    """The body with more lines in its block."""
+    added = "".join(f"- {line}{newline}" for line in lines)
+    span = _block(body)
+    if span and not is_new:
+        at = span[1] - len(END)
+        return body[:at] + added + body[at:]
+    # Content that quotes a block gets an empty one after it, so that the last is always ours.
+    if not lines and not span:
+        return body
+    gap = newline if body.endswith(("\n", "\r")) else newline * 2
+    return f"{body}{gap}{START}{newline}## Related{newline}{added}{END}{newline}"
+
+
+def _block(body: str) -> tuple[int, int] | None:
+    """Where the last pair of markers stands, each at the start of a line."""
+    end = max(body.rfind(f"\n{END}"), body.rfind(f"\r{END}"))
+    if end < 0:
+        return None
+    start = max(body.rfind(f"\n{START}", 0, end), body.rfind(f"\r{START}", 0, end)) + 1
+    return (start, end + 1 + len(END)) if body.startswith(START, start) else None

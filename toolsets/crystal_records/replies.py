@@ -1,0 +1,90 @@
+"""Reply texts that the sets share. Whatever does not fit says which call gets the rest.
+
+Sizes are in UTF-8 bytes, which follow a model's tokens more closely than characters do.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from crystal_host import one_line
+from crystal_records.record import Record
+from crystal_records.terms import meaningful_terms, query_terms, terms
+from crystal_records.times import show_time
+
+EXCERPT_CHARS = 160
+FOOTER_BYTES = 160
+MIN_PAGE_BYTES = 40
+
+
+def size(text: str) -> int:
+    return len(text.encode())
+
+
+def page(record: Record, room: int, offset: int = 0, head: str = "") -> str:
+    """`head`, then as much of the content from `offset` on as fits in `room`."""
+    rest, room = record.content[offset:], room - size(head)
+    if size(rest) <= room:
+        return head + rest
+    shown = rest.encode()[: max(room - FOOTER_BYTES, MIN_PAGE_BYTES)].decode(errors="ignore")
+    return head + shown + more_of(record, offset + len(shown))
+
+
+def more_of(record: Record, offset: int) -> str:
+    left = len(record.content) - offset
+    return f"\n[{left} more characters: call read_record with id={record.id} and offset={offset}]"
+
+
+def lines_that_fit(lines: Iterable[str], room: int, tool: str, offset: int) -> str:
+    """Whole lines of a listing that starts at `offset`, and how to go on if some are left out."""
+    shown: list[str] = []
+    for line in lines:
+        room -= size(line) + 1
+        if room < FOOTER_BYTES and shown:
+            shown.append(f"[More: call {tool} again with offset={offset + len(shown)}]")
+            break
+        shown.append(line)
+    return "\n".join(shown)
+
+
+def listing(
+    records: Sequence[Record], offset: int, marks_rejected: bool, query: str | None = None
+) -> Iterable[str]:
+    for number, record in enumerate(records, offset + 1):
+        line = f"{number}. {_summary(record, marks_rejected)}"
+        yield f"{line}\n   {excerpt(record.content, query)}" if query else line
+
+
+def heading(record: Record, middle: str) -> str:
+    title = one_line(record.title, 300)
+    return f"**{title}** - {one_line(middle, 200)} - {show_time(record.created)}"
+
+
+def excerpt(content: str, query: str, length: int = EXCERPT_CHARS) -> str:
+    """The stretch of the content that holds most of the query's words, on one line."""
+    wanted = set(meaningful_terms(query) or query_terms(query))
+    text, step = one_line(content), length // 2
+    best, most = 0, 0
+    for start in range(0, max(len(text) - step, 1), step):
+        if (found := len(wanted.intersection(terms(text[start : start + length])))) > most:
+            best, most = start, found
+        if most == len(wanted):
+            break
+    # Start at a word, unless the script has no spaces.
+    space = text.rfind(" ", max(best - 20, 0), best)
+    start = space + 1 if space > 0 else best
+    return ("..." if start else "") + one_line(text[start:], best - start + length)
+
+
+def _summary(record: Record, marks_rejected: bool) -> str:
+    is_handoff = record.kind == "handoff"
+    label = f"{'handoff' if is_handoff else 'context'}/{record.kind}"
+    extras = {
+        f" -> {one_line(record.text('to'), 100)}": is_handoff and record.text("to"),
+        " [PENDING]": record.pending,
+        " [rejected]": record.rejected and marks_rejected,
+        " [superseded]": record.superseded,
+    }
+    label += "".join(text for text, applies in extras.items() if applies)
+    return (
+        f"[{label}] ({one_line(record.namespace, 200)}) {one_line(record.title, 300)} - "
+        f"{one_line(record.agent, 200)} - {show_time(record.created)} - id: {record.id}"
+    )

@@ -1,0 +1,44 @@
+"""The keys under `settings.vault` in `host.json`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+
+NamespaceName = Annotated[str, StringConstraints(True, min_length=1, max_length=100)]
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Features(Keys):
+    visibility: bool = True
+    receipts: bool = False
+    companion: bool = False
+
+
+class Companion(Keys):
+    max_chars: int = Field(default=3000, ge=1, le=200_000)
+
+
+class Settings(Keys):
+    path: str | None = None
+    default_namespace: NamespaceName | None = None
+    redact_secrets: bool = True
+    features: Features = Features()
+    companion: Companion = Companion()
+
+    @field_validator("path")
+    @classmethod
+    def _not_blank(cls, path: str | None) -> str | None:
+        if path is not None and (not path.strip() or "\0" in path):
+            raise ValueError("must name a folder")
+        return path
+
+    def root(self, home: Path, data_dir: Path) -> Path:
+        """The vault's folder. A relative path starts at the home, never where we were launched."""
+        if self.path is None:
+            return (data_dir / "records").resolve()
+        return (home / os.path.expanduser(self.path.strip())).resolve()

@@ -1,0 +1,134 @@
+"""The index's tables, and how one file becomes rows in them."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from sqlite3 import Connection
+
+from crystal_records.files import VaultFile
+from crystal_records.names import link_key, microseconds
+from crystal_records.record import Record
+from crystal_records.terms import terms
+
+# Raise this with any change to the tables or to how their values are derived.
+VERSION = 1
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS files (
+    n INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, name TEXT, stamp TEXT, checksum INTEGER,
+    issue TEXT
+);
+CREATE INDEX IF NOT EXISTS files_by_name ON files (name);
+CREATE INDEX IF NOT EXISTS files_with_issues ON files (path) WHERE issue IS NOT NULL;
+
+-- What queries filter and sort by, kept apart from the long texts so that scans stay quick.
+CREATE TABLE IF NOT EXISTS records (
+    n INTEGER PRIMARY KEY, namespace TEXT, kind TEXT, duplicate INTEGER, private INTEGER,
+    current INTEGER, created INTEGER, modified INTEGER, weights TEXT, id TEXT, code TEXT,
+    agent TEXT, tags TEXT, recipient TEXT COLLATE NOCASE, pending INTEGER, owner TEXT,
+    importance INTEGER, memory_type TEXT, status TEXT
+);
+CREATE INDEX IF NOT EXISTS records_by_id ON records (id);
+CREATE INDEX IF NOT EXISTS records_by_code ON records (code);
+CREATE INDEX IF NOT EXISTS records_by_time ON records (namespace, created, modified);
+CREATE INDEX IF NOT EXISTS records_by_kind ON records (namespace, kind, created, modified);
+CREATE INDEX IF NOT EXISTS duplicates ON records (id) WHERE duplicate;
+CREATE TABLE IF NOT EXISTS texts (n INTEGER PRIMARY KEY, title TEXT, fields TEXT, content TEXT);
+CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
+    title, content, tags, tokenize = "ascii tokenchars '#+'"
+);
+
+CREATE TABLE IF NOT EXISTS links (n INTEGER, position INTEGER, target TEXT, name TEXT,
+    PRIMARY KEY (n, position)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS links_by_name ON links (name);
+CREATE TABLE IF NOT EXISTS aliases (n INTEGER, alias TEXT, PRIMARY KEY (n, alias)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS aliases_by_alias ON aliases (alias)
+"""
+
+TITLE_WEIGHT = 3
+
+
+def scoped(namespace: str, words: Iterable[str]) -> str:
+    """Terms as the `search` table holds them: marked, so a search reads only its namespace's."""
+    mark = f"{zlib.crc32(namespace.encode()) & 0xFFFF:04x}"
+    text = f" {mark}".join(words)
+    return mark + text if text else ""
+
+
+def base_name(path: str) -> str:
+    return link_key(path).rpartition("/")[2]
+
+
+def remove(db: Connection, n: int) -> None:
+    ids = db.execute("DELETE FROM records WHERE n = ? RETURNING id", [n]).fetchall()
+    for table in ("files", "texts", "links", "aliases"):
+        db.execute(f"DELETE FROM {table} WHERE n = ?", [n])
+    for (record_id,) in ids:
+        db.execute("DELETE FROM search WHERE rowid = ?", [n])
+        _mark_duplicates(db, record_id)
+
+
+def insert(db: Connection, file: VaultFile, stamp: str, checksum: int | None) -> None:
+    n = db.execute(
+        "INSERT INTO files (path, name, stamp, checksum, issue) VALUES (?, ?, ?, ?, ?)",
+        [file.path, base_name(file.path), stamp, checksum, file.issue],
+    ).lastrowid
+    if file.links:
+        links = [(n, at, target, base_name(target)) for at, target in enumerate(file.links)]
+        db.executemany("INSERT INTO links VALUES (?, ?, ?, ?)", links)
+    if file.aliases:
+        aliases = {(n, link_key(alias)) for alias in file.aliases}
+        db.executemany("INSERT INTO aliases VALUES (?, ?)", aliases)
+    if file.record:
+        _insert_record(db, n, file.record)
+
+
+def _insert_record(db: Connection, n: int | None, record: Record) -> None:
+    record_id, namespace, title, tags = record.id, record.namespace, record.title, record.tags
+    in_title, in_content, in_tags = terms(title), terms(record.content), terms(" ".join(tags))
+    weights = Counter(in_content + in_title * TITLE_WEIGHT)
+    weights.update(dict.fromkeys(in_tags, 0))
+    row = {
+        "n": n,
+        "namespace": namespace,
+        "kind": record.kind,
+        "duplicate": False,
+        "private": record.private,
+        "current": not (record.superseded or record.rejected),
+        "created": microseconds(record_id, record.created),
+        "modified": record.modified_ns // 1000,
+        # Most terms weigh 1, and are left out.
+        "weights": "".join(f" {term}:{weight}" for term, weight in weights.items() if weight != 1),
+        "id": record_id,
+        "code": record.code.upper(),
+        "agent": record.agent,
+        "tags": json.dumps(tags),
+        "recipient": record.text("to"),
+        "pending": record.pending,
+        "owner": record.text("owner") or None,
+        "importance": record.importance,
+        "memory_type": record.text("memory_type").lower() or None,
+        "status": record.text("status").strip().lower(),
+    }
+    db.execute(
+        f"INSERT INTO records ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
+        list(row.values()),
+    )
+    fields = json.dumps(record.fields, ensure_ascii=False)
+    db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", [n, title, fields, record.content])
+    db.execute(
+        "INSERT INTO search (rowid, title, content, tags) VALUES (?, ?, ?, ?)",
+        [n, *(scoped(namespace, words) for words in (in_title, in_content, in_tags))],
+    )
+    _mark_duplicates(db, record_id)
+
+
+def _mark_duplicates(db: Connection, record_id: str) -> None:
+    """Of the files that claim one id, the first by path is the record."""
+    claims = db.execute(
+        "SELECT path, n, duplicate FROM records JOIN files USING (n) WHERE id = ?", [record_id]
+    )
+    for place, (_, n, duplicate) in enumerate(sorted(claims)):
+        if duplicate != (place > 0):
+            db.execute("UPDATE records SET duplicate = ? WHERE n = ?", [place > 0, n])

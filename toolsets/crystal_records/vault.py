@@ -1,0 +1,163 @@
+"""The vault as one call sees it. This is what the tool sets use."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Concatenate, ParamSpec, TypeVar
+
+from crystal_host import Context, Deadline, ToolError, redact
+from crystal_records import generated, graph, queries, ranking
+from crystal_records.database import Database, DatabaseLost
+from crystal_records.document import Document
+from crystal_records.files import read_bytes
+from crystal_records.names import folder_of
+from crystal_records.namespace import default_namespace
+from crystal_records.queries import Where
+from crystal_records.record import Record
+from crystal_records.settings import Settings
+from crystal_records.store import open_store
+from crystal_records.writer import Writer
+from crystal_records.yaml_text import Unusable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Clients give up on a call after about a minute.
+INDEX_WAIT_SECONDS = 30
+
+REDACTED = "Secrets were redacted before saving."
+
+
+class Vault:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.settings: Settings = context.settings
+        self.store = context.use(open_store)
+        self.root = self.store.root
+        self._caught_up = False
+        self._redacted = False
+
+    def namespace(self, given: str | None = None) -> str:
+        return self.redact(given or default_namespace(self.context))
+
+    def redact(self, text: str) -> str:
+        clean = redact(text) if self.settings.redact_secrets else text
+        self._redacted |= clean != text
+        return clean
+
+    def saved(self, reply: str) -> str:
+        """A write's reply, which says so if anything was redacted."""
+        return f"{reply}\n{REDACTED}" if self._redacted else reply
+
+    def catch_up(
+        self, seconds: float | None, progress: Callable[[int, int], None] | None = None
+    ) -> bool:
+        """Index what has changed, for at most `seconds`. Returns whether that was enough.
+
+        After this, reading never waits; so if it returns False, say that answers may be partial.
+        """
+        self._caught_up = True
+        return self.store.catch_up(Deadline(seconds, parent=self.context.deadline), progress)
+
+    def rebuild(self, progress: Callable[[int, int], None] | None = None) -> None:
+        """Make the index and the index notes anew from the files."""
+        self.store.database.replace()
+        self.catch_up(None, progress)
+        self.store.notes_are_stale(map(folder_of, self.namespaces()))
+        self.store.write_notes()
+
+    def get(self, key: str) -> Record | None:
+        """The record with this id or short code, read from its file."""
+        found = self.read(key)
+        return found[0] if found else None
+
+    def read(self, key: str) -> tuple[Record, bytes] | None:
+        """Like `get`, with the file's bytes."""
+        for path in self._ask(queries.locate, key):
+            with suppress(FileNotFoundError):
+                try:
+                    data, status = read_bytes(self.root, path)
+                    record = Record.of(path, Document.parse(data), status.st_mtime_ns)
+                except Unusable as reason:
+                    raise ToolError(f"{path} cannot be used: {reason}. Mend the file.") from None
+                if key.lower() in (record.id.lower(), record.code.lower()) and self.shows(record):
+                    return record, data
+        return None
+
+    def shows(self, record: Record) -> bool:
+        """Whether this call may have the record at all."""
+        return record.kind not in self._kinds_off()
+
+    def newest(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
+        return self._ask(queries.newest, self._allowed(where), limit, offset)
+
+    def count(self, where: Where) -> int:
+        return self._ask(queries.count, self._allowed(where))
+
+    def matching(self, where: Where, query: str, limit: int, offset: int = 0) -> list[Record]:
+        """Records that hold every word of the query."""
+        return self._ask(queries.matching, self._allowed(where), query, limit, offset)
+
+    def rank(self, where: Where, query: str, limit: int) -> list[ranking.Hit]:
+        """The records that best answer a question."""
+        return self._ask(ranking.rank, self._allowed(where), query, limit)
+
+    def links(self, record: Record) -> graph.Links:
+        return self._ask(graph.links_of, self.root, record.path, private=True)
+
+    def resolve(self, target: str, source: str) -> str | None:
+        """The path that a link in the file `source` leads to."""
+        return self._ask(graph.resolve, target, source)
+
+    def issues(self) -> list[tuple[str, str]]:
+        return self._ask(queries.issues, self._kinds_off())
+
+    def namespaces(self) -> list[str]:
+        return self._ask(generated.namespaces)
+
+    @contextmanager
+    def writing(self, *, reads: bool = True) -> Iterator[Writer]:
+        """Lock the vault for one operation, and commit it if the block ends without an error.
+
+        With `reads=False` the operation does not wait for the index, and must load nothing.
+        """
+        if reads:
+            self._wait_for_index()
+        with self.store.disk.lock(self.context.deadline) as undone:
+            self.store.wrote(undone)
+            writer = Writer(self)
+            yield writer
+            try:
+                if writer.changes:
+                    self.store.disk.commit(list(writer.changes.values()), self.context.deadline)
+            finally:
+                self.store.wrote(writer.changes)
+
+    def _kinds_off(self) -> tuple[str, ...]:
+        return () if self.settings.features.receipts else ("receipt",)
+
+    def _allowed(self, where: Where) -> Where:
+        return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off()))
+
+    def _wait_for_index(self) -> None:
+        if not (self._caught_up or self.store.is_fresh or self.catch_up(INDEX_WAIT_SECONDS)):
+            self.context.deadline.check()
+            raise ToolError(
+                f"The vault's index is still being built, with {self.store.files_left:,} files to "
+                "go, so an answer would be incomplete. Try again shortly."
+            )
+
+    def _ask(
+        self, query: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Query a complete index, rebuilding it first if it turns out to be lost."""
+        database = self.store.database
+        for _ in range(3):
+            self._wait_for_index()
+            generation = database.generation()
+            with suppress(DatabaseLost):
+                answer = query(database, *args, **kwargs)
+                if generation == database.generation():
+                    return answer
+            self._caught_up = False
+        raise DatabaseLost

@@ -1,0 +1,66 @@
+"""Hearing of changes that editors and other programs make to the vault."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from crystal_records.files import is_visible
+
+POLL_SECONDS = 0.5
+# The system drops events when too many come at once, so everything is checked now and then.
+RESCAN_SECONDS = 300
+
+log = logging.getLogger(__name__)
+
+
+def changes(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
+    """Yield the changed paths, or none, several times a second. None means: check everything."""
+    while not stop.is_set():
+        if not root.is_dir():
+            yield None
+            while not root.is_dir() and not stop.wait(0.1):
+                pass
+            continue
+        try:
+            yield from _watch(root, stop)
+        except FileNotFoundError:
+            continue
+        except (OSError, RuntimeError, ImportError) as error:
+            log.warning("Cannot watch %s (%s), so it is polled instead.", root, error)
+            yield from _poll(stop)
+
+
+def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
+    import watchfiles
+
+    identity, rescan_at = root.stat().st_ino, 0.0
+    for events in watchfiles.watch(
+        root,
+        watch_filter=None,
+        debounce=300,
+        step=50,
+        rust_timeout=250,
+        yield_on_timeout=True,
+        stop_event=stop,
+        ignore_permission_denied=True,
+    ):
+        if root.stat().st_ino != identity or any(name == str(root) for _, name in events):
+            return
+        if time.monotonic() > rescan_at:
+            # The first one covers whatever changed before the watch began.
+            rescan_at = time.monotonic() + RESCAN_SECONDS
+            yield None
+        paths = (os.path.relpath(name, root).replace(os.sep, "/") for _, name in events)
+        yield set(filter(is_visible, paths))
+
+
+def _poll(stop: threading.Event) -> Iterator[None]:
+    while True:
+        started = time.monotonic()
+        yield None
+        # A vault so large that scanning is slow is scanned less often.
+        if stop.wait(max(POLL_SECONDS, 4 * (time.monotonic() - started))):
+            return

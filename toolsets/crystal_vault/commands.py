@@ -1,0 +1,118 @@
+"""The `vault` commands."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from crystal_host import Caller, Host, HostError, echo, echo_json, pass_host
+from crystal_records import KINDS, Record, Vault, Where
+from crystal_vault.progress import progress_bar
+from crystal_vault.searching import filters
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+def vault() -> None:
+    """Search, show and maintain the vault's records."""
+
+
+def _listing_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        json_option,
+        click.option("--include-private", is_flag=True, help="Show private records too."),
+        click.option("--limit", type=click.IntRange(1, 1000), default=10, show_default=True),
+        click.option("--tag", "tags", multiple=True, help="Only with this tag. Repeatable."),
+        click.option("--kind", type=click.Choice(KINDS, case_sensitive=False)),
+        click.option("--type", type=click.Choice(["context", "handoff"])),
+        click.option("--agent", help="Only those that this agent wrote."),
+        click.option("--namespace", help="Default: this workspace's."),
+    ):
+        command = option(command)
+    return command
+
+
+@vault.command(context_settings={"ignore_unknown_options": True})
+@click.argument("query", nargs=-1, required=True)
+@_listing_options
+@pass_host
+def search(host: Host, query: tuple[str, ...], **options: Any) -> None:
+    """Find records that hold every word of QUERY."""
+    _listing(host, " ".join(query), **options)
+
+
+@vault.command("list")
+@_listing_options
+@pass_host
+def list_records(host: Host, **options: Any) -> None:
+    """List the newest records."""
+    _listing(host, None, **options)
+
+
+@vault.command()
+@click.argument("id")
+@json_option
+@pass_host
+def show(host: Host, id: str, as_json: bool) -> None:
+    """Print one record whole, by id or short code."""
+    opened = open_vault(host)
+    record = opened.get(id)
+    if record is None:
+        raise HostError("Memory not found. `crystal-host vault list` shows the ids.")
+    if as_json:
+        echo_json(_described(record))
+        return
+    lines = [
+        f"{key}: {record.text(key) or str(value).lower()}" for key, value in record.fields.items()
+    ]
+    echo("\n".join([f"path: {opened.root / record.path}", *lines, "", record.content]))
+
+
+@vault.command()
+@pass_host
+def reindex(host: Host) -> None:
+    """Rebuild the search index and the index notes from the files."""
+    opened = open_vault(host, catch_up=False)
+    with progress_bar("Indexing") as progress:
+        opened.rebuild(progress)
+    records = sum(opened.count(Where(name, private=True)) for name in opened.namespaces())
+    echo(f"Indexed {records} record(s) in {opened.root}.")
+    for path, reason in opened.issues():
+        echo(f"- {path}: {reason}")
+
+
+def open_vault(host: Host, catch_up: bool = True) -> Vault:
+    if "vault" not in host.catalog().active:
+        raise HostError("The vault set is not active. `crystal-host tools list` shows why.")
+    opened = Vault(host.context("vault"))
+    if catch_up:
+        with progress_bar("Indexing") as progress:
+            opened.catch_up(None, progress)
+    return opened
+
+
+def _listing(host: Host, query: str | None, as_json: bool, limit: int, **chosen: Any) -> None:
+    opened = open_vault(host)
+    chosen["tags"] = list(chosen["tags"])
+    if as_json:
+        where = filters(opened, **chosen)
+        found = opened.matching(where, query, limit) if query else opened.newest(where, limit)
+        echo_json([_described(record) for record in found])
+        return
+    tool, asked = ("search_memory", {"query": query}) if query else ("list_contexts", {})
+    result = host.call(tool, {**asked, **chosen, "limit": limit}, Caller())
+    if result.is_error:
+        raise HostError(result.text)
+    echo(result.text)
+
+
+def _described(record: Record) -> dict[str, Any]:
+    return record.fields | {
+        "path": record.path,
+        "title": record.title,
+        "created": record.created.isoformat().replace("+00:00", "Z"),
+        "revision": record.revision,
+        "tags": record.tags,
+        "content": record.content,
+    }

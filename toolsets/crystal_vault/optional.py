@@ -1,0 +1,71 @@
+"""Tools behind the `receipts` and `companion` features."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from crystal_host import Context, ToolError, tool
+from crystal_records import Value, Vault, read_card, write_cards
+from crystal_records.arguments import CLEAN, Content, Name, Text100, Text500, Title
+
+CARDS = {"last_session": "Last session", "threads": "Threads"}
+
+Refs = Annotated[list[Annotated[str, Field(max_length=500)]], Field(max_length=50), CLEAN]
+Card = Annotated[str, CLEAN]
+
+with_receipts = tool(available=lambda call: call.settings.features.receipts)
+with_companion = tool(available=lambda call: call.settings.features.companion)
+
+
+@with_receipts
+def write_receipt(
+    call: Context,
+    agent: Name,
+    title: Title,
+    summary: Content,
+    refs: Refs,
+    namespace: Text100 | None = None,
+    harness: Text100 | None = None,
+    session: Text500 | None = None,
+) -> str:
+    """Record finished work for good. `refs`: file paths or commits. In English."""
+    if any(mark in ref for ref in refs for mark in "\r\n`"):
+        raise ToolError("ref must not contain newlines or backticks.")
+    vault = Vault(call)
+    fields: dict[str, Value] = {"agent": agent, "title": title, "tags": ["receipt"], "refs": refs}
+    with vault.writing(reads=False) as writer:
+        record = writer.create(
+            vault.namespace(namespace),
+            "receipt",
+            {**fields, "harness": harness, "session": session},
+            summary,
+            related_lines=[f"`{vault.redact(ref)}`" for ref in refs],
+        )
+    return vault.saved(f"Receipt saved with ID: {record.id}")
+
+
+@with_companion
+def get_companion(call: Context, namespace: Text100 | None = None) -> str:
+    """Read the last-session and open-threads cards."""
+    vault = Vault(call)
+    namespace = vault.namespace(namespace)
+    texts = {title: read_card(vault, namespace, card) for card, title in CARDS.items()}
+    sections = [f"## {title}\n{text}" for title, text in texts.items() if text]
+    return "\n\n".join(sections) or "No companion cards yet."
+
+
+@with_companion
+def update_companion(
+    call: Context,
+    namespace: Text100 | None = None,
+    last_session: Card | None = None,
+    threads: Card | None = None,
+) -> str:
+    """Replace either card at the end of a session. In English."""
+    given = {"last_session": last_session, "threads": threads}
+    cards = {card: text for card, text in given.items() if text is not None}
+    if not cards:
+        raise ToolError("nothing to update: pass last_session or threads.")
+    vault = Vault(call)
+    write_cards(vault, vault.namespace(namespace), cards)
+    return vault.saved("Companion updated.")

@@ -1,0 +1,111 @@
+"""Tools that read one record, a brief, or the vault's health."""
+
+from datetime import UTC, datetime
+
+from crystal_host import Context, ToolError, one_line
+from crystal_records import Record, Vault, Where, read_card, replies, show_time
+from crystal_records.arguments import Id, Limit, Offset, Text100
+from crystal_vault.searching import filters
+from crystal_vault.writing import NOT_FOUND
+
+MIN_BRIEF_LINE_BYTES = 500
+
+_IN_HEADING = ("title", "agent", "created", "agent-written", "id", "revision")
+
+
+def read_record(call: Context, id: Id, offset: Offset = 0) -> str:
+    """Read one record by id, with its revision. Long ones come in pages."""
+    record = Vault(call).get(id)
+    if record is None:
+        return NOT_FOUND
+    if offset > len(record.content):
+        raise ToolError(f"offset is past the end: the record has {len(record.content)} characters.")
+    lines = [
+        replies.heading(record, record.agent),
+        f"ID: {record.id}",
+        f"Revision: {record.revision}",
+    ]
+    room = call.max_output_chars // 3
+    for key in record.fields if offset == 0 else ():
+        line = f"{one_line(key, 50)}: {one_line(_shown(record, key), 1000)}"
+        if key not in _IN_HEADING and (room := room - replies.size(line)) > 0:
+            lines.append(line)
+    return replies.page(record, call.max_output_chars, offset, "\n".join(lines) + "\n\n")
+
+
+def read_latest_context(
+    call: Context,
+    namespace: Text100 | None = None,
+    agent: Text100 | None = None,
+    include_private: bool = False,
+) -> str:
+    """Read the newest record that is not a handoff."""
+    vault = Vault(call)
+    where = filters(vault, namespace, agent, None, "context", None, include_private)
+    for record in vault.newest(where, 1):
+        head = f"{replies.heading(record, record.agent)}\n\n"
+        return replies.page(record, call.max_output_chars, head=head)
+    return "No context found."
+
+
+def get_project_brief(call: Context, namespace: Text100 | None = None, limit: Limit = 10) -> str:
+    """The latest snapshot, or else the most recent records in full."""
+    vault = Vault(call)
+    namespace = vault.namespace(namespace)
+    card = read_card(vault, namespace, "last_session") if vault.settings.features.companion else ""
+    if replies.size(card) > call.max_output_chars // 2:
+        card = "[Too long to show here: call get_companion]"
+    ending = f"\n\n## Last session\n{card}" if card else ""
+    room = call.max_output_chars - replies.size(ending)
+    for snapshot in vault.newest(Where(namespace, ["snapshot"], current=True), 1):
+        head = f"{replies.heading(snapshot, namespace)}\n\n"
+        return replies.page(snapshot, room, head=head) + ending
+    head = f"**Project brief for {namespace}** - {namespace} - {show_time(datetime.now(UTC))}\n\n"
+    recent = vault.newest(Where(namespace, not_kinds=["handoff"], current=True), int(limit))
+    body = _brief_lines(recent, room - replies.size(head))
+    return head + (body or f"No saved memory found for namespace: {namespace}") + ending
+
+
+def get_links(call: Context, id: Id, offset: Offset = 0) -> str:
+    """A record's outgoing links and backlinks."""
+    vault = Vault(call)
+    record = vault.get(id)
+    if record is None:
+        return NOT_FOUND
+    links = vault.links(record)
+    lines = [f"**{one_line(record.title, 300)}** - {record.namespace}"]
+    for label, paths in (
+        ("Outgoing links", links.outgoing),
+        ("Unresolved links", links.unresolved),
+        ("Backlinks", links.backlinks),
+    ):
+        lines += ["", f"{label} ({len(paths)}):", *(f"- {one_line(path, 500)}" for path in paths)]
+    return replies.lines_that_fit(lines[offset:], call.max_output_chars, "get_links", offset)
+
+
+def list_issues(call: Context, offset: Offset = 0) -> str:
+    """List vault files that cannot be used as records, and why."""
+    issues = Vault(call).issues()
+    if not issues:
+        return "No issues found."
+    head = f"{len(issues)} issue{'' if len(issues) == 1 else 's'}:\n"
+    lines = (one_line(f"- {path}: {reason}") for path, reason in issues[offset:])
+    room = call.max_output_chars - len(head)
+    return head + replies.lines_that_fit(lines, room, "list_issues", offset)
+
+
+def _shown(record: Record, key: str) -> str:
+    return str(not record.pending).lower() if key == "read" else record.text(key)
+
+
+def _brief_lines(records: list[Record], room: int) -> str:
+    """One line for each record, with an equal share of the room."""
+    shown = records[: max(room // MIN_BRIEF_LINE_BYTES - 1, 1)]
+    share = (room - replies.FOOTER_BYTES) // max(len(shown), 1) - 1
+    lines = []
+    for record in shown:
+        head = f"- [{record.kind}] {one_line(record.title, 200)} ({one_line(record.agent, 100)}): "
+        lines.append(one_line(replies.page(record, share, head=head)))
+    if left := len(records) - len(shown):
+        lines.append(f"[{left} more: call list_contexts]")
+    return "\n".join(lines)
