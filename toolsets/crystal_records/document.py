@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from crystal_host import decode_text
-from crystal_records.yaml_text import Entry, Unusable, Value, as_read, dump, read_entries
+from crystal_records.yaml_text import Entry, Plain, Unusable, Value, as_read, dump, read_entries
+
+NULLS = ("null", "Null", "NULL", "~")
 
 MAX_BYTES = 2 * 1024 * 1024
 MAX_FRONTMATTER = 256 * 1024
@@ -26,6 +28,7 @@ _OPENING = re.compile(r"\s*+---[ \t]*+(\r\n|\n|\r)")
 _CLOSING = re.compile(r"(?<=[\r\n])(?:---|\.\.\.)[ \t]*+(?:\r\n|\n|\r|\Z)")
 _LINE_END = re.compile(r"\r\n|\n|\r")
 _COLON = re.compile(r"[ \t]*:[ \t]*")
+_COMMENT_AFTER_KEY = re.compile(r"[ \t]*:(?:[ \t]+[|>][-+\d]*)?([ \t]+#[^\r\n]*)")
 
 
 def is_empty(value: Value) -> bool:
@@ -78,8 +81,8 @@ class Document:
 
     @property
     def fields(self) -> dict[str, Any]:
-        """The frontmatter, by lowercase key. Of two equal keys the last counts, as in YAML."""
-        return {entry.key.lower(): entry.value for entry in self.entries}
+        """The frontmatter, by lowercase key."""
+        return _fields(self.entries)
 
     @property
     def body(self) -> str:
@@ -110,10 +113,14 @@ class Document:
             first = self.entries[0] if self.entries else None
             indent = self.yaml[self._line_start(first) : first.start] if first else ""
             return [(at, at, f"{indent}{key}: {dump(value)}{self.newline}")]
-        entry = own[-1]
-        if entry.value == as_read(value) and not isinstance(value, bool):
+        entry = _counting(own)[key]
+        means_null = isinstance(entry.value, Plain) and entry.value in NULLS
+        if entry.value == as_read(value) and not (isinstance(value, bool) or means_null):
             return []
         colon, end = _COLON.match(self.yaml, entry.key_end), self._value_end(entry)
+        comment = _COMMENT_AFTER_KEY.match(self.yaml, entry.key_end, end)
+        if comment:
+            return [(entry.key_end, end, f": {dump(value)}{comment[1]}")]
         if colon and colon.end() < end and self.yaml[colon.end()] not in "\r\n#":
             return [(colon.end(), end, dump(value))]
         return [(entry.key_end, end, f": {dump(value)}")]
@@ -134,7 +141,7 @@ class Document:
         wanted = {key: value for key, value in self.fields.items() if key not in changes}
         wanted |= {key: as_read(value) for key, value in changes.items() if not is_empty(value)}
         try:
-            safe = {entry.key.lower(): entry.value for entry in read_entries(yaml)} == wanted
+            safe = _fields(read_entries(yaml)) == wanted
         except Unusable:
             safe = False
         if not safe:
@@ -142,6 +149,21 @@ class Document:
                 "its frontmatter cannot be changed safely. "
                 "Rewrite it with one `key: value` to a line and no anchors"
             )
+
+
+def _counting(entries: list[Entry]) -> dict[str, Entry]:
+    """Of equal keys the last counts, as in YAML; but a person's `ID` never displaces our `id`."""
+    any_case = {entry.key.lower(): entry for entry in entries}
+    return any_case | {entry.key: entry for entry in entries if entry.key in any_case}
+
+
+def _fields(entries: list[Entry]) -> dict[str, Any]:
+    fields = {key: entry.value for key, entry in _counting(entries).items()}
+    merged = fields.pop("<<", [])
+    for source in merged if isinstance(merged, list) else [merged]:
+        for key, value in source.items() if isinstance(source, dict) else ():
+            fields.setdefault(key.lower(), value)
+    return fields
 
 
 def _rank(key: str) -> int:

@@ -82,6 +82,18 @@ def read_document(root: Path, path: str) -> Document | None:
     return None
 
 
+def is_index_note(path: str, data: bytes) -> bool:
+    """Whether this is a generated index note. Its head decides, as it may pass the size limit."""
+    folder = path.partition("/")[0]
+    if path != f"{folder}/{folder}.md":
+        return False
+    head = data if len(data) <= MAX_BYTES else data[: data.rfind(b"\n", 0, 8192) + 1]
+    try:
+        return str(Document.parse(head).fields.get("generated")).lower() == "true"
+    except Unusable:
+        return False
+
+
 def understand(path: str, data: bytes, modified_ns: int) -> VaultFile:
     """Read a Markdown file for its record, its problem and its links."""
     expected = kind_of_folder(path) is not None
@@ -93,7 +105,7 @@ def understand(path: str, data: bytes, modified_ns: int) -> VaultFile:
             links = link_targets(decode(data)[0])
         return VaultFile(path, issue=str(reason) if expected else None, links=links)
     fields = tidy(document.fields)
-    if not expected and fields.get("generated") == "true" and "agent-written" in fields:
+    if is_index_note(path, data):
         # An index note links to thousands of records and changes with each; see graph.py.
         return VaultFile(path)
     record, issue = None, None
@@ -104,7 +116,8 @@ def understand(path: str, data: bytes, modified_ns: int) -> VaultFile:
             issue = str(reason)
     if record and (created := record.text("created")) and not parse_time(created):
         issue = f"created is not a time: write {one_line(created, 40)} as YYYY-MM-DDTHH:MM:SSZ"
-    in_fields = [t for text in strings(fields) if "[[" in text for t in link_targets(text)]
+    texts = strings(document.fields)
+    in_fields = [target for text in texts if "[[" in text for target in link_targets(text)]
     aliases = strings(fields.get("aliases")) + strings(fields.get("alias"))
     links = list(dict.fromkeys(in_fields + link_targets(document.body)))
     return VaultFile(path, record, issue, links, aliases)

@@ -7,7 +7,7 @@ from crystal_host import Deadline, one_line
 from crystal_records.database import Database
 from crystal_records.disk import Change, Disk
 from crystal_records.document import render
-from crystal_records.files import read_document
+from crystal_records.files import is_index_note
 from crystal_records.names import folder_of
 from crystal_records.queries import NEWEST
 from crystal_records.record import KINDS
@@ -46,18 +46,19 @@ views:
 def write_generated(disk: Disk, database: Database, folder: str) -> None:
     """Bring one folder's index note up to date, and write the dashboard if it is missing."""
     path = f"{folder}/{folder}.md"
-    note = _index_note(database, folder)
+    # Namespaces such as `a/b` and `a-b` share a folder, and so share its note.
+    names = [name for name in namespaces(database) if folder_of(name) == folder]
+    note = _index_note(database, names or [folder])
     with disk.lock(Deadline()):
+        file = disk.root / path
+        if names and not os.path.lexists(file):
+            disk.commit([Change(path, None, note)], Deadline())
+        elif file.is_file() and not file.is_symlink():
+            before = file.read_bytes()
+            if before != note and is_index_note(path, before):
+                disk.commit([Change(path, before, note)], Deadline())
         if not os.path.lexists(disk.root / DASHBOARD_PATH):
             disk.commit([Change(DASHBOARD_PATH, None, _DASHBOARD)], Deadline())
-        if not os.path.lexists(disk.root / path):
-            before = None
-        elif (old := read_document(disk.root, path)) and old.fields.get("generated") == "true":
-            before = (disk.root / path).read_bytes()
-        else:
-            return
-        if note != before:
-            disk.commit([Change(path, before, note)], Deadline())
 
 
 def namespaces(database: Database) -> list[str]:
@@ -75,9 +76,7 @@ def namespaces(database: Database) -> list[str]:
     return [name for (name,) in rows]
 
 
-def _index_note(database: Database, folder: str) -> bytes:
-    # Namespaces such as `a/b` and `a-b` share a folder, and so share its note.
-    names = [name for name in namespaces(database) if folder_of(name) == folder] or [folder]
+def _index_note(database: Database, names: list[str]) -> bytes:
     lines = ["> Generated from the records. Edits to this note are overwritten."]
     for name in names:
         lines += ["", f"# {one_line(name)}"]

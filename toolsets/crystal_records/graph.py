@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crystal_records.database import Database
-from crystal_records.files import read_bytes
-from crystal_records.names import link_key
+from crystal_records.files import is_index_note, read_bytes
+from crystal_records.names import folder_of, link_key
 from crystal_records.tables import base_name
 from crystal_records.yaml_text import Unusable
 
@@ -27,8 +27,8 @@ def resolve(database: Database, target: str, source: str) -> str | None:
     from_root = target.lstrip("/")
     exact = [beside] if target.startswith(("./", "../")) else [from_root, beside]
     for wanted in exact:
-        for path in named:
-            if path in (wanted, f"{wanted}.md"):
+        for path in (f"{wanted}.md", wanted):
+            if path in named:
                 return path
     for path in named:
         if link_key(path) == link_key(beside) or link_key(f"/{path}").endswith(
@@ -47,6 +47,7 @@ def links_of(database: Database, root: Path, path: str, private: bool) -> Links:
         "SELECT target FROM links JOIN files USING (n) WHERE path = ? ORDER BY position", [path]
     )
     resolved = {target: resolve(database, target, path) for (target,) in targets}
+    resolved |= {t: None for t, found in resolved.items() if found and (root / found).is_symlink()}
     outgoing = dict.fromkeys(found for found in resolved.values() if found and found != path)
     backlinks = sorted(_linked_from(database, root, path) - {path})
 
@@ -72,10 +73,14 @@ def _linked_from(database: Database, root: Path, path: str) -> set[str]:
         if resolve(database, target, source) == path
     }
     # The generated index note's links are not in the index, so it is asked directly.
-    folder = path.partition("/")[0]
-    with suppress(OSError, Unusable):
-        if f"\n- [[{path[:-3]}|".encode() in read_bytes(root, f"{folder}/{folder}.md")[0]:
-            sources.add(f"{folder}/{folder}.md")
+    query = "SELECT namespace FROM files JOIN records USING (n) WHERE path = ?"
+    for (namespace,) in database.rows(query, [path]):
+        note = "{0}/{0}.md".format(folder_of(namespace))
+        with suppress(OSError, Unusable):
+            data = read_bytes(root, note)[0]
+            listed = any(f"\n- [[{path[:-3]}{end}".encode() in data for end in ("|", "]]"))
+            if listed and is_index_note(note, data):
+                sources.add(note)
     return sources
 
 

@@ -5,7 +5,7 @@ import hashlib
 import re
 import unicodedata
 import uuid
-from datetime import datetime
+from datetime import UTC, datetime
 
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
 _CLOCK_DIGITS = 9
@@ -45,7 +45,8 @@ def folder_of(namespace: str) -> str:
 
 def record_path(namespace: str, kind: str, title: str, created: datetime, record_id: str) -> str:
     name = _slug(title)[:48].strip("-") or "untitled"
-    return f"{folder_of(namespace)}/{kind}/{created.date()}-{name}-{_slug(record_id)[:8]}.md"
+    day = created.astimezone(UTC).date()
+    return f"{folder_of(namespace)}/{kind}/{day}-{name}-{_slug(record_id)[:8]}.md"
 
 
 def link_key(path: str) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 from crystal_host import one_line
-from crystal_records.document import Document
+from crystal_records.document import NULLS, Document
 from crystal_records.names import short_code
 from crystal_records.related import content_of
 from crystal_records.times import parse_time
@@ -15,9 +15,8 @@ from crystal_records.yaml_text import Plain, Unusable
 Kind = Literal["note", "decision", "assumption", "task", "risk", "handoff", "snapshot", "receipt"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
-# A title may well be the word "null"; a status that says so is absent.
-_ALWAYS_TEXT = ("id", "namespace", "agent", "title", "to")
-_NULLS = ("null", "Null", "NULL", "~")
+# Obsidian writes these as a list of one once a person gives the property the list type.
+_ONE_WORD = ("kind", "visibility", "validity", "status")
 
 
 def kind_of_folder(path: str) -> str | None:
@@ -35,8 +34,11 @@ def tidy(fields: dict[str, Any]) -> dict[str, Any]:
         match value:
             case "" | []:
                 continue
-            case Plain() if value in _NULLS and key not in _ALWAYS_TEXT:
+            case Plain() if value in NULLS and key != "title":
+                # A title may well be the word "null"; a status that says so is absent.
                 continue
+            case [str(word)] if key in _ONE_WORD:
+                value = word
             case [[str(target)]]:
                 # An unquoted wikilink is a list in a list.
                 value = f"[[{target}]]"

@@ -2,28 +2,51 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 # Spellings outside ISO 8601 that cannot be misread. 01/02/2024 can be, so it is not here.
 _DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%j", "%d %b %Y", "%d %B %Y", "%d-%b-%Y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S%z", "T%H:%M:%S", "T%H:%M:%S%z")
+_CLOCK = re.compile(
+    r"(?:T|,? +)(?P<hour>\d\d?)(?P<rest>(?::\d\d){1,2}(?:[.,]\d+)?) ?(?P<half>[AP]M)?"
+    r" ?(?:UTC|GMT|Z)?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?$"
+)
+_WEEKDAY = re.compile(r"^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? ")
+# `fromisoformat` takes any character for the T, and so finds a date in a count of milliseconds.
+_ISO = re.compile(r"\d{4}-?(?:\d\d-?\d\d|W\d\d-?\d?)(?:[T _]\d.*)?")
 
 
 def parse_time(text: str) -> datetime | None:
     """A time with no zone is taken as UTC, so that it means the same on every machine."""
-    if not 4 < len(text) < 64:
+    if len(text) > 64 or not re.search(r"\d{4}", text):
         return None
-    text = re.sub(r" ?(UTC|GMT|Z)$", "+00:00", text.strip().upper())
-    text = re.sub(r" (?=[+-]\d\d(:?\d\d)?$)", "", text)
+    text = _WEEKDAY.sub("", text.strip().upper())
     with suppress(ValueError, OverflowError):
-        return _in_utc(datetime.fromisoformat(text))
-    for pattern in (date + clock for clock in _CLOCKS for date in _DATES):
+        if _ISO.fullmatch(text):
+            return _in_utc(datetime.fromisoformat(text))
+    clock = _CLOCK.search(text)
+    day = text[: clock.start()] if clock else text
+    for pattern in _DATES:
         with suppress(ValueError, OverflowError):
-            return _in_utc(datetime.strptime(text, pattern))
+            midnight = datetime.strptime(day, pattern).replace(tzinfo=UTC)
+            return midnight + _after_midnight(clock) if clock else midnight
     return None
+
+
+def _after_midnight(clock: re.Match[str]) -> timedelta:
+    hour = int(clock["hour"])
+    minutes, _, rest = clock["rest"][1:].replace(",", ".").partition(":")
+    seconds = float(rest or 0)
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + (12 if clock["half"] == "PM" else 0)
+    local = timedelta(hours=hour, minutes=float(minutes), seconds=seconds)
+    zone = timedelta(hours=int(clock["hours"] or 0), minutes=int(clock["minutes"] or 0))
+    # ISO 8601 allows 24:00 and a leap second.
+    if float(minutes) >= 60 or seconds >= 61 or local > timedelta(days=1) or zone.days:
+        raise ValueError(clock[0])
+    return local + zone if clock["sign"] == "-" else local - zone
 
 
 def show_time(time: datetime) -> str:

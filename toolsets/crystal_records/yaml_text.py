@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import yaml
@@ -76,12 +76,13 @@ class _Reader:
             key_end = self._end
             value = self._value(next(self._events), 1)
             found.append(Entry(key, value, event.start_mark.index, key_end, self._end))
-        for _ in self._events:
-            pass
+        if any(isinstance(event, yaml.DocumentStartEvent) for event in self._events):
+            raise Unusable("unparseable frontmatter: it holds more than one YAML document")
         return found
 
     def _value(self, event: Any, depth: int) -> Any:
         values, characters = self._values, self._characters
+        deepest, self._deepest = self._deepest, depth
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else Plain(event.value)
@@ -91,7 +92,6 @@ class _Reader:
                 raise Unusable(f"unparseable frontmatter: unknown alias *{event.anchor}")
             value, values, characters, height = self._anchors[event.anchor]
             self._count(event, values, characters, depth + height)
-            return value
         else:
             self._count(event, 1, 0, depth)
             items = []
@@ -101,9 +101,10 @@ class _Reader:
                 self._end = getattr(inner.end_mark, "index", 0)
             is_list = isinstance(event, yaml.SequenceStartEvent)
             value = items if is_list else dict(zip(map(str, items[::2]), items[1::2], strict=True))
-        if event.anchor:
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
             size = self._values - values, self._characters - characters
             self._anchors[event.anchor] = (value, *size, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest)
         return value
 
     def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
@@ -122,6 +123,7 @@ def as_read(value: Value) -> str | list[str]:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, datetime):
+        value = value.astimezone(UTC)
         return f"{value.year:04}-{value:%m-%dT%H:%M:%SZ}"
     return value if isinstance(value, list) else str(value)
 
