@@ -9,11 +9,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from crystal_host import ToolError
+from crystal_host import ToolError, locked
 
 T = TypeVar("T")
 
@@ -41,10 +41,10 @@ class Database:
         self._connected_to = 0
 
     def generation(self) -> int:
-        """The newest database's number, or 0 if there is none."""
+        """The newest database's number, or 0 if none can be seen."""
         try:
             names = os.listdir(self.folder)
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError:
             return 0
         stems = (name[:-3] for name in names if name.endswith(".db"))
         return max((int(stem) for stem in stems if stem.isdecimal()), default=0)
@@ -62,22 +62,41 @@ class Database:
 
         return self._run(transaction)
 
-    def replace(self) -> None:
-        """Start again with an empty database."""
+    def replace(self, only: int | None = None) -> None:
+        """Start again with an empty database, unless generation `only` is already replaced."""
         with self._lock:
             self.close()
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            old = list(self.folder.iterdir())
-            (self.folder / f"{max(time.time_ns(), self.generation() + 1)}.db").touch(0o600)
-            for path in old:
-                with suppress(OSError):
-                    path.unlink()
+            try:
+                with locked(self.folder / "lock", name="the search index"):
+                    if only in (None, self.generation()):
+                        self._create()
+            except (OSError, sqlite3.Error) as error:
+                raise self._unusable(error) from None
 
     def close(self) -> None:
         with self._lock:
             if self._connection:
                 self._connection.close()
             self._connection = None
+
+    def _create(self) -> None:
+        # It gets its number only once it has its tables, so one without them is known as damaged.
+        number = max(time.time_ns(), self.generation() + 1)
+        old = [path for path in self.folder.iterdir() if path.name != "lock"]
+        new = self.folder / f"{number}.new"
+        try:
+            new.touch(0o600)
+            with closing(sqlite3.connect(new, isolation_level=None)) as connection:
+                connection.executescript(
+                    f"BEGIN; {self._schema}; PRAGMA user_version = {self._version}; COMMIT;"
+                    "PRAGMA journal_mode = WAL"
+                )
+            new.rename(new.with_suffix(".db"))
+        finally:
+            new.unlink(missing_ok=True)
+        for path in old:
+            with suppress(OSError):
+                path.unlink()
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         give_up = time.monotonic() + BUSY_SECONDS
@@ -87,30 +106,35 @@ class Database:
                     return work(self._connect())
                 except sqlite3.DatabaseError as error:
                     self._recover(error, may_wait=time.monotonic() < give_up)
+                except OSError as error:
+                    raise self._unusable(error) from None
             # SQLite's own waiting backs off so far that a busy indexer would starve a save.
             time.sleep(0.001)
 
     def _recover(self, error: sqlite3.DatabaseError, may_wait: bool) -> None:
         """Return if it is worth trying again, else raise."""
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        exact = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+        code = sqlite3.SQLITE_CORRUPT if exact == sqlite3.SQLITE_IOERR_SHORT_READ else exact & 0xFF
         if may_wait and (code in _WAITING or self._connected_to != self.generation()):
             return
         if isinstance(error, sqlite3.ProgrammingError):
             raise error
         outdated = str(error).startswith(("no such table", "no such column", "unsupported file"))
         if code in _DAMAGE or outdated or "fts5 file format" in str(error):
-            self.replace()
+            self.replace(only=self._connected_to)
             raise DatabaseLost from None
         self.close()
-        raise ToolError(
+        raise self._unusable(error) from None
+
+    def _unusable(self, error: Exception) -> ToolError:
+        return ToolError(
             f"The search index in {self.folder} cannot be used: {error}. Check that the folder "
             "is writable and its disk has space. Your records are not affected."
-        ) from None
+        )
 
     def _connect(self) -> sqlite3.Connection:
         if not (generation := self.generation()):
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.folder / f"{time.time_ns()}.db").touch(0o600)
+            self.replace(only=0)
             generation = self.generation()
         if self._connection and generation == self._connected_to:
             return self._connection
@@ -128,13 +152,6 @@ class Database:
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;"
-        )
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version == 0:
-            connection.executescript(
-                f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._version}; COMMIT"
-            )
-        elif version != self._version:
+        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;")
+        if connection.execute("PRAGMA user_version").fetchone() != (self._version,):
             raise sqlite3.DatabaseError("it has another version")

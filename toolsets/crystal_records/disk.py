@@ -10,7 +10,7 @@ import json
 import os
 import stat
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,13 +63,16 @@ class Disk:
             return
         journal = json.dumps([_undo_entry(change) for change in changes])
         atomic_write(self._journal, journal.encode(), staging=self._staging)
+        untouched = {change.path for change in changes}
         try:
             for change in changes:
                 self._write(change, deadline)
+                untouched.discard(change.path)
             deadline.check()
-        except BaseException:
-            with suppress(OSError):
-                self._undo()
+        except BaseException as error:
+            # The next writer tries again if this fails. An interrupt may come after a rename.
+            with suppress(OSError, ToolError):
+                self._undo(untouched if isinstance(error, Exception) else ())
             raise
         self._end_journal()
 
@@ -88,9 +91,11 @@ class Disk:
         return target
 
     def _prepare(self) -> None:
-        if not self._inside(f"{STATE}/tmp/.").is_dir():
-            make_dirs(self._staging)
-            (self.root / STATE / ".gitignore").write_text("*\n")
+        make_dirs(self._inside(f"{STATE}/tmp"))
+        # Checked each time, since a crash or a full disk may have left it empty.
+        ignore = self._inside(f"{STATE}/.gitignore")
+        if not (ignore.exists() and ignore.stat().st_size):
+            ignore.write_text("*\n")
 
     def _inside(self, path: str) -> Path:
         """The file at a path that leads through no link, since scans do not follow links."""
@@ -125,7 +130,7 @@ class Disk:
             target, change.after, mode=mode, staging=self._staging, before_commit=last_look
         )
 
-    def _undo(self) -> list[str]:
+    def _undo(self, untouched: Collection[str] = ()) -> list[str]:
         if not self._journal.exists():
             return []
         try:
@@ -133,23 +138,26 @@ class Disk:
                 (
                     entry["path"],
                     entry["after"],
-                    entry["before"] and base64.b64decode(entry["before"]),
+                    None if entry["before"] is None else base64.b64decode(entry["before"]),
                 )
                 for entry in json.loads(self._journal.read_bytes())
+                if entry["path"] not in untouched
             ]
         except (ValueError, LookupError, TypeError):
             raise ToolError(f"{self._journal} is damaged. Delete it to write again.") from None
         now = {path: self._read(path) for path, _, _ in entries}
         ours = [(path, before) for path, after, before in entries if _digest(now[path]) == after]
         # A file that a person has edited since stays, and so does any new record it may point to.
-        edited = any(
-            now[path] != before and _digest(now[path]) != after for path, after, before in entries
-        )
+        edited = [
+            now[path]
+            for path, after, before in entries
+            if now[path] != before and _digest(now[path]) != after
+        ]
         # New files go first, which makes room if the disk is full.
         for path, before in sorted(ours, key=lambda entry: entry[1] is not None):
             if before is not None:
                 self._write(Change(path, now[path], before), Deadline())
-            elif not edited:
+            elif not any(_may_link(data, path) for data in edited):
                 self._inside(path).unlink()
                 sync_dir((self.root / path).parent)
         self._end_journal()
@@ -163,6 +171,14 @@ class Disk:
 def _undo_entry(change: Change) -> dict[str, str | None]:
     before = None if change.before is None else base64.b64encode(change.before).decode()
     return {"path": change.path, "before": before, "after": _digest(change.after)}
+
+
+def _may_link(data: bytes | None, path: str) -> bool:
+    """Whether a file may link to `path`. One that is gone may only have been moved."""
+    name = Path(path).stem
+    return data is None or any(
+        name.encode(code) in data for code in ("utf-8", "utf-16-le", "utf-16-be")
+    )
 
 
 def _digest(data: bytes | None) -> str | None:

@@ -6,6 +6,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -34,8 +35,7 @@ class Indexer:
                 [prefix, f"{folder}0" if folder else "\U0010ffff"],
             )
         )
-        linked = folder and os.path.islink(self._root / folder)
-        found = () if linked else walk(self._root, prefix)
+        found = walk(self._root, prefix) if self._is_scanned(folder) else ()
         changed = [path for path, stamp in found if known.pop(path, None) != stamp]
         changed.sort(key=lambda path: ("/handoff/" in path, path.rpartition("/")[2]), reverse=True)
         return [*known, *changed]
@@ -51,8 +51,9 @@ class Indexer:
         def batch(db: Connection) -> list[tuple[str, bool]]:
             done: list[tuple[str, bool]] = []
             stop = time.monotonic() + BATCH_SECONDS
+            is_scanned = cache(self._is_scanned)
             for path in queue:
-                done.append((path, self._update(db, path)))
+                done.append((path, self._update(db, path, is_scanned(path.rpartition("/")[0]))))
                 if time.monotonic() > stop:
                     break
             return done
@@ -66,11 +67,22 @@ class Indexer:
                 time.sleep(0.003)  # A waiting save gets its turn.
         return changed
 
-    def _update(self, db: Connection, path: str) -> bool:
+    def _is_scanned(self, folder: str) -> bool:
+        """Whether a scan gets into this folder: it follows no link and must be able to list."""
+        while folder:
+            name = os.path.join(self._root, folder)
+            if os.path.islink(name) or not os.access(name, os.R_OK):
+                return False
+            folder = folder.rpartition("/")[0]
+        return True
+
+    def _update(self, db: Connection, path: str, scanned: bool) -> bool:
         row = db.execute("SELECT n, stamp, checksum FROM files WHERE path = ?", [path]).fetchone()
         n, old_stamp, old_checksum = row or (None, None, None)
         stamp, checksum, file = "unreadable", None, None
         try:
+            if not scanned:
+                raise FileNotFoundError
             status = os.lstat(os.path.join(self._root, path))
             if stat.S_ISDIR(status.st_mode):
                 os.listdir(self._root / path)

@@ -39,7 +39,12 @@ class Store:
     @property
     def is_fresh(self) -> bool:
         """Whether the index is complete and a watcher is keeping it so."""
-        return self._watcher is not None and self._complete == self.database.generation()
+        thread = self._watcher
+        return bool(thread and thread.is_alive()) and self.is_complete(self.database.generation())
+
+    def is_complete(self, generation: int) -> bool:
+        """Whether this process has checked that generation of the index against every file."""
+        return self._complete == generation
 
     def catch_up(
         self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
@@ -139,9 +144,8 @@ class Store:
             with self._catching_up:
                 changed = self._scan(Deadline(None, self._stop)) or []
         else:
-            # A folder that is moved or deleted is reported without its files.
-            folders = [path for path in paths if not os.path.isfile(self.root / path)]
-            inside = [path for folder in folders for path in self._indexer.outdated(folder)]
+            # A folder that is moved, deleted or replaced by a file is reported without its files.
+            inside = [path for folder in paths for path in self._indexer.outdated(folder)]
             changed = self._indexer.update([*paths, *inside], lambda _: not self._stop.is_set())
         if was_fresh:
             # Reading changes nothing: only a live edit refreshes a note, and only one that exists.

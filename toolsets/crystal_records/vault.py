@@ -35,6 +35,7 @@ class Vault:
         self.store = context.use(open_store)
         self.root = self.store.root
         self._caught_up = False
+        self._partial = False
         self._redacted = False
 
     def namespace(self, given: str | None = None) -> str:
@@ -56,8 +57,9 @@ class Vault:
 
         After this, reading never waits; so if it returns False, say that answers may be partial.
         """
-        self._caught_up = True
-        return self.store.catch_up(Deadline(seconds, parent=self.context.deadline), progress)
+        done = self.store.catch_up(Deadline(seconds, parent=self.context.deadline), progress)
+        self._caught_up, self._partial = True, not done
+        return done
 
     def rebuild(self, progress: Callable[[int, int], None] | None = None) -> None:
         """Make the index and the index notes anew from the files."""
@@ -141,6 +143,7 @@ class Vault:
 
     def _wait_for_index(self) -> None:
         if not (self._caught_up or self.store.is_fresh or self.catch_up(INDEX_WAIT_SECONDS)):
+            self._caught_up = self._partial = False
             self.context.deadline.check()
             raise ToolError(
                 f"The vault's index is still being built, with {self.store.files_left:,} files to "
@@ -155,9 +158,11 @@ class Vault:
         for _ in range(3):
             self._wait_for_index()
             generation = database.generation()
-            with suppress(DatabaseLost):
-                answer = query(database, *args, **kwargs)
-                if generation == database.generation():
-                    return answer
+            # Another process may have replaced the index at any moment since it was checked.
+            if self._partial or self.store.is_complete(generation):
+                with suppress(DatabaseLost):
+                    answer = query(database, *args, **kwargs)
+                    if generation == database.generation():
+                        return answer
             self._caught_up = False
         raise DatabaseLost

@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 def changes(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
     """Yield the changed paths, or none, several times a second. None means: check everything."""
     while not stop.is_set():
-        if not root.is_dir():
+        if not os.path.isdir(root):
             yield None
-            while not root.is_dir() and not stop.wait(0.1):
+            while not os.path.isdir(root) and not stop.wait(0.1):
                 pass
             continue
         try:
@@ -53,7 +53,10 @@ def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
             # The first one covers whatever changed before the watch began.
             rescan_at = time.monotonic() + RESCAN_SECONDS
             yield None
-        paths = (os.path.relpath(name, root).replace(os.sep, "/") for _, name in events)
+        # The watch follows links to folders, and may then name a file by its path through one.
+        names = (Path(name) for _, name in events)
+        real = (Path(os.path.realpath(name.parent), name.name) for name in names)
+        paths = (name.relative_to(root).as_posix() for name in real if name.is_relative_to(root))
         yield set(filter(is_visible, paths))
 
 
