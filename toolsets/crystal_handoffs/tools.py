@@ -1,9 +1,9 @@
-"""The six handoff tools."""
+"""The handoff tools."""
 
 from datetime import UTC, datetime
 from typing import Literal
 
-from crystal_host import Context
+from crystal_host import Context, tool
 from crystal_records import Record, Settings, Value, Vault, Where, Writer, open_store, replies
 from crystal_records.arguments import Content, Id, Ids, Limit, Name, Offset, Text100, Title
 
@@ -15,6 +15,7 @@ __all__ = [
     "open_store",
     "peek_handoff",
     "read_handoff",
+    "read_handoff_page",
     "reopen_handoff",
 ]
 
@@ -61,8 +62,8 @@ def read_handoff(call: Context, agent: Name, namespace: Text100 | None = None) -
         while candidates := vault.newest(pending, 1, passed):
             # The index only proposes; the file decides.
             record = writer.load(candidates[0].id)
-            if record and record.pending and record.text("to").lower() == agent.lower():
-                return replies.page(_mark(writer, record, read=True), call.max_output_chars)
+            if record and record.pending and _is_for(record, pending):
+                return _page(call, _mark(writer, record, read=True))
             passed += 1
     return NONE_PENDING
 
@@ -71,8 +72,21 @@ def peek_handoff(call: Context, agent: Name, namespace: Text100 | None = None) -
     """See an agent's newest pending handoff without taking it. In English."""
     vault = Vault(call)
     for record in vault.newest(_handoffs(vault, namespace, agent, pending=True), 1):
-        return replies.page(record, call.max_output_chars)
+        return _page(call, record)
     return NONE_PENDING
+
+
+def _lacks_read_record(call: Context) -> bool:
+    return all(hosted.name != "read_record" for hosted in call.host.catalog().tools)
+
+
+@tool(available=_lacks_read_record)
+def read_handoff_page(call: Context, id: Id, offset: Offset = 0) -> str:
+    """Read the rest of a long handoff."""
+    record = Vault(call).get(id)
+    if not record or record.kind != "handoff":
+        return NOT_FOUND
+    return _page(call, record, offset) or replies.NO_MORE
 
 
 def ack_handoff(call: Context, id: Id, namespace: Text100 | None = None) -> str:
@@ -100,13 +114,25 @@ def list_handoffs(
     where = _handoffs(vault, namespace, agent, {"pending": True, "read": False}.get(status))
     lines = replies.listing(vault.newest(where, int(limit), offset), offset, marks_rejected=False)
     text = replies.lines_that_fit(lines, call.max_output_chars, "list_handoffs", offset)
-    return text or "No handoffs found."
+    return text or (replies.NO_MORE if offset else "No handoffs found.")
 
 
 def _handoffs(vault: Vault, namespace: str | None, to: str | None, pending: bool | None) -> Where:
+    # Redacted as it was when saved, or it could never match.
+    to = to and vault.redact(to)
     return Where(
         vault.namespace(namespace), ["handoff"], recipient=to, pending=pending, private=True
     )
+
+
+def _page(call: Context, record: Record, offset: int = 0) -> str:
+    reader = "read_handoff_page" if _lacks_read_record(call) else "read_record"
+    return replies.page(record, call.max_output_chars, offset, tool=reader)
+
+
+def _is_for(record: Record, where: Where) -> bool:
+    same_agent = record.text("to").casefold() == (where.recipient or "").casefold()
+    return same_agent and record.namespace == where.namespace
 
 
 def _set_read(vault: Vault, key: str, namespace: str | None, read: bool) -> Record | None:

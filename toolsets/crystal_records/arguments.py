@@ -19,7 +19,7 @@ def _clean(value: Any) -> Any:
 
 
 def _whole_limit(value: float) -> int:
-    return min(int(value), MAX_LIMIT) if value >= 1 else DEFAULT_LIMIT
+    return int(min(value, MAX_LIMIT)) if value >= 1 else DEFAULT_LIMIT
 
 
 CLEAN = BeforeValidator(_clean)

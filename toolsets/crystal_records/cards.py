@@ -13,7 +13,7 @@ from crystal_records.vault import Vault
 
 
 def read_card(vault: Vault, namespace: str, card: str) -> str:
-    document = read_document(vault.root, _path(vault, namespace, card))
+    document = read_document(vault.root, card_path(vault, namespace, card))
     return document.body.strip() if document and document.fields.get("kind") == "companion" else ""
 
 
@@ -21,7 +21,7 @@ def write_cards(vault: Vault, namespace: str, cards: Mapping[str, str]) -> None:
     limit = vault.settings.companion.max_chars
     with vault.writing(reads=False) as writer:
         for card, given in cards.items():
-            text, path = vault.redact(given), _path(vault, namespace, card)
+            text, path = vault.redact(given), card_path(vault, namespace, card)
             if len(text) > limit:
                 raise ToolError(
                     f"{card} is {len(text)} characters, over the {limit} character limit: "
@@ -42,7 +42,7 @@ def write_cards(vault: Vault, namespace: str, cards: Mapping[str, str]) -> None:
             writer.put(path, before, data)
 
 
-def _path(vault: Vault, namespace: str, card: str) -> str:
+def card_path(vault: Vault, namespace: str, card: str) -> str:
     """Where namespaces share a folder, the second to write a card gets a name of its own."""
     stem = f"{folder_of(namespace)}/_companion/{card.replace('_', '-')}"
     own = f"{stem}-{zlib.crc32(namespace.encode()):08x}.md"

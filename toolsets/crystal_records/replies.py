@@ -14,23 +14,32 @@ EXCERPT_CHARS = 160
 FOOTER_BYTES = 160
 MIN_PAGE_BYTES = 40
 
+NO_MORE = "Nothing more at this offset."
+
 
 def size(text: str) -> int:
     return len(text.encode())
 
 
-def page(record: Record, room: int, offset: int = 0, head: str = "") -> str:
+def cut(text: str, room: int) -> str:
+    """The whole characters at the start of `text` that fit in `room`."""
+    return text.encode()[: max(room, MIN_PAGE_BYTES)].decode(errors="ignore")
+
+
+def page(
+    record: Record, room: int, offset: int = 0, head: str = "", tool: str = "read_record"
+) -> str:
     """`head`, then as much of the content from `offset` on as fits in `room`."""
     rest, room = record.content[offset:], room - size(head)
     if size(rest) <= room:
         return head + rest
-    shown = rest.encode()[: max(room - FOOTER_BYTES, MIN_PAGE_BYTES)].decode(errors="ignore")
-    return head + shown + more_of(record, offset + len(shown))
+    shown = cut(rest, room - FOOTER_BYTES)
+    return head + shown + more_of(record, offset + len(shown), tool)
 
 
-def more_of(record: Record, offset: int) -> str:
+def more_of(record: Record, offset: int, tool: str = "read_record") -> str:
     left = len(record.content) - offset
-    return f"\n[{left} more characters: call read_record with id={record.id} and offset={offset}]"
+    return f"\n[{left} more characters: call {tool} with id={record.id} and offset={offset}]"
 
 
 def lines_that_fit(lines: Iterable[str], room: int, tool: str, offset: int) -> str:

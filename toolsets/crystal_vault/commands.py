@@ -1,14 +1,15 @@
 """The `vault` commands."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from crystal_host import Caller, Host, HostError, echo, echo_json, pass_host
+from crystal_host import Host, HostError, echo, echo_json, pass_host
 from crystal_records import KINDS, Record, Vault, Where
 from crystal_vault.progress import progress_bar
-from crystal_vault.searching import filters
+from crystal_vault.searching import filters, listed, searched
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -95,16 +96,15 @@ def open_vault(host: Host, catch_up: bool = True) -> Vault:
 def _listing(host: Host, query: str | None, as_json: bool, limit: int, **chosen: Any) -> None:
     opened = open_vault(host)
     chosen["tags"] = list(chosen["tags"])
+    where = filters(opened, **chosen)
     if as_json:
-        where = filters(opened, **chosen)
         found = opened.matching(where, query, limit) if query else opened.newest(where, limit)
         echo_json([_described(record) for record in found])
-        return
-    tool, asked = ("search_memory", {"query": query}) if query else ("list_contexts", {})
-    result = host.call(tool, {**asked, **chosen, "limit": limit}, Caller())
-    if result.is_error:
-        raise HostError(result.text)
-    echo(result.text)
+    elif query is None:
+        # A terminal has no output limit, so nothing is paged.
+        echo(listed(opened, where, limit, 0, sys.maxsize))
+    else:
+        echo(searched(opened, where, query, limit, 0, sys.maxsize))
 
 
 def _described(record: Record) -> dict[str, Any]:

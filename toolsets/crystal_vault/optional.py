@@ -5,8 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from crystal_host import Context, ToolError, tool
-from crystal_records import Value, Vault, read_card, write_cards
+from crystal_records import Value, Vault, read_card, replies, write_cards
 from crystal_records.arguments import CLEAN, Content, Name, Text100, Text500, Title
+from crystal_records.cards import card_path
 
 CARDS = {"last_session": "Last session", "threads": "Threads"}
 
@@ -49,8 +50,14 @@ def get_companion(call: Context, namespace: Text100 | None = None) -> str:
     """Read the last-session and open-threads cards."""
     vault = Vault(call)
     namespace = vault.namespace(namespace)
-    texts = {title: read_card(vault, namespace, card) for card, title in CARDS.items()}
-    sections = [f"## {title}\n{text}" for title, text in texts.items() if text]
+    texts = {card: text for card in CARDS if (text := read_card(vault, namespace, card))}
+    room, sections = call.max_output_chars - 40, []
+    for card, text in texts.items():
+        others = sum(map(replies.size, texts.values())) - replies.size(text)
+        if replies.size(text) > (share := max(room - others, room // 2)):
+            rest = f"\n[The rest is in {vault.root / card_path(vault, namespace, card)}]"
+            text = replies.cut(text, share - replies.size(rest)) + rest
+        sections.append(f"## {CARDS[card]}\n{text}")
     return "\n\n".join(sections) or "No companion cards yet."
 
 

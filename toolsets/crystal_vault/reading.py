@@ -80,7 +80,8 @@ def get_links(call: Context, id: Id, offset: Offset = 0) -> str:
         ("Backlinks", links.backlinks),
     ):
         lines += ["", f"{label} ({len(paths)}):", *(f"- {one_line(path, 500)}" for path in paths)]
-    return replies.lines_that_fit(lines[offset:], call.max_output_chars, "get_links", offset)
+    text = replies.lines_that_fit(lines[offset:], call.max_output_chars, "get_links", offset)
+    return text or replies.NO_MORE
 
 
 def list_issues(call: Context, offset: Offset = 0) -> str:
@@ -91,7 +92,7 @@ def list_issues(call: Context, offset: Offset = 0) -> str:
     head = f"{len(issues)} issue{'' if len(issues) == 1 else 's'}:\n"
     lines = (one_line(f"- {path}: {reason}") for path, reason in issues[offset:])
     room = call.max_output_chars - len(head)
-    return head + replies.lines_that_fit(lines, room, "list_issues", offset)
+    return head + (replies.lines_that_fit(lines, room, "list_issues", offset) or replies.NO_MORE)
 
 
 def _shown(record: Record, key: str) -> str:
@@ -105,6 +106,8 @@ def _brief_lines(records: list[Record], room: int) -> str:
     lines = []
     for record in shown:
         head = f"- [{record.kind}] {one_line(record.title, 200)} ({one_line(record.agent, 100)}): "
+        if replies.size(head) > (most := share - replies.FOOTER_BYTES - replies.MIN_PAGE_BYTES):
+            head = f"{replies.cut(head, most - 5)}...: "
         lines.append(one_line(replies.page(record, share, head=head)))
     if left := len(records) - len(shown):
         lines.append(f"[{left} more: call list_contexts]")

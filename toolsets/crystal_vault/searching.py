@@ -29,19 +29,7 @@ def search_memory(
     vault = Vault(call)
     where = filters(vault, namespace, agent, tags, type, kind, include_private)
     where = replace(where, pending={"pending": True, "read": False}.get(handoffStatus))
-    room, marks = call.max_output_chars, vault.settings.features.visibility
-    if query:
-        found = vault.matching(where, query, int(limit), offset)
-    else:
-        found = vault.newest(where, int(limit), offset)
-    if found:
-        lines = replies.listing(found, offset, marks, query)
-        return replies.lines_that_fit(lines, room, "search_memory", offset)
-    reply = "No matching memory found."
-    if query and not offset and (hits := vault.rank(where, query, min(int(limit), MAX_CLOSEST))):
-        closest = replies.listing([hit.record for hit in hits], 0, marks, query)
-        reply += "\n\nClosest records:\n" + "\n".join(closest)
-    return reply
+    return searched(vault, where, query, int(limit), offset, call.max_output_chars)
 
 
 def list_contexts(
@@ -58,10 +46,36 @@ def list_contexts(
     """List recent records with ids, newest first."""
     vault = Vault(call)
     where = filters(vault, namespace, agent, tags, type, kind, include_private)
-    found = vault.newest(where, int(limit), offset)
+    return listed(vault, where, int(limit), offset, call.max_output_chars)
+
+
+def searched(
+    vault: Vault, where: Where, query: str | None, limit: int, offset: int, room: int
+) -> str:
+    marks = vault.settings.features.visibility
+    if query:
+        found = vault.matching(where, query, limit, offset)
+    else:
+        found = vault.newest(where, limit, offset)
+    if found:
+        lines = replies.listing(found, offset, marks, query)
+        return replies.lines_that_fit(lines, room, "search_memory", offset)
+    if offset:
+        return replies.NO_MORE
+    reply, gap = "No matching memory found.", "\n\nClosest records:\n"
+    hits = vault.rank(where, query, min(limit, MAX_CLOSEST)) if query else []
+    for line in replies.listing([hit.record for hit in hits], 0, marks, query):
+        if replies.size(reply + gap + line) > room:
+            break
+        reply, gap = reply + gap + line, "\n"
+    return reply
+
+
+def listed(vault: Vault, where: Where, limit: int, offset: int, room: int) -> str:
+    found = vault.newest(where, limit, offset)
     lines = replies.listing(found, offset, vault.settings.features.visibility)
-    text = replies.lines_that_fit(lines, call.max_output_chars, "list_contexts", offset)
-    return text or "No saved context yet."
+    text = replies.lines_that_fit(lines, room, "list_contexts", offset)
+    return text or (replies.NO_MORE if offset else "No saved context yet.")
 
 
 def filters(
@@ -81,7 +95,8 @@ def filters(
         vault.namespace(namespace),
         kinds if kind or type == "handoff" else None,
         not_kinds=["handoff"] if type == "context" else [],
-        agent=agent,
-        tags=tags or (),
+        # Redacted as they were when saved, or they could never match.
+        agent=agent and vault.redact(agent),
+        tags=[vault.redact(tag) for tag in tags or ()],
         private=include_private or not features.visibility,
     )
