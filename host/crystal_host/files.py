@@ -124,6 +124,8 @@ def atomic_write(
     staged = (staging or path.parent) / f".{os.urandom(8).hex()}.tmp"
     try:
         with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if mode != 0o600:
+                os.chmod(staged, mode)  # The umask would narrow a mode that is being kept.
             file.write(data)
             file.flush()
             _flush(file.fileno())

@@ -256,7 +256,7 @@ async def test_flags_choose_the_tools_prompts_and_instructions(box, era):
         assert "Always on." in client.instructions and "Extra in plan." in client.instructions
         assert "Off" not in client.instructions and "For work" not in client.instructions
         names = {prompt.name for prompt in (await client.list_prompts()).prompts}
-        assert names == {"crystal-memory", "on", "extra", "off"}
+        assert names == {"crystal-memory", "crystal-vault", "on", "extra", "off"}
         [message] = (await client.get_prompt("off")).messages
         assert message.content.text == f"Off in {box.workspace}."
         with pytest.raises(MCPError, match="not found"):

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from support import write
@@ -245,3 +247,12 @@ def test_recipients_match_whole_and_in_any_case(box, to, same, other):
 def test_half_a_character_is_saved_as_valid_text(box):
     one = save(box, "a\ud83d", "b\ud83d")
     assert box.ok("read_record", id=one).encode().startswith(b"**a")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_an_update_keeps_the_permissions_that_a_person_set(box):
+    saved = box.ok("save_context", agent="a", title="Shared", content="One")
+    (path,) = box.home.rglob("*-shared-*.md")
+    path.chmod(0o666)
+    box.ok("update_memory", id=saved.split()[-1], content="Two")
+    assert path.stat().st_mode & 0o777 == 0o666

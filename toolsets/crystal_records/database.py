@@ -152,6 +152,6 @@ class Database:
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;")
+        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -6000;")
         if connection.execute("PRAGMA user_version").fetchone() != (self._version,):
             raise sqlite3.DatabaseError("it has another version")

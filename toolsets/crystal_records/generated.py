@@ -48,8 +48,9 @@ def write_generated(disk: Disk, database: Database, folder: str) -> None:
     path = f"{folder}/{folder}.md"
     # Namespaces such as `a/b` and `a-b` share a folder, and so share its note.
     names = [name for name in namespaces(database) if folder_of(name) == folder]
-    note = _index_note(database, names or [folder])
     with disk.lock(Deadline()):
+        # Under the lock, or an older note could bring back a title that is now private.
+        note = _index_note(database, names or [folder])
         file = disk.root / path
         if names and not os.path.lexists(file):
             disk.commit([Change(path, None, note)], Deadline())

@@ -46,7 +46,7 @@ class Where:
         if self.agent:
             conditions.append(("agent = ?", [self.agent]))
         if self.recipient:
-            conditions.append(("recipient GLOB ?", [_in_any_case(self.recipient)]))
+            conditions.append(("recipient = ?", [self.recipient.casefold()]))
         if self.pending is not None:
             conditions.append(("(kind != 'handoff' OR pending = ?)", [self.pending]))
         if not self.private:
@@ -55,16 +55,6 @@ class Where:
             conditions.append(("current", []))
         values = [value for _, given in conditions for value in given]
         return " AND ".join(condition for condition, _ in conditions), values
-
-
-def _in_any_case(text: str) -> str:
-    """A GLOB pattern for this text alone. SQLite's own case folding knows only ASCII."""
-
-    def pattern(char: str) -> str:
-        forms = {form for form in (char, char.lower(), char.upper()) if len(form) == 1}
-        return f"[{''.join(sorted(forms))}]" if len(forms) > 1 or char in "*?[" else char
-
-    return "".join(map(pattern, text))
 
 
 def marks(values: Sequence[Any]) -> str:

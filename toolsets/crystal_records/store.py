@@ -77,11 +77,12 @@ class Store:
         """Rewrite the index notes that are out of date. Failing to is never a call's failure."""
         try:
             if self._stale_folders and self.catch_up(Deadline(5)):
-                while self._stale_folders:
-                    folder = self._stale_folders.pop()
+                # A copy, or a run of saves would keep this loop going.
+                for folder in list(self._stale_folders):
+                    self._stale_folders.discard(folder)
                     if (self.root / folder).is_dir():
                         write_generated(self.disk, self.database, folder)
-        except (HostError, OSError, KeyError) as error:
+        except (HostError, OSError) as error:
             log.warning("An index note was not updated: %s", error)
 
     def watch(self) -> None:

@@ -26,7 +26,7 @@ CREATE INDEX IF NOT EXISTS files_with_issues ON files (path) WHERE issue IS NOT 
 CREATE TABLE IF NOT EXISTS records (
     n INTEGER PRIMARY KEY, namespace TEXT, kind TEXT, duplicate INTEGER, private INTEGER,
     current INTEGER, created INTEGER, modified INTEGER, weights TEXT, id TEXT, code TEXT,
-    agent TEXT, tags TEXT, recipient TEXT COLLATE NOCASE, pending INTEGER, owner TEXT,
+    agent TEXT, tags TEXT, recipient TEXT, pending INTEGER, owner TEXT,
     importance INTEGER, memory_type TEXT, status TEXT
 );
 CREATE INDEX IF NOT EXISTS records_by_id ON records (id);
@@ -104,7 +104,7 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "code": record.code.upper(),
         "agent": record.agent,
         "tags": json.dumps(tags),
-        "recipient": record.text("to"),
+        "recipient": record.text("to").casefold(),
         "pending": record.pending,
         "owner": record.text("owner") or None,
         "importance": record.importance,

@@ -3,7 +3,7 @@
 import re
 import threading
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 
 import Stemmer
 
@@ -25,7 +25,7 @@ STOP_WORDS = frozenset(
     whom whose why will with would you your yours""".split()  # noqa: SIM905
 )
 
-_stemmer = Stemmer.Stemmer("english", 20_000)
+_stemmer = Stemmer.Stemmer("english", 0)
 _stemming = threading.Lock()
 
 
@@ -45,9 +45,13 @@ def meaningful_terms(text: str) -> list[str]:
 
 
 def _stems(words: list[str]) -> list[str]:
+    return list(map(_stem, words))
+
+
+@lru_cache(20_000)
+def _stem(word: str) -> str:
     with _stemming:
-        stems: list[str] = _stemmer.stemWords([word[:MAX_TERM_CHARS] for word in words])
-    return stems
+        return str(_stemmer.stemWord(word[:MAX_TERM_CHARS]))
 
 
 def _words(text: str, for_query: bool) -> list[str]:

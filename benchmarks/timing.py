@@ -1,0 +1,34 @@
+"""Timing calls."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from statistics import median, quantiles
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Latency:
+    p50: float
+    p95: float
+
+    def __str__(self) -> str:
+        return f"{self.p50:.1f} / {self.p95:.1f}"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def latency(call: Callable[[T], object], inputs: Iterable[T]) -> Latency:
+    """Milliseconds for one call, over these inputs."""
+    times = []
+    for given in inputs:
+        started = time.perf_counter()
+        call(given)
+        times.append((time.perf_counter() - started) * 1000)
+    return Latency(median(times), quantiles(times, n=20, method="inclusive")[-1])
