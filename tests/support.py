@@ -32,6 +32,9 @@ class Sandbox:
             "XDG_CONFIG_HOME": str(self.user / ".config"),
             "XDG_DATA_HOME": str(self.user / ".local" / "share"),
             "XDG_CACHE_HOME": str(self.user / ".cache"),
+            # Only the tests of the real model may download it.
+            "HF_HUB_OFFLINE": "1",
+            "HF_HOME": str(self.user / ".cache" / "huggingface"),
             "APPDATA": str(self.user / "AppData" / "Roaming"),
             "LOCALAPPDATA": str(self.user / "AppData" / "Local"),
         }

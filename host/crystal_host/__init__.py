@@ -5,7 +5,7 @@ from crystal_host.cli.options import pass_host
 from crystal_host.cli.output import echo, echo_json
 from crystal_host.context import Context
 from crystal_host.deadline import Deadline
-from crystal_host.errors import HostError, ToolError
+from crystal_host.errors import HostError, LockBusy, ToolError
 from crystal_host.files import (
     atomic_write,
     decode_text,
@@ -16,7 +16,7 @@ from crystal_host.files import (
     sync_dir,
     update_json,
 )
-from crystal_host.hooks import CallRecord, ReviewRequest, hookimpl
+from crystal_host.hooks import BriefingRequest, CallRecord, ReviewRequest, Section, hookimpl
 from crystal_host.host import Host
 from crystal_host.manifest import Manifest, ToolRules
 from crystal_host.places import git_root
@@ -29,6 +29,7 @@ from crystal_host.tools import Image, LoadedSet, Result, Tool
 from crystal_host.validation import parse as parse_settings
 
 __all__ = [
+    "BriefingRequest",
     "CallRecord",
     "Caller",
     "Context",
@@ -37,12 +38,14 @@ __all__ = [
     "HostError",
     "Image",
     "LoadedSet",
+    "LockBusy",
     "Manifest",
     "Message",
     "Resource",
     "Result",
     "ReviewRequest",
     "Sampling",
+    "Section",
     "Tool",
     "ToolError",
     "ToolOffer",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from crystal_host.caller import Caller
     from crystal_host.catalog import Catalog
     from crystal_host.config import ApprovalMode
+    from crystal_host.hooks import BriefingRequest, Section
     from crystal_host.host import Host
     from crystal_host.resources import Resource
     from crystal_host.sampling import Message, Sampling
@@ -98,6 +99,20 @@ class Context:
         if self.depth >= MAX_CALL_DEPTH:
             raise ToolError(f"Tools called each other more than {MAX_CALL_DEPTH} levels deep.")
         return self.host.call(name, arguments or {}, self.caller, within=self)
+
+    def briefing_sections(self, request: BriefingRequest) -> list[Section]:
+        """What the plugins have for a briefing."""
+        sections: list[Section] = []
+        sets = {one.name for one in self._catalog.sets}
+        for plugin in self.host.plugins.implementing("crystal_briefing"):
+            own = self._catalog.active.get(plugin)
+            if own or plugin not in sets:
+                context = replace(self, data_name=own.data_name if own else plugin)
+                for some in self.host.plugins.each(
+                    "crystal_briefing", only=plugin, context=context, request=request
+                ):
+                    sections += some
+        return sections
 
     def use(self, resource: Resource[T]) -> T:
         """The open instance of a resource."""

@@ -11,6 +11,10 @@ class ToolError(HostError):
     """Raised by a tool to fail its call with a message for the model."""
 
 
+class LockBusy(HostError):
+    """Another process held a lock for too long."""
+
+
 def describe(error: BaseException) -> str:
     """One line about any exception, for places where a traceback would be noise."""
     if isinstance(error, HostError):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from crystal_host.deadline import POLL_SECONDS, Deadline
-from crystal_host.errors import HostError
+from crystal_host.errors import HostError, LockBusy
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 64
@@ -189,7 +189,7 @@ def locked(path: Path, deadline: Deadline | None = None, name: str | None = None
         if deadline:
             deadline.check()
         if time.monotonic() > give_up:
-            raise HostError(
+            raise LockBusy(
                 f"could not lock {name or path} within {LOCK_SECONDS}s; another process is "
                 "writing. Try again."
             )

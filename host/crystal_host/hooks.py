@@ -12,6 +12,7 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
+    from crystal_host.context import Context
     from crystal_host.host import Host
     from crystal_host.manifest import Manifest
     from crystal_host.places import Source
@@ -51,6 +52,34 @@ class CallRecord:
     duration_ms: float
 
 
+@dataclass(frozen=True)
+class BriefingRequest:
+    agent: str
+    """Who is being briefed."""
+
+    namespace: str
+    """The project that the briefing is about."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """Part of a briefing. Items that do not fit its budget are counted, last first."""
+
+    title: str
+    items: Sequence[str]
+    order: int = 100
+    """Lower comes first. A section below 10 also gets room before the others do."""
+
+    total: int = 0
+    """How many items there are, if more than those given."""
+
+    more: str = ""
+    """How to get the rest, such as the name of a tool."""
+
+    if_empty: str = ""
+    """Shown when there are no items. Without it, an empty section is left out."""
+
+
 @hookspec
 def crystal_tool_sets() -> Mapping[str, Path] | None:
     """Name installed sets, each with the directory that holds its `tools.json`."""
@@ -69,6 +98,11 @@ def crystal_review_call(request: ReviewRequest) -> Literal["allow", "deny"] | No
 @hookspec
 def crystal_call_finished(host: Host, record: CallRecord) -> None:
     """Observe a finished call. The reply waits for this, so be quick."""
+
+
+@hookspec
+def crystal_briefing(context: Context, request: BriefingRequest) -> Sequence[Section] | None:
+    """Add sections to the briefing. `context` is your own set's; a set that is off is not asked."""
 
 
 @hookspec

@@ -43,9 +43,14 @@ class Plugins:
         """pluggy's own way of calling, where a failure should reach the caller."""
         return self._manager.hook
 
-    def each(self, hook: str, **arguments: Any) -> Iterator[Any]:
+    def implementing(self, hook: str) -> list[str]:
+        return [found.plugin_name for found in getattr(self.hook, hook).get_hookimpls()]
+
+    def each(self, hook: str, only: str | None = None, **arguments: Any) -> Iterator[Any]:
         """The answers of every plugin that has one. A plugin that fails is logged and skipped."""
         for implementation in getattr(self.hook, hook).get_hookimpls():
+            if only not in (None, implementation.plugin_name):
+                continue
             try:
                 answer = implementation.function(*map(arguments.get, implementation.argnames))
             except (Exception, SystemExit) as error:

@@ -1,1 +1,10 @@
 """The `handoffs` set: passing unfinished work from one agent to another."""
+
+from crystal_host import BriefingRequest, Context, Section, hookimpl
+
+
+@hookimpl
+def crystal_briefing(context: Context, request: BriefingRequest) -> list[Section]:
+    from crystal_handoffs.briefing import pending_handoffs
+
+    return [pending_handoffs(context, request)]

@@ -2,7 +2,7 @@
 
 import click
 
-from crystal_host import hookimpl
+from crystal_host import Context, Section, hookimpl
 
 
 @hookimpl
@@ -10,3 +10,10 @@ def crystal_commands() -> list[click.Command]:
     from crystal_memory.commands import memory
 
     return [memory]
+
+
+@hookimpl
+def crystal_briefing(context: Context) -> list[Section]:
+    from crystal_memory.briefing import note_titles
+
+    return [note_titles(context)]

@@ -1,18 +1,21 @@
 """Questions put to the index."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, get_args
 
 from crystal_records.database import Database
 from crystal_records.record import Record, kind_of_folder
 from crystal_records.tables import scoped
+from crystal_records.tasks import Status
 from crystal_records.terms import query_terms
 
 MAX_QUERY_TERMS = 64
 
 NEWEST = "created DESC, modified DESC"
+IMPORTANT = f"importance DESC, {NEWEST}"
+URGENT = f"instr('{' '.join(get_args(Status))}', status), priority DESC, created"
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,46 @@ class Where:
     current: bool = False
     """Leave out superseded and rejected records."""
 
+    owner: str | None = None
+    """Leave out records of another owner. Those with none stay in."""
+
+    id: str | None = None
+    code: str | None = None
+    priority: int | None = None
+    types: Sequence[str] | None = None
+    not_types: Sequence[str] = ()
+    statuses: Sequence[str] | None = None
+    not_statuses: Sequence[str] = ()
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """Frontmatter values that must be equal. They are not indexed, so narrow by kind too."""
+
     def sql(self) -> tuple[str, list[Any]]:
         conditions: list[tuple[str, Sequence[Any]]] = [
             ("namespace = ? AND NOT duplicate", [self.namespace]),
             *(("? IN (SELECT value FROM json_each(records.tags))", [tag]) for tag in self.tags),
         ]
-        if self.kinds is not None:
-            conditions.append((f"kind IN ({marks(self.kinds)})", self.kinds))
-        if self.not_kinds:
-            conditions.append((f"kind NOT IN ({marks(self.not_kinds)})", self.not_kinds))
-        if self.agent:
-            conditions.append(("agent = ?", [self.agent]))
-        if self.recipient:
-            conditions.append(("recipient = ?", [self.recipient.casefold()]))
+        for column, wanted, unwanted in (
+            ("kind", self.kinds, self.not_kinds),
+            ("records.type", self.types, self.not_types),
+            ("status", self.statuses, self.not_statuses),
+        ):
+            if wanted is not None:
+                conditions.append((f"{column} IN ({marks(wanted)})", wanted))
+            if unwanted:
+                conditions.append((f"{column} NOT IN ({marks(unwanted)})", unwanted))
+        for key, value in self.fields.items():
+            stored = "SELECT json_extract(fields, ?) FROM texts WHERE texts.n = records.n"
+            conditions.append((f"({stored}) = ?", [f"$.{key}", value]))
+        if self.owner:
+            conditions.append(("(owner IS NULL OR owner = ?)", [self.owner]))
+        equal = {
+            "records.id": self.id,
+            "code": self.code and self.code.upper(),
+            "agent": self.agent,
+            "recipient": self.recipient and self.recipient.casefold(),
+            "priority": self.priority,
+        }
+        conditions += [(f"{column} = ?", [value]) for column, value in equal.items() if value]
         if self.pending is not None:
             conditions.append(("(kind != 'handoff' OR pending = ?)", [self.pending]))
         if not self.private:
@@ -86,10 +116,10 @@ def load(database: Database, numbers: Sequence[int]) -> dict[int, Record]:
     return {n: found[n] for n in numbers if n in found}
 
 
-def newest(database: Database, where: Where, limit: int, offset: int) -> list[Record]:
+def listed(database: Database, where: Where, order: str, limit: int, offset: int) -> list[Record]:
     condition, values = where.sql()
     rows = database.rows(
-        f"SELECT n FROM records WHERE {condition} ORDER BY {NEWEST} LIMIT ? OFFSET ?",
+        f"SELECT n FROM records WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?",
         [*values, limit, offset],
     )
     return list(load(database, [n for (n,) in rows]).values())
@@ -98,6 +128,12 @@ def newest(database: Database, where: Where, limit: int, offset: int) -> list[Re
 def count(database: Database, where: Where) -> int:
     condition, values = where.sql()
     return int(database.rows(f"SELECT count(*) FROM records WHERE {condition}", values)[0][0])
+
+
+def count_by_type(database: Database, where: Where) -> dict[str, int]:
+    condition, values = where.sql()
+    sql = f"SELECT type, count(*) FROM records WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
+    return dict(database.rows(sql, values))
 
 
 def matching(database: Database, where: Where, query: str, limit: int, offset: int) -> list[Record]:
@@ -118,7 +154,7 @@ def matching(database: Database, where: Where, query: str, limit: int, offset: i
     rows = database.rows(
         "SELECT n FROM search CROSS JOIN records ON n = search.rowid "
         f"WHERE search MATCH ? AND {condition} ORDER BY {order} LIMIT ? OFFSET ?",
-        [every, *values, *order_values, limit, offset],
+        [f"- refs : ({every})", *values, *order_values, limit, offset],
     )
     return list(load(database, [n for (n,) in rows]).values())
 

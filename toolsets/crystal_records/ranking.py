@@ -1,28 +1,204 @@
-"""Ranking records against a question in someone's own words."""
+"""Ranking records against a question in someone's own words.
 
+A record's score is the sum of BM25 on the whole of it, BM25 on its best passage, a bonus for
+question words that stand together, nearness to a date in the question, and the similarity of
+its best passage's embedding. An exact identifier outranks all of that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
+from typing import TYPE_CHECKING
 
+from crystal_records import candidates
 from crystal_records.database import Database
-from crystal_records.queries import MAX_QUERY_TERMS, Where, load, phrase
+from crystal_records.passages import sentences, windows
+from crystal_records.periods import named_period
+from crystal_records.queries import Where, load
+from crystal_records.question import Question, forms_of
 from crystal_records.record import Record
-from crystal_records.terms import meaningful_terms
+from crystal_records.terms import terms
+
+if TYPE_CHECKING:
+    from crystal_records.semantic.search import Meaning
+
+CANDIDATES = 30
+K1, B = 1.2, 0.75
+NEAR = 3
+# In units of one hit on a word that only one record holds.
+DATE_WEIGHT, MEANING_WEIGHT = 3, 7
 
 
 @dataclass(frozen=True)
 class Hit:
     record: Record
+    passage: str
     score: float
+    relevance: float
+    """From 0 to 1: the embedding's similarity, or else the score as a share of the best."""
+
+    exact: int
+    """How many of the question's identifiers it holds."""
 
 
-def rank(database: Database, where: Where, query: str, limit: int) -> list[Hit]:
-    words = list(dict.fromkeys(meaningful_terms(query)))[:MAX_QUERY_TERMS]
-    if not words:
+class _Reading:
+    """Where a question's words stand in one record."""
+
+    def __init__(self, record: Record, wanted: dict[str, str]) -> None:
+        self.record = record
+        self.sentences = sentences(record.content)
+        self.windows = windows(self.sentences)
+        self.places: dict[str, set[int]] = {}
+        self.length = 0
+        in_heading = self._read(" ".join([record.title, *record.tags, *record.references]), wanted)
+        in_sentences = [self._read(sentence, wanted) for sentence in self.sentences]
+        self.counts = Counter(in_heading * 2 + [word for found in in_sentences for word in found])
+        in_passages = [
+            [w for found in in_sentences[window] for w in found] for window in self.windows
+        ]
+        in_passages[0] += in_heading
+        self.passages = [Counter(found) if found else _NOTHING for found in in_passages]
+
+    def _read(self, text: str, wanted: dict[str, str]) -> list[str]:
+        every = terms(text)
+        found = [(at, wanted[term]) for at, term in enumerate(every, self.length) if term in wanted]
+        for at, word in found:
+            self.places.setdefault(word, set()).add(at)
+        self.length += len(every)
+        return [word for _, word in found]
+
+    def together(self, one: str, other: str) -> bool:
+        others = self.places.get(other)
+        return others is not None and any(
+            not others.isdisjoint(range(at - NEAR, at + NEAR + 1))
+            for at in self.places.get(one, ())
+        )
+
+
+_NOTHING: Counter[str] = Counter()
+
+
+class _TextScorer:
+    def __init__(
+        self, question: Question, holding: dict[str, int], total: int, readings: Sequence[_Reading]
+    ) -> None:
+        self.unit = _rarity(1, total)
+        self._rarity = {word: _rarity(count, total) for word, count in holding.items()}
+        self._pairs = {
+            (one, other)
+            for one, other in pairwise(question.words)
+            if one != other and one in holding and other in holding
+        }
+        self._mean_length = fmean(reading.length for reading in readings) or 1
+        # The index counts records, so how words spread over passages is judged from these.
+        passages = total * fmean(len(reading.passages) for reading in readings)
+        in_records = Counter(word for reading in readings for word in reading.counts)
+        in_passages = Counter(word for reading in readings for p in reading.passages for word in p)
+        self._passage_rarity = {
+            word: _rarity(holding[word] * in_passages[word] / count, passages)
+            for word, count in in_records.items()
+        }
+
+    def whole(self, reading: _Reading) -> float:
+        damping = K1 * (1 - B + B * reading.length / self._mean_length)
+        near = sum(
+            min(self._rarity[one], self._rarity[other])
+            for one, other in self._pairs
+            if reading.together(one, other)
+        )
+        return _bm25(reading.counts, self._rarity, damping) + near
+
+    def passages(self, reading: _Reading) -> list[float]:
+        return [_bm25(counts, self._passage_rarity, K1) for counts in reading.passages]
+
+
+def rank(
+    database: Database, where: Where, query: str, limit: int, meaning: Meaning | None = None
+) -> list[Hit]:
+    """Every related record among the candidates, best first: at least `limit`, if there are."""
+    question = Question.read(query)
+    holding = candidates.frequencies(database, where.namespace, question.words)
+    pool = max(CANDIDATES, limit)
+    by_text = candidates.by_text(database, where, question, holding, pool)
+    # To a model one identifier is much like another, and a date means nothing.
+    if question.only_a_period or len(question.identifiers) == len(query.split()):
+        meaning = None
+    by_meaning = candidates.allowed(database, where, meaning.nearest())[:pool] if meaning else []
+    records = load(database, list(dict.fromkeys(by_text + by_meaning)))
+    if not records:
         return []
-    condition, values = where.sql()
-    rows = database.rows(
-        "SELECT n, -bm25(search, 2, 1, 1) AS score FROM search CROSS JOIN records "
-        f"ON n = search.rowid WHERE search MATCH ? AND {condition} ORDER BY score DESC LIMIT ?",
-        [" OR ".join(phrase(where.namespace, [word]) for word in words), *values, limit],
+    ((total,),) = database.rows(
+        "SELECT count(*) FROM records WHERE namespace = ?", [where.namespace]
     )
-    scores = dict(rows)
-    return [Hit(record, scores[n]) for n, record in load(database, list(scores)).items()]
+    similarities = meaning.similarities(records) if meaning else {}
+    floor = _least_similarity(total)
+    related = set(by_text) | {n for n, each in similarities.items() if max(each) >= floor}
+    if not related:
+        return []
+    wanted = {form: word for word in holding for form in forms_of(word)}
+    readings = {n: _Reading(record, wanted) for n, record in records.items() if n in related}
+    scorer = _TextScorer(question, holding, total, list(readings.values()))
+    return _fused(question, scorer, readings, similarities)
+
+
+def _fused(
+    question: Question,
+    scorer: _TextScorer,
+    readings: dict[int, _Reading],
+    similarities: dict[int, list[float]],
+) -> list[Hit]:
+    passages = {n: scorer.passages(reading) for n, reading in readings.items()}
+    text = {
+        n: scorer.whole(reading)
+        + max(passages[n])
+        + DATE_WEIGHT * scorer.unit * _closeness(question, reading.record)
+        for n, reading in readings.items()
+    }
+    best_text = max(text.values()) or 1
+    best_similarity = max((max(each) for each in similarities.values()), default=0)
+    weight = MEANING_WEIGHT * scorer.unit
+    hits = []
+    for n, reading in readings.items():
+        record, scores, share = reading.record, passages[n], text[n] / best_text
+        for at, similarity in enumerate(similarities.get(n, ())[: len(scores)]):
+            scores[at] += weight * similarity
+        # A record that is not embedded yet must not lose by that.
+        similarity = max(similarities.get(n, [share * best_similarity]))
+        window = reading.windows[scores.index(max(scores))]
+        searched = [record.title, record.content, *record.tags, *record.references]
+        hits.append(
+            Hit(
+                record,
+                " ".join(reading.sentences[window]),
+                text[n] + weight * similarity,
+                max(similarity, 0) if n in similarities else share,
+                question.exact_matches("\n".join(searched)) if question.identifiers else 0,
+            )
+        )
+    return sorted(hits, key=lambda hit: (hit.exact, hit.score, hit.record.order), reverse=True)
+
+
+def _closeness(question: Question, record: Record) -> float:
+    if question.period is None:
+        return 0
+    titled, _ = named_period(record.title)
+    days = [record.created.date(), *([titled.first] if titled else [])]
+    return max(map(question.period.closeness, days))
+
+
+def _least_similarity(records: int) -> float:
+    """Below this a record is unrelated. The more there are, the closer chance brings one."""
+    return 0.25 + 0.025 * math.log10(records)
+
+
+def _rarity(holding: float, total: float) -> float:
+    return math.log(1 + (max(total - holding, 0) + 0.5) / (holding + 0.5))
+
+
+def _bm25(counts: Counter[str], rarity: dict[str, float], damping: float) -> float:
+    return sum(rarity[word] * n * (K1 + 1) / (n + damping) for word, n in counts.items())

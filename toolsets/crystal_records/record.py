@@ -1,5 +1,6 @@
 """A record: what a usable file in the vault means."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -7,14 +8,16 @@ from typing import Any, Literal, Self, get_args
 
 from crystal_host import one_line
 from crystal_records.document import NULLS, Document
-from crystal_records.names import short_code
+from crystal_records.names import microseconds, short_code
 from crystal_records.related import content_of
+from crystal_records.tasks import task_status
 from crystal_records.times import parse_time
 from crystal_records.yaml_text import Plain, Unusable
 
 Kind = Literal["note", "decision", "assumption", "task", "risk", "handoff", "snapshot", "receipt"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
+_REFERENCES = ("related_files", "refs", "commit", "branch")
 # Obsidian writes these as a list of one once a person gives the property the list type.
 _ONE_WORD = ("kind", "visibility", "validity", "status")
 
@@ -131,6 +134,37 @@ class Record:
     @property
     def importance(self) -> int:
         return min(max(self.number("importance", 3), 1), 5)
+
+    @property
+    def priority(self) -> int:
+        return min(max(self.number("priority", 3), 1), 5)
+
+    @property
+    def status(self) -> str:
+        """In lowercase; for a task, one of the six statuses."""
+        written = self.text("status")
+        return task_status(written) if self.kind == "task" else written.strip().lower()
+
+    @property
+    def type(self) -> str:
+        """A note's `memory_type` if it has one, else the kind."""
+        return (self.kind == "note" and self.text("memory_type").strip().lower()) or self.kind
+
+    @property
+    def references(self) -> list[str]:
+        """The files, commits and branch that it names in its frontmatter."""
+        return [text for key in _REFERENCES if key in self.fields for text in self.items(key)]
+
+    @property
+    def digest(self) -> int:
+        """Stands for its title and content."""
+        text = f"{self.title}\0{self.content}".encode()
+        return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
+
+    @property
+    def order(self) -> int:
+        """Greater for a newer record."""
+        return microseconds(self.id, self.created)
 
     @property
     def tags(self) -> list[str]:

@@ -23,12 +23,24 @@ class Companion(Keys):
     max_chars: int = Field(default=3000, ge=1, le=200_000)
 
 
+class Endpoint(Keys):
+    """An OpenAI-compatible server, for `synthesize` in clients that offer no sampling."""
+
+    url: str = Field(pattern=r"^https?://\S+$")
+    model: str = Field(min_length=1)
+    api_key_env: str | None = None
+    timeout_seconds: float = Field(default=60, gt=0)
+
+
 class Settings(Keys):
     path: str | None = None
     default_namespace: NamespaceName | None = None
     redact_secrets: bool = True
     features: Features = Features()
     companion: Companion = Companion()
+    semantic: bool = True
+    semantic_model: str = Field(default="Xenova/all-MiniLM-L6-v2", min_length=1)
+    synthesize: Endpoint | None = None
 
     @field_validator("path")
     @classmethod

@@ -7,7 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from crystal_host import Context, Deadline, HostError, Resource
 from crystal_records import tables, watcher
@@ -16,6 +18,7 @@ from crystal_records.disk import Disk
 from crystal_records.generated import write_generated
 from crystal_records.indexer import Indexer
 from crystal_records.record import kind_of_folder
+from crystal_records.semantic.embedder import Embedder, is_installed
 
 NOTES_SECONDS = 1.5
 
@@ -29,6 +32,9 @@ class Store:
         self.cache = cache / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
         self.database = Database(self.cache / "text", tables.SCHEMA, tables.VERSION)
         self.files_left = 0
+        self.embedder: Embedder | None = None
+        # Without a watcher each call catches up once. True where it finished doing so.
+        self.caught_up: WeakKeyDictionary[Deadline, bool] = WeakKeyDictionary()
         self._indexer = Indexer(root, self.database)
         self._catching_up = threading.Lock()
         self._complete: int | None = None
@@ -50,6 +56,8 @@ class Store:
         self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
     ) -> bool:
         """Index whatever differs by file time. Returns False if the deadline came first."""
+        if self.is_fresh:
+            return True
         while not self._catching_up.acquire(timeout=0.05):
             if not deadline.remaining():
                 return False
@@ -88,6 +96,9 @@ class Store:
     def watch(self) -> None:
         self._watcher = threading.Thread(target=self._follow, name="vault-watcher", daemon=True)
         self._watcher.start()
+        if self.embedder:
+            work = partial(self.embedder.keep_up, self._stop, lambda: self.is_fresh)
+            threading.Thread(target=work, name="vault-embedder", daemon=True).start()
 
     def close(self) -> None:
         self._stop.set()
@@ -96,6 +107,8 @@ class Store:
             watching.join(1)
         self.write_notes()
         self.database.close()
+        if self.embedder:
+            self.embedder.close()
 
     def _scan(
         self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
@@ -158,6 +171,9 @@ class Store:
 def open_store(context: Context) -> Iterator[Store]:
     home = context.host.places.home
     store = Store(context.settings.root(home, context.data_dir), home / "cache" / "vault")
+    if context.settings.semantic and is_installed():
+        model = context.settings.semantic_model
+        store.embedder = Embedder(model, home, store.cache / "vectors", store.database)
     if context.host.serving:
         store.watch()
     try:

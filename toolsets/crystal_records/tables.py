@@ -7,43 +7,45 @@ from collections.abc import Iterable
 from sqlite3 import Connection
 
 from crystal_records.files import VaultFile
-from crystal_records.names import link_key, microseconds
+from crystal_records.names import link_key
 from crystal_records.record import Record
 from crystal_records.terms import terms
 
 # Raise this with any change to the tables or to how their values are derived.
-VERSION = 1
+VERSION = 2
 
 SCHEMA = """
-CREATE TABLE IF NOT EXISTS files (
-    n INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, name TEXT, stamp TEXT, checksum INTEGER,
-    issue TEXT
+CREATE TABLE files (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT NOT NULL UNIQUE, name TEXT, stamp TEXT,
+    checksum INTEGER, issue TEXT
 );
-CREATE INDEX IF NOT EXISTS files_by_name ON files (name);
-CREATE INDEX IF NOT EXISTS files_with_issues ON files (path) WHERE issue IS NOT NULL;
+CREATE INDEX files_by_name ON files (name);
+CREATE INDEX files_with_issues ON files (path) WHERE issue IS NOT NULL;
 
 -- What queries filter and sort by, kept apart from the long texts so that scans stay quick.
-CREATE TABLE IF NOT EXISTS records (
+CREATE TABLE records (
     n INTEGER PRIMARY KEY, namespace TEXT, kind TEXT, duplicate INTEGER, private INTEGER,
     current INTEGER, created INTEGER, modified INTEGER, weights TEXT, id TEXT, code TEXT,
     agent TEXT, tags TEXT, recipient TEXT, pending INTEGER, owner TEXT,
-    importance INTEGER, memory_type TEXT, status TEXT
+    importance INTEGER, priority INTEGER, type TEXT, status TEXT, digest INTEGER
 );
-CREATE INDEX IF NOT EXISTS records_by_id ON records (id);
-CREATE INDEX IF NOT EXISTS records_by_code ON records (code);
-CREATE INDEX IF NOT EXISTS records_by_time ON records (namespace, created, modified);
-CREATE INDEX IF NOT EXISTS records_by_kind ON records (namespace, kind, created, modified);
-CREATE INDEX IF NOT EXISTS duplicates ON records (id) WHERE duplicate;
-CREATE TABLE IF NOT EXISTS texts (n INTEGER PRIMARY KEY, title TEXT, fields TEXT, content TEXT);
-CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5 (
-    title, content, tags, tokenize = "ascii tokenchars '#+'"
+CREATE INDEX records_by_id ON records (id);
+CREATE INDEX records_by_code ON records (code);
+CREATE INDEX records_by_time ON records (namespace, created, modified);
+CREATE INDEX records_by_kind ON records (namespace, kind, created, modified);
+CREATE INDEX records_by_type ON records (namespace, type, importance, created, modified);
+CREATE INDEX records_by_importance ON records (namespace, importance, created, modified);
+CREATE INDEX duplicates ON records (id) WHERE duplicate;
+CREATE TABLE texts (n INTEGER PRIMARY KEY, title TEXT, fields TEXT, content TEXT);
+CREATE VIRTUAL TABLE search USING fts5 (
+    title, content, tags, refs, tokenize = "ascii tokenchars '#+'"
 );
 
-CREATE TABLE IF NOT EXISTS links (n INTEGER, position INTEGER, target TEXT, name TEXT,
+CREATE TABLE links (n INTEGER, position INTEGER, target TEXT, name TEXT,
     PRIMARY KEY (n, position)) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS links_by_name ON links (name);
-CREATE TABLE IF NOT EXISTS aliases (n INTEGER, alias TEXT, PRIMARY KEY (n, alias)) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS aliases_by_alias ON aliases (alias)
+CREATE INDEX links_by_name ON links (name);
+CREATE TABLE aliases (n INTEGER, alias TEXT, PRIMARY KEY (n, alias)) WITHOUT ROWID;
+CREATE INDEX aliases_by_alias ON aliases (alias)
 """
 
 TITLE_WEIGHT = 3
@@ -96,7 +98,7 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "duplicate": False,
         "private": record.private,
         "current": not (record.superseded or record.rejected),
-        "created": microseconds(record_id, record.created),
+        "created": record.order,
         "modified": record.modified_ns // 1000,
         # Most terms weigh 1, and are left out.
         "weights": "".join(f" {term}:{weight}" for term, weight in weights.items() if weight != 1),
@@ -108,8 +110,10 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "pending": record.pending,
         "owner": record.text("owner") or None,
         "importance": record.importance,
-        "memory_type": record.text("memory_type").lower() or None,
-        "status": record.text("status").strip().lower(),
+        "priority": record.priority,
+        "type": record.type,
+        "status": record.status,
+        "digest": record.digest,
     }
     db.execute(
         f"INSERT INTO records ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
@@ -117,9 +121,10 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
     )
     fields = json.dumps(record.fields, ensure_ascii=False)
     db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", [n, title, fields, record.content])
+    in_refs = terms(" ".join(record.references))
     db.execute(
-        "INSERT INTO search (rowid, title, content, tags) VALUES (?, ?, ?, ?)",
-        [n, *(scoped(namespace, words) for words in (in_title, in_content, in_tags))],
+        "INSERT INTO search (rowid, title, content, tags, refs) VALUES (?, ?, ?, ?, ?)",
+        [n, *(scoped(namespace, words) for words in (in_title, in_content, in_tags, in_refs))],
     )
     _mark_duplicates(db, record_id)
 

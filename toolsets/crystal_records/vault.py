@@ -5,14 +5,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
-from crystal_host import Context, Deadline, ToolError, redact
-from crystal_records import generated, graph, queries, ranking
+from crystal_host import Context, Deadline, HostError, ToolError, redact
+from crystal_records import candidates, generated, graph, queries, ranking
 from crystal_records.database import Database, DatabaseLost
 from crystal_records.document import Document
 from crystal_records.files import read_bytes
 from crystal_records.names import folder_of
 from crystal_records.namespace import default_namespace
 from crystal_records.queries import Where
+from crystal_records.ranking import Hit
 from crystal_records.record import Record
 from crystal_records.settings import Settings
 from crystal_records.store import open_store
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 # Clients give up on a call after about a minute.
 INDEX_WAIT_SECONDS = 30
+EMBED_SECONDS = 2
 
 REDACTED = "Secrets were redacted before saving."
 
@@ -34,8 +36,6 @@ class Vault:
         self.settings: Settings = context.settings
         self.store = context.use(open_store)
         self.root = self.store.root
-        self._caught_up = False
-        self._partial = False
         self._redacted = False
 
     def namespace(self, given: str | None = None) -> str:
@@ -58,8 +58,13 @@ class Vault:
         After this, reading never waits; so if it returns False, say that answers may be partial.
         """
         done = self.store.catch_up(Deadline(seconds, parent=self.context.deadline), progress)
-        self._caught_up, self._partial = True, not done
+        self.store.caught_up[self.context.deadline] = done
         return done
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether this call chose to go on with an index that is not complete."""
+        return self.store.caught_up.get(self.context.deadline) is False
 
     def rebuild(self, progress: Callable[[int, int], None] | None = None) -> None:
         """Make the index and the index notes anew from the files."""
@@ -91,7 +96,17 @@ class Vault:
         return record.kind not in self._kinds_off()
 
     def newest(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
-        return self._ask(queries.newest, self._allowed(where), limit, offset)
+        return self._ask(queries.listed, self._allowed(where), queries.NEWEST, limit, offset)
+
+    def most_important(self, where: Where, limit: int) -> list[Record]:
+        return self._ask(queries.listed, self._allowed(where), queries.IMPORTANT, limit, 0)
+
+    def most_urgent(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
+        """Tasks by status, then priority, then age."""
+        return self._ask(queries.listed, self._allowed(where), queries.URGENT, limit, offset)
+
+    def count_by_type(self, where: Where) -> dict[str, int]:
+        return self._ask(queries.count_by_type, self._allowed(where))
 
     def count(self, where: Where) -> int:
         return self._ask(queries.count, self._allowed(where))
@@ -100,9 +115,33 @@ class Vault:
         """Records that hold every word of the query."""
         return self._ask(queries.matching, self._allowed(where), query, limit, offset)
 
-    def rank(self, where: Where, query: str, limit: int) -> list[ranking.Hit]:
-        """The records that best answer a question."""
-        return self._ask(ranking.rank, self._allowed(where), query, limit)
+    def rank(self, where: Where, query: str, limit: int) -> list[Hit]:
+        """The records that best answer a question, by its words alone."""
+        return self._ask(ranking.rank, self._allowed(where), query, limit)[:limit]
+
+    def recall(self, where: Where, query: str, limit: int) -> tuple[list[Hit], str | None]:
+        """Like `rank`, by meaning too, and not cut at `limit`. Also says what held that back."""
+        embedder, meaning, caveat = self.store.embedder, None, None
+        if embedder:
+            self._wait_for_index()
+            if not self.context.host.serving and embedder.load(may_download=False):
+                # A single command has no background, so it does a little of the work itself.
+                with suppress(HostError):
+                    embedder.embed_new(Deadline(EMBED_SECONDS))
+            meaning = embedder.meaning(query, where.namespace)
+        hits = self._ask(ranking.rank, self._allowed(where), query, limit, meaning)
+        if embedder and embedder.failure:
+            caveat = f"Matched by words only: {embedder.failure}. Run `crystal-host vault reindex`."
+        elif embedder and (meaning is None or meaning.shortlister.behind):
+            caveat = "Some records matched by words only: embedding is still under way."
+        return hits, caveat
+
+    def similar(self, where: Where, title: str, content: str) -> Record | None:
+        """A record much like this one. A server does not wait for its index to answer this."""
+        if self.context.host.serving and not self.catch_up(1):
+            del self.store.caught_up[self.context.deadline]
+            return None
+        return self._ask(candidates.similar, self._allowed(where), title, content)
 
     def links(self, record: Record) -> graph.Links:
         return self._ask(graph.links_of, self.root, record.path, private=True)
@@ -142,8 +181,9 @@ class Vault:
         return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off()))
 
     def _wait_for_index(self) -> None:
-        if not (self._caught_up or self.store.is_fresh or self.catch_up(INDEX_WAIT_SECONDS)):
-            self._caught_up = self._partial = False
+        tried = self.context.deadline in self.store.caught_up
+        if not (tried or self.store.is_fresh or self.catch_up(INDEX_WAIT_SECONDS)):
+            del self.store.caught_up[self.context.deadline]
             self.context.deadline.check()
             raise ToolError(
                 f"The vault's index is still being built, with {self.store.files_left:,} files to "
@@ -159,10 +199,10 @@ class Vault:
             self._wait_for_index()
             generation = database.generation()
             # Another process may have replaced the index at any moment since it was checked.
-            if self._partial or self.store.is_complete(generation):
+            if self.is_partial or self.store.is_complete(generation):
                 with suppress(DatabaseLost):
                     answer = query(database, *args, **kwargs)
                     if generation == database.generation():
                         return answer
-            self._caught_up = False
+            self.store.caught_up.pop(self.context.deadline, None)
         raise DatabaseLost

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from crystal_host import Host, HostError, echo, echo_json, pass_host
+from crystal_host import Deadline, Host, HostError, echo, echo_json, pass_host
 from crystal_records import KINDS, Record, Vault, Where
 from crystal_vault.progress import progress_bar
 from crystal_vault.searching import filters, listed, searched
@@ -73,7 +73,7 @@ def show(host: Host, id: str, as_json: bool) -> None:
 @vault.command()
 @pass_host
 def reindex(host: Host) -> None:
-    """Rebuild the search index and the index notes from the files."""
+    """Rebuild the search index and the index notes, and finish the embeddings."""
     opened = open_vault(host, catch_up=False)
     with progress_bar("Indexing") as progress:
         opened.rebuild(progress)
@@ -81,6 +81,22 @@ def reindex(host: Host) -> None:
     echo(f"Indexed {records} record(s) in {opened.root}.")
     for path, reason in opened.issues():
         echo(f"- {path}: {reason}")
+    if embedder := opened.store.embedder:
+        if not embedder.load(may_download=True):
+            raise HostError(
+                f"The embeddings could not be made: {embedder.failure}. Check the network and "
+                "settings.vault.semantic_model, or set settings.vault.semantic to false."
+            )
+        with progress_bar("Embedding") as progress:
+            embedder.embed_new(Deadline(), progress)
+        embedder.drop_unused()
+        echo("Embeddings are up to date.")
+    elif opened.settings.semantic:
+        missing = "Search is by words only: the `semantic` extra is not installed."
+        # It is on by default, which is no reason to fail; being asked for by name is.
+        if "semantic" in opened.settings.model_fields_set:
+            raise HostError(f"{missing} Install it, or set settings.vault.semantic to false.")
+        echo(missing)
 
 
 def open_vault(host: Host, catch_up: bool = True) -> Vault:

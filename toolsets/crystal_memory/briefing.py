@@ -1,0 +1,31 @@
+"""The briefing's list of note titles."""
+
+from contextlib import suppress
+from typing import get_args
+
+from crystal_host import Context, HostError, Section, one_line
+from crystal_memory.notes import Notes
+from crystal_memory.scopes import Scope, notes_in
+
+
+def note_titles(context: Context) -> Section:
+    items: list[str] = []
+    for scope in reversed(get_args(Scope)):
+        with suppress(HostError, OSError):
+            notes = notes_in(scope, context)
+            names = notes.names()
+            if scope == "global" or context.trusted:
+                items += [f"- {name} ({scope}): {_title(notes, name)}" for name in names]
+            elif names:
+                # They came with the repository, so their words stay out of the model's prompt.
+                items.append(
+                    f"- {len(names)} project note(s), not shown: this workspace is untrusted."
+                )
+    return Section("Memory Notes", items, 60, more="memory_list")
+
+
+def _title(notes: Notes, name: str) -> str:
+    with suppress(HostError, OSError):
+        if note := notes.read(name):
+            return one_line(note.title, 100)
+    return "(unreadable)"

@@ -1,0 +1,46 @@
+"""Cutting a record into short overlapping passages, which is what a question is matched to."""
+
+import re
+from collections.abc import Iterator
+
+PASSAGE_CHARS = 220
+MAX_SENTENCE_CHARS = 400
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])[ \t]+|(?<=[\u3002\uff01\uff1f])|[\r\n]+")
+
+
+def sentences(content: str) -> list[str]:
+    return [piece for sentence in _SENTENCE_END.split(content) for piece in _pieces(sentence)]
+
+
+def windows(parts: list[str]) -> list[slice]:
+    """Runs of sentences. Each starts halfway through the last, so no fact is split by all."""
+    found: list[slice] = []
+    start = 0
+    while True:
+        end, length = start, 0
+        while end < len(parts) and length < PASSAGE_CHARS:
+            length += len(parts[end]) + 1
+            end += 1
+        found.append(slice(start, end))
+        if end == len(parts):
+            return found
+        start = max(start + 1, (start + end) // 2)
+
+
+def passages(title: str, content: str) -> list[str]:
+    """The text of each window. The title goes with the first."""
+    parts = sentences(content)
+    first, *rest = (" ".join(parts[window]) for window in windows(parts))
+    return [f"{title[:MAX_SENTENCE_CHARS]}\n{first}", *rest]
+
+
+def _pieces(sentence: str) -> Iterator[str]:
+    start = 0
+    while len(sentence) - start > MAX_SENTENCE_CHARS:
+        space = sentence.rfind(" ", start + PASSAGE_CHARS // 2, start + PASSAGE_CHARS)
+        end = space if space > 0 else start + PASSAGE_CHARS
+        yield sentence[start:end].strip()
+        start = end
+    if last := sentence[start:].strip():
+        yield last

@@ -1,0 +1,1 @@
+"""Search by meaning. Only `embedder` may be imported without the `semantic` extra."""

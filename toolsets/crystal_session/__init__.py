@@ -1,0 +1,1 @@
+"""The `session` set: the briefing, recall, tasks and grounded answers."""

@@ -1,0 +1,190 @@
+"""The `remember` tool: creating and updating memories."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from crystal_host import Context, Result, ToolError
+from crystal_records import Record, Value
+from crystal_records.arguments import CLEAN, Id, Tags, Text100
+from crystal_session.scope import (
+    Lines,
+    LongText,
+    MemoryType,
+    OneToFive,
+    Repo,
+    Scope,
+    reply,
+    title_of,
+)
+
+MAX_CONTENT = 200_000
+
+Title = Annotated[str, Field(min_length=3, max_length=255), CLEAN]
+Content = Annotated[str, Field(min_length=10, max_length=MAX_CONTENT), CLEAN]
+Parts = dict[str, str | list[str] | None]
+
+# What a memory with its type's own fields gets: a tag, and an importance unless one is given.
+_STRUCTURED = {"decision": ("decision", 4), "task_archive": ("session-summary", 3)}
+
+
+def remember(
+    call: Context,
+    type: MemoryType | None = None,
+    title: Title | None = None,
+    content: Content | None = None,
+    importance: OneToFive | None = None,
+    tags: Tags | None = None,
+    supersedes: Id | None = None,
+    context: LongText | None = None,
+    rationale: LongText | None = None,
+    alternatives: Lines | None = None,
+    key_decisions: Lines | None = None,
+    next_steps: Lines | None = None,
+    id: Id | None = None,
+    code: Id | None = None,
+    status: Literal["active", "archived"] | None = None,
+    agent: Text100 | None = None,
+    owner: Text100 | None = None,
+    repo: Repo | None = None,
+    json: bool = False,
+) -> Result:
+    """Save something for later sessions (English), or update it by id or code. A decision may
+    add context, rationale, alternatives; a task_archive, key_decisions, next_steps."""
+    scope = Scope(call, owner, repo)
+    parts: dict[str, Parts] = {
+        "decision": {"context": context, "rationale": rationale, "alternatives": alternatives},
+        "task_archive": {"key_decisions": key_decisions, "next_steps": next_steps},
+    }
+    given: dict[str, Value] = {
+        "title": title,
+        "importance": importance,
+        "tags": tags,
+        "status": status,
+        "agent": agent or None,
+    }
+    fields: dict[str, Value] = {key: value for key, value in given.items() if value is not None}
+    if key := id or code:
+        if supersedes:
+            raise ToolError("supersedes belongs to a new memory. Leave out id and code.")
+        text, data = _update(scope, key, type, fields, content, parts)
+    else:
+        fields.setdefault("agent", call.client[:100])
+        text, data = _create(scope, type, fields, content, parts, supersedes)
+    return reply(scope.vault.saved(text), {"success": True, **data}, json)
+
+
+def _create(
+    scope: Scope,
+    type: str | None,
+    fields: dict[str, Value],
+    content: str | None,
+    parts: dict[str, Parts],
+    supersedes: str | None,
+) -> tuple[str, dict[str, Any]]:
+    sections = _sections(scope, type or "note", parts)
+    if "title" not in fields or not (content or sections):
+        raise ToolError("A new memory needs title and content. To update one, give its id or code.")
+    if sections:
+        tag, importance = _STRUCTURED[str(type)]
+        tags = fields.get("tags")
+        fields["tags"] = list(dict.fromkeys([*(tags if isinstance(tags, list) else ()), tag]))
+        fields.setdefault("importance", importance)
+    fields.setdefault("importance", 3)
+    fields |= {"memory_type": None if type == "decision" else type, "owner": scope.owner}
+    body, vault = _joined(scope, content, sections), scope.vault
+    similar = None
+    if not supersedes and type != "task_archive":
+        where = scope.where(not_kinds=["handoff", "task", "receipt"])
+        similar = vault.similar(where, str(fields["title"]), body)
+    with vault.writing(reads=bool(supersedes)) as writer:
+        record = writer.create(
+            scope.namespace,
+            "decision" if type == "decision" else "note",
+            fields,
+            body,
+            supersedes=[supersedes] if supersedes else (),
+        )
+    text = (
+        f'Stored [{record.code}] "{title_of(record)}" ({record.type}, imp:{record.importance}) '
+        f'in "{scope.repo}". ID: {record.id}'
+    )
+    data = _identity(record) | {"type": record.type, "title": record.title}
+    data["importance"] = record.importance
+    if similar:
+        advice = (
+            f'Similar to [{similar.code}] "{title_of(similar)}" (id: {similar.id}), which is kept. '
+            f'To replace a memory, save with supersedes="{similar.code}"; to retire that one now, '
+            f'call remember with code="{similar.code}" and status="archived".'
+        )
+        text, data["similar"] = f"{text}\n{advice}", advice
+    return text, data
+
+
+def _update(
+    scope: Scope,
+    key: str,
+    type: str | None,
+    fields: dict[str, Value],
+    content: str | None,
+    parts: dict[str, Parts],
+) -> tuple[str, dict[str, Any]]:
+    with scope.vault.writing() as writer:
+        old = writer.load(key)
+        if old is None:
+            raise scope.not_found(key, "Memory")
+        if not scope.holds(old):
+            raise ToolError(f"{old.code} belongs to another repo or owner. Name that one instead.")
+        if old.kind == "task":
+            raise ToolError(f"{old.code} is a task. Change it with task-write.")
+        changed = list(fields)
+        if type and type != old.type:
+            if old.kind != "note" or type == "decision":
+                raise ToolError(
+                    f"A {old.type} cannot become a {type}. "
+                    f'Save a new memory with supersedes="{old.code}".'
+                )
+            fields["memory_type"] = type
+            changed.append("type")
+        body = None
+        if (sections := _sections(scope, type or old.type, parts)) or content:
+            body = _joined(scope, content or _without(old.content, sections), sections)
+            changed.append("content")
+        if not changed:
+            raise ToolError("nothing to update: pass at least one field to change.")
+        writer.update(old, fields, body)
+    data = _identity(old) | {"updatedFields": changed}
+    text = f'Updated [{old.code}] "{title_of(old)}" in "{data["repo"]}" — {", ".join(changed)}.'
+    return text, data
+
+
+def _sections(scope: Scope, type: str, parts: dict[str, Parts]) -> dict[str, str]:
+    """The fields that belong to one type, as Markdown by heading."""
+    sections = {}
+    for owner, own in parts.items():
+        if any(own.values()) and owner != type:
+            raise ToolError(f'{"/".join(own)} require type="{owner}", got "{type}".')
+        for name, value in own.items():
+            if value:
+                items = [value] if isinstance(value, str) else [f"- {item}" for item in value]
+                heading = f"## {name.replace('_', ' ').title()}"
+                sections[heading] = "\n".join(map(scope.vault.redact, items))
+    return sections
+
+
+def _without(content: str, sections: dict[str, str]) -> str:
+    """The content less the sections that are being replaced."""
+    first, *rest = f"\n{content}".split("\n## ")
+    kept = [part for part in rest if "## " + part.partition("\n")[0].strip() not in sections]
+    return "\n## ".join([first, *kept]).strip()
+
+
+def _joined(scope: Scope, content: str | None, sections: dict[str, str]) -> str:
+    headed = (f"{heading}\n\n{text}" for heading, text in sections.items())
+    if len(content or "") + sum(map(len, sections.values())) > MAX_CONTENT:
+        raise ToolError(f"content exceeds {MAX_CONTENT} characters with its sections. Shorten it.")
+    return "\n\n".join(filter(None, [scope.vault.redact(content or ""), *headed]))
+
+
+def _identity(record: Record) -> dict[str, Any]:
+    return {"id": record.id, "code": record.code, "repo": record.namespace.removeprefix("project/")}

@@ -1,0 +1,192 @@
+"""The `task-write` tool: creating tasks and moving them between statuses."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from crystal_host import Context, Result, ToolError, tool
+from crystal_records import ACTIVE, Record, Status, Value, Where, Writer
+from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100, Text500
+from crystal_session import history
+from crystal_session.scope import LongText, OneToFive, Repo, Scope, reply, title_of
+
+Title = Annotated[str, Field(min_length=3, max_length=100), CLEAN]
+Comment = Annotated[str, Field(max_length=10_000), CLEAN]
+
+_STAMPS = {"in_progress": "in_progress_at", "completed": "finished_at", "canceled": "canceled_at"}
+
+
+@dataclass(frozen=True)
+class _Edit:
+    fields: dict[str, Value]
+    description: str | None
+    status: Status | None
+    comment: str
+    agent: str
+    force: bool
+
+
+@tool(name="task-write")
+def task_write(
+    call: Context,
+    title: Title | None = None,
+    description: LongText | None = None,
+    phase: Annotated[str, Field(max_length=58), CLEAN] | None = None,
+    status: Status | None = None,
+    priority: OneToFive | None = None,
+    comment: Comment | None = None,
+    id: Id | None = None,
+    code: Id | None = None,
+    parent_id: Id | None = None,
+    depends_on: Id | None = None,
+    tags: Tags | None = None,
+    commit_id: Text500 | None = None,
+    changed_files: Paths | None = None,
+    force: bool = False,
+    agent: Text100 | None = None,
+    owner: Text100 | None = None,
+    repo: Repo | None = None,
+    json: bool = False,
+) -> Result:
+    """Create a task (English), or update one by id or code. Priority 5 is highest. A status
+    change needs a comment, and completed must follow in_progress."""
+    scope = Scope(call, owner, repo)
+    given: dict[str, Value] = {
+        "title": title,
+        "phase": phase,
+        "priority": priority,
+        "tags": tags,
+        "commit": commit_id,
+        "related_files": changed_files,
+    }
+    fields: dict[str, Value] = {key: value for key, value in given.items() if value is not None}
+    redact = scope.vault.redact
+    by = redact(agent or call.client[:100])
+    edit = _Edit(
+        fields, description and redact(description), status, redact(comment or ""), by, force
+    )
+    with scope.vault.writing() as writer:
+        for name, other in (("parent_id", parent_id), ("depends_on", depends_on)):
+            if other:
+                fields[name] = _load(scope, writer, other).id
+        # A whole task under a code of the caller's choosing is a new one.
+        if (key := id or code) and (id or not (title and description and phase)):
+            text, data = _update(scope, writer, _load(scope, writer, key), edit)
+        else:
+            text, data = _create(scope, writer, code, edit)
+    return reply(scope.vault.saved(text), {"success": True, **data}, json)
+
+
+def _load(scope: Scope, writer: Writer, key: str) -> Record:
+    task = writer.load(scope.task_id(key))
+    if task is None or task.kind != "task" or not scope.holds(task):
+        raise scope.not_found(key, "Task")
+    return task
+
+
+def _create(
+    scope: Scope, writer: Writer, code: str | None, edit: _Edit
+) -> tuple[str, dict[str, Any]]:
+    if "title" not in edit.fields:
+        raise ToolError("A new task needs a title. To update one, give its id or code.")
+    if edit.status not in (None, "backlog", "pending"):
+        raise ToolError("A new task's status must be backlog or pending. Create it, then move it.")
+    if code and scope.vault.count(Where(scope.namespace, code=code, private=True)):
+        raise ToolError(
+            f"The code {scope.vault.redact(code)} is taken. Give an id to update a task."
+        )
+    fields = {"priority": 3, **_with_phase_tag(edit.fields, [], "")}
+    fields |= {"agent": edit.agent, "status": edit.status or "backlog"}
+    fields |= {"code": code, "owner": scope.owner}
+    entry = edit.comment and history.entry(edit.agent, "", edit.comment)
+    task = writer.create(
+        scope.namespace, "task", fields, history.join(edit.description or "", entry)
+    )
+    facts = {"phase": task.text("phase"), "priority": task.priority, "status": task.status}
+    listed = ", ".join(f"{name}: {value}" for name, value in facts.items() if value)
+    text = f'Created [{task.code}] "{title_of(task)}" in "{scope.repo}" ({listed}). ID: {task.id}'
+    names = {"id": task.id, "task_code": task.code, "code": task.code, "title": task.title}
+    return text, names | facts | {"repo": scope.repo, "depends_on": task.text("depends_on") or None}
+
+
+def _update(scope: Scope, writer: Writer, task: Record, edit: _Edit) -> tuple[str, dict[str, Any]]:
+    new = edit.status if edit.status != task.status else None
+    others = {"description": edit.description is not None, "status": new, "comment": edit.comment}
+    changed = [*edit.fields, *(name for name, given in others.items() if given)]
+    if not changed:
+        already = f" It is already {task.status}." if edit.status else ""
+        raise ToolError(f"nothing to update: pass at least one field to change.{already}")
+    for link in ("parent_id", "depends_on"):
+        _refuse_loop(scope, task, link, str(edit.fields.get(link, "")))
+    fields = _with_phase_tag(edit.fields, task.tags, task.text("phase"))
+    move = f"{task.status} → {new}" if new else ""
+    if new:
+        if not edit.force:
+            _check_move(scope, task, new, edit.comment)
+        fields["status"] = new
+        if new in _STAMPS:
+            fields[_STAMPS[new]] = datetime.now(UTC)
+    description, entries = history.split(task.content)
+    entry = history.entry(edit.agent, move, edit.comment) if move or edit.comment else ""
+    content = None
+    if entry or edit.description is not None:
+        description = description if edit.description is None else edit.description
+        content = history.join(description, entries, entry)
+    task = writer.update(task, fields, content)
+    if new == "completed":
+        _archive(writer, task, edit.agent)
+    repo = task.namespace.removeprefix("project/")
+    named = f'[{task.code}] "{title_of(task)}" {move}'.rstrip()
+    data = {"id": task.id, "repo": repo, "status": task.status, "updatedFields": changed}
+    return f'Updated {named} in "{repo}" — {", ".join(changed)}.', data | {"updatedCount": 1}
+
+
+def _check_move(scope: Scope, task: Record, new: Status, comment: str) -> None:
+    if not comment:
+        raise ToolError("comment is required when changing task status.")
+    if new != "completed":
+        return
+    if task.status in ("backlog", "pending", "blocked"):
+        raise ToolError(
+            f"Cannot transition from '{task.status}' directly to 'completed'. "
+            "Must go through 'in_progress' first."
+        )
+    children = Where(task.namespace, ["task"], current=True, fields={"parent_id": task.id})
+    if unfinished := scope.vault.most_urgent(replace(children, statuses=ACTIVE), 10):
+        codes = ", ".join(child.code for child in unfinished)
+        raise ToolError(f"Cannot complete {task.code} before its children: {codes}.")
+
+
+def _refuse_loop(scope: Scope, task: Record, link: str, target: str) -> None:
+    seen = set()
+    while target and target not in seen:
+        if target == task.id:
+            raise ToolError(f"{link} would lead back to {task.code} itself. Choose another task.")
+        seen.add(target)
+        following = scope.vault.get(target)
+        target = following.text(link) if following else ""
+
+
+def _with_phase_tag(fields: dict[str, Value], tags: list[str], old_phase: str) -> dict[str, Value]:
+    if "phase" not in fields and "tags" not in fields:
+        return dict(fields)
+    given, phase = fields.get("tags"), fields.get("phase", old_phase)
+    kept = [
+        tag for tag in (given if isinstance(given, list) else tags) if tag != f"phase:{old_phase}"
+    ]
+    return fields | {"tags": list(dict.fromkeys(kept + ([f"phase:{phase}"] if phase else [])))}
+
+
+def _archive(writer: Writer, task: Record, agent: str) -> None:
+    fields: dict[str, Value] = {
+        "agent": agent,
+        "title": f"Completed Task: {task.title}",
+        "tags": ["task-archive"],
+        "memory_type": "task_archive",
+        "importance": min(5, task.priority + 1),
+        "owner": task.text("owner"),
+        "visibility": "private" if task.private else None,
+    }
+    writer.create(task.namespace, "note", fields, f"Task [[{task.path[:-3]}]]\n\n{task.content}")

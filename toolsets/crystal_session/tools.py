@@ -1,0 +1,22 @@
+"""The set as the host loads it: its tools, settings and store."""
+
+from crystal_records import Settings, open_store
+from crystal_session.briefing import agent_context
+from crystal_session.recall import recall
+from crystal_session.remember import remember
+from crystal_session.summary import repo_summarize
+from crystal_session.synthesize import synthesize
+from crystal_session.task_read import task_read
+from crystal_session.task_write import task_write
+
+__all__ = [
+    "Settings",
+    "agent_context",
+    "open_store",
+    "recall",
+    "remember",
+    "repo_summarize",
+    "synthesize",
+    "task_read",
+    "task_write",
+]
