@@ -16,6 +16,7 @@ MAX_REPLY_BYTES = 4 * 1024 * 1024
 
 _SETTING = "settings.vault.synthesize"
 _BUSY = (429, 502, 503)
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 def complete(endpoint: Endpoint, request: Sampling, deadline: Deadline) -> Message:
@@ -27,8 +28,8 @@ def complete(endpoint: Endpoint, request: Sampling, deadline: Deadline) -> Messa
             *(turn for message in request.messages for turn in _turns(message)),
         ],
     }
-    if request.tools:
-        body["tool_choice"] = request.tool_choice
+    # Not every server obeys a tool_choice of "none", so the tools are withheld instead.
+    if request.tools and request.tool_choice == "auto":
         body["tools"] = [
             {
                 "type": "function",
@@ -80,12 +81,24 @@ def _post(
     endpoint: Endpoint, key: str | None, body: dict[str, Any], deadline: Deadline
 ) -> tuple[int, str, bytes]:
     deadline.check()
-    url = endpoint.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    base, mark, query = endpoint.url.partition("?")
+    url = base.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+    headers = {"Content-Type": "application/json"}
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
     limit = Deadline(endpoint.timeout_seconds, parent=deadline)
     reply = bytearray()
     try:
-        with httpx2.stream("POST", url, json=body, headers=headers, timeout=limit.remaining()) as r:
+        with httpx2.stream(
+            "POST",
+            url + mark + query,
+            # As ASCII, because a model's earlier turn may hold half of a surrogate pair.
+            content=json.dumps(body),
+            headers=headers,
+            timeout=limit.remaining(),
+            # Records meant for a model on this machine must not travel to a proxy.
+            trust_env=httpx2.URL(url).host not in _THIS_MACHINE,
+        ) as r:
             for chunk in r.iter_bytes():
                 reply += chunk
                 if len(reply) > MAX_REPLY_BYTES:
@@ -132,8 +145,16 @@ def _message(choice: Any) -> Message:
     )
     uses = []
     for number, use in enumerate(choice["message"].get("tool_calls") or ()):
-        arguments = use["function"].get("arguments") or {}
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        arguments = _arguments(use["function"].get("arguments") or {})
         name = str(use["function"]["name"])
-        uses.append(ToolUse(str(use.get("id") or f"call_{number}"), name, dict(arguments)))
+        uses.append(ToolUse(str(use.get("id") or f"call_{number}"), name, arguments))
     return Message("assistant", text, uses, stop_reason=choice.get("finish_reason"))
+
+
+def _arguments(given: Any) -> dict[str, Any]:
+    try:
+        return dict(json.loads(given) if isinstance(given, str) else given)
+    except (ValueError, TypeError):
+        raise ToolError(
+            "The model sent a malformed tool call. Try again, or set use_tools to false."
+        ) from None

@@ -81,8 +81,10 @@ def synthesize(
         outputs = [_run(call, use, {"owner": owner, "repo": repo}) for use in uses]
         messages += [replace(answer, tool_uses=uses), Message("user", tool_outputs=outputs)]
         evidence += [output.text for output in outputs]
+    cut_short = answer.stop_reason in ("maxTokens", "length")
     if not (text := answer.text.strip()):
-        raise ToolError("Sampling did not return a final text answer. Try more max_iterations.")
+        bound = "max_tokens" if cut_short else "max_iterations"
+        raise ToolError(f"Sampling did not return a final text answer. Try a higher {bound}.")
     label, sources = _sources(scope, text, "\n".join(evidence))
     data = {
         "repo": scope.repo,
@@ -99,6 +101,8 @@ def synthesize(
     )
     listed = "".join(f"\n- {title_of(record)} (id: {record.id})" for record in sources)
     ending = f"{label}:{listed}" if sources else "No stored record supports this answer."
+    if cut_short:
+        ending = f"The answer was cut short. Try a higher max_tokens.\n\n{ending}"
     # Upstream always sends the data. It holds the whole answer, so no client loses anything.
     return Result(f"{head}\n\n{text}\n\n{ending}", data=data)
 
@@ -157,6 +161,13 @@ def _run(call: Context, use: ToolUse, fixed: dict[str, Any]) -> ToolOutput:
 def _sources(scope: Scope, answer: str, evidence: str) -> tuple[str, list[Record]]:
     """The records that the answer cites, or failing that, those that the model was shown."""
     found = (scope.vault.get(key) for key in list(dict.fromkeys(_ID.findall(evidence)))[:200])
-    shown = [one for one in found if one and not (one.private or one.superseded or one.rejected)]
-    cited = [one for one in shown if one.id[:8] in answer or one.code in answer]
+    # Stored text may name any id, so what was found is held to the scope again.
+    where = scope.where()
+    shown = [one for one in found if one and scope.vault.count(replace(where, id=one.id))]
+    shown = list({one.id: one for one in shown}.values())
+    cited = [one for one in shown if any(_names(answer, k) for k in (one.id, one.id[:8], one.code))]
     return ("Sources", cited) if cited else ("Consulted", shown[:MAX_SOURCES])
+
+
+def _names(answer: str, key: str) -> bool:
+    return bool(key and re.search(rf"(?<![\w-]){re.escape(key)}(?![\w-])", answer))
