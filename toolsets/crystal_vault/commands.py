@@ -87,9 +87,10 @@ def reindex(host: Host) -> None:
                 f"The embeddings could not be made: {embedder.failure}. Check the network and "
                 "settings.vault.semantic_model, or set settings.vault.semantic to false."
             )
+        # First, because it reads every vector: damage that it finds is then made good below.
+        embedder.drop_unused()
         with progress_bar("Embedding") as progress:
             embedder.embed_new(Deadline(), progress)
-        embedder.drop_unused()
         echo("Embeddings are up to date.")
     elif opened.settings.semantic:
         missing = "Search is by words only: the `semantic` extra is not installed."

@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,6 +40,7 @@ class Embedder:
         self._loaded: tuple[Model, Vectors] | None = None
         self._generations = (0, 0)
         self._done = 0
+        self._missed = False
         self._shortlisters: dict[str, Shortlister] = {}
 
     def load(self, may_download: bool, threads: int = 0) -> bool:
@@ -75,12 +77,15 @@ class Embedder:
 
     def drop_unused(self) -> None:
         if self._loaded:
-            digests = self._index.rows("SELECT digest FROM records")
-            self._loaded[1].keep_only(digest for (digest,) in digests)
+            # Under the lock, or a vector made after the index was read would be dropped for good.
+            with suppress(LockBusy, DatabaseLost), locked(self._cache / "lock"):
+                digests = self._index.rows("SELECT digest FROM records")
+                self._loaded[1].keep_only(digest for (digest,) in digests)
 
     def meaning(self, query: str, namespace: str) -> Meaning | None:
         """The query embedded, or None while there is no model."""
         if self._loaded is None:
+            self._missed = True
             return None
         from crystal_records.semantic.search import Meaning, Shortlister
 
@@ -92,25 +97,39 @@ class Embedder:
 
     def keep_up(self, stop: threading.Event, index_is_ready: Callable[[], bool]) -> None:
         """A server's background work. Nothing is downloaded or loaded for an empty vault."""
-        pause: float = IDLE_SECONDS
-        while not stop.wait(pause):
+        retry_at = 0.0
+        while not stop.wait(IDLE_SECONDS):
+            if time.monotonic() < retry_at and not self._model_has_arrived():
+                continue
+            retry_at = 0.0
             try:
                 if not (index_is_ready() and self._left()):
                     continue
                 # One thread: the machine is someone's workstation.
                 if self.load(may_download=True, threads=1):
                     self.embed_new(Deadline(None, stop))
-                    self.failure, pause = None, IDLE_SECONDS
+                    self.failure = None
                     continue
             except Exception as error:
                 self.failure = one_line(str(error), 200).rstrip(".")
             if not stop.is_set():
                 log.warning("Search by meaning is not available: %s.", self.failure)
-            pause = RETRY_SECONDS
+            retry_at = time.monotonic() + RETRY_SECONDS
 
     def close(self) -> None:
         if self._loaded:
             self._loaded[1].database.close()
+
+    def _model_has_arrived(self) -> bool:
+        """After a search without the model, look again: `vault reindex` may have fetched it."""
+        missed, self._missed = self._missed, False
+        failure = self.failure
+        if not missed or self._loaded:
+            return False
+        if self.load(may_download=False, threads=1):
+            return True
+        self.failure = failure
+        return False
 
     def _left(self) -> int:
         if self._loaded:

@@ -76,7 +76,9 @@ class Meaning:
     def similarities(self, records: Mapping[int, Record]) -> dict[int, list[float]]:
         """The cosine of each passage, for the records that have been embedded."""
         digests = {n: record.digest for n, record in records.items()}
-        found: dict[int, NDArray[np.float32]] = {}
-        with suppress(DatabaseLost):
+        try:
             found = self.vectors.get(digests.values())
+        except DatabaseLost:
+            self.shortlister.behind = True
+            return {}
         return {n: (found[d] @ self.vector).tolist() for n, d in digests.items() if d in found}
