@@ -28,4 +28,6 @@ def _item(record: Record, is_ours: bool) -> str:
     line = f"- To {to} ({record.created.date()}, id: {record.id}): {one_line(summary, 200)}"
     if not is_ours:
         return line
-    return f'{line}\n  {one_line(rest, 400)}\n  To take it up, call read_handoff with agent="{to}".'
+    # The briefing may be about another repo than the one that read_handoff defaults to.
+    arguments = f'agent="{to}" and namespace="{one_line(record.namespace, 100)}"'
+    return f"{line}\n  To take it up, call read_handoff with {arguments}.\n  {one_line(rest, 400)}"

@@ -15,13 +15,19 @@ _OPENINGS: dict[Status, str] = {
     "backlog": "backlog|someday|later",
 }
 
+# "Done except the tests" and "complete the migration" both have work left in them.
+_UNFINISHED = re.compile(
+    r"\b(when|once|if|unless|until|except|but|partly|partially|mostly|not|yet|needs?|awaiting"
+    r"|waiting|pending|todo|remaining)\b|^\w+ after\b|^complete (the|a|an|this|by)\b"
+)
+
 
 def task_status(written: str) -> Status:
     """Anything that does not clearly mean finished counts as active."""
-    words = " ".join(re.findall(r"[a-z']+", written[:100].lower()))
+    words = " ".join(re.findall(r"[a-z']+", written[:100].lower().replace("\u2019", "'")))
     for status, opening in _OPENINGS.items():
-        if re.match(
-            rf"({opening})\b(?! (when|once|after|if|except|but|partly|partially)\b)", words
-        ):
-            return status
+        if re.match(rf"({opening})\b", words):
+            # A cancellation often gives its reason: "dropped, not needed".
+            hedged = status == "completed" and _UNFINISHED.search(words)
+            return "pending" if hedged else status
     return "pending"

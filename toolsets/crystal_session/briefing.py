@@ -74,8 +74,7 @@ def agent_context(
     ending = "".join(f"\n\n{notice}" for notice, applies in notices.items() if applies)
     frame = _header(scope, memories, tasks, decisions) + ending
     body, shown = fit(sections, min(max_chars, call.max_output_chars) - length(frame))
-    memories, tasks = memories[: shown[MEMORIES]], tasks[: shown[TASKS]]
-    decisions = decisions[: shown[DECISIONS]]
+    memories, tasks, decisions = memories[: shown[-3]], tasks[: shown[-2]], decisions[: shown[-1]]
     text = _header(scope, memories, tasks, decisions) + body + ending
     data = {
         "schema": "agent-context",
@@ -125,7 +124,7 @@ def _decisions(
     if type_filter not in (None, "decision"):
         return [], 0
     where = scope.where(types=["decision"], not_statuses=["archived"])
-    listed = {one.id for one in memories if one.kind == "decision"}
+    listed = {one.id for one in memories if one.type == "decision"}
     found = scope.vault.most_important(where, limit + len(listed))
     others = [one for one in found if one.id not in listed]
     return others[:limit], scope.vault.count(where) - len(listed)

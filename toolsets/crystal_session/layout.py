@@ -1,10 +1,12 @@
 """Fitting a briefing's sections into a budget."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from crystal_host import Section
 
 URGENT_BELOW = 10
+MIN_CUT = 100
 
 
 def length(text: str) -> int:
@@ -12,9 +14,11 @@ def length(text: str) -> int:
     return len(text.encode("utf-16-le", "replace")) // 2
 
 
-def fit(sections: Sequence[Section], budget: int) -> tuple[str, dict[str, int]]:
-    """The sections as text, and how many items of each, by title, it shows."""
-    listed = sorted((one for one in sections if one.items or one.if_empty), key=lambda s: s.order)
+def fit(sections: Sequence[Section], budget: int) -> tuple[str, list[int]]:
+    """The sections as text, and how many items of each it shows."""
+    places = [at for at, one in enumerate(sections) if one.items or one.if_empty]
+    places.sort(key=lambda at: sections[at].order)
+    listed = [sections[at] for at in places]
     shown = [0] * len(listed)
     # Room for every heading and every count of what is left out is set aside first.
     room = budget - sum(length(_render(one, 0)) + 2 for one in listed)
@@ -30,17 +34,24 @@ def fit(sections: Sequence[Section], budget: int) -> tuple[str, dict[str, int]]:
 
     half = room / 2
     for at, one in enumerate(listed):
-        if one.order < URGENT_BELOW and add(at):
+        if one.order >= URGENT_BELOW or not one.items:
+            continue
+        if length(one.items[0]) >= room >= MIN_CUT:
+            # Better the start of what is urgent than only a count of it.
+            listed[at] = replace(one, items=[f"{_cut(one.items[0], room - 4)}...", *one.items[1:]])
+        if add(at):
             while add(at, reserve=half):
                 pass
     # In turns, so that one long section cannot crowd out the rest.
     while sum(add(at) for at in range(len(listed))):
         pass
     text = "\n\n".join(map(_render, listed, shown))
-    counts = {one.title: count for one, count in zip(listed, shown, strict=True)}
-    return text.encode("utf-16-le", "replace")[: 2 * max(budget, 0)].decode(
-        "utf-16-le", "ignore"
-    ), counts
+    counts = dict(zip(places, shown, strict=True))
+    return _cut(text, budget), [counts.get(at, 0) for at in range(len(sections))]
+
+
+def _cut(text: str, room: int) -> str:
+    return text.encode("utf-16-le", "replace")[: 2 * max(room, 0)].decode("utf-16-le", "ignore")
 
 
 def _render(section: Section, shown: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from crystal_host import Context, Result, one_line
 from crystal_records import Hit, Record, Where, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
-from crystal_session.scope import PageSize, Repo, Scope, reply, table, title_of
+from crystal_session.scope import PageSize, Repo, Scope, paged, reply, table, title_of
 
 MAX_RECAP = 50
 MAX_DEPTH = 500
@@ -37,7 +37,7 @@ def recall(
     scope = Scope(call, owner, repo)
     where = scope.where(not_statuses=() if include_archived else ["archived"])
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
-        text, data = _detail(scope, keys, call.max_output_chars)
+        text, data = _detail(scope, keys, call.max_output_chars, offset)
     elif query:
         hits, caveat = search(scope, where, query, offset + limit)
         hits = _at_hand_first(hits, current_tags or [], current_file_path)
@@ -49,7 +49,7 @@ def recall(
 
 def search(scope: Scope, where: Where, query: str, depth: int) -> tuple[list[Hit], str | None]:
     """Ranked hits, and anything that held the search back."""
-    named = scope.vault.get(query) if " " not in query else None
+    named = (scope.with_code(query) or scope.vault.get(query)) if " " not in query else None
     if named and scope.vault.count(replace(where, id=named.id)):
         return [Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)], None
     return scope.vault.recall(where, query, min(depth, MAX_DEPTH))
@@ -105,8 +105,7 @@ def _results(
         f"#{rank} {hit_line(hit.record)}\n   {passage}"
         for rank, (hit, passage) in enumerate(zip(shown, passages, strict=True), offset + 1)
     )
-    room = scope.vault.context.max_output_chars - replies.size(head + ending)
-    return head + replies.lines_that_fit(lines, room, "recall", offset) + ending, data
+    return head + paged(scope, "recall", head + ending, lines, offset, len(hits)) + ending, data
 
 
 def _recap(scope: Scope, where: Where, limit: int, offset: int) -> tuple[str, dict[str, Any]]:
@@ -120,11 +119,10 @@ def _recap(scope: Scope, where: Where, limit: int, offset: int) -> tuple[str, di
     by_type = ", ".join(f"{one_line(name, 40)}: {n}" for name, n in list(counts.items())[:20])
     head = f"Memory Timeline — {total} total\n{by_type}\n"
     lines = (f"- {hit_line(record)}\n  {one_line(record.content, 160)}" for record in records)
-    room = scope.vault.context.max_output_chars - replies.size(head)
-    return head + replies.lines_that_fit(lines, room, "recall", offset), data
+    return head + paged(scope, "recall", head, lines, offset, total), data
 
 
-def _detail(scope: Scope, keys: list[str], room: int) -> tuple[str, dict[str, Any]]:
+def _detail(scope: Scope, keys: list[str], room: int, offset: int) -> tuple[str, dict[str, Any]]:
     records = [scope.get(key, "Memory") for key in keys]
     pages = []
     for record in records:
@@ -143,7 +141,7 @@ def _detail(scope: Scope, keys: list[str], room: int) -> tuple[str, dict[str, An
             "Repo": _repo(record),
         }
         head = f"{labelled_lines(labelled)}\n\n--- Content ---\n"
-        pages.append(replies.page(record, room // len(records) - 2, head=head))
+        pages.append(replies.page(record, room // len(records) - 2, offset, head, "recall"))
     found = [described(record) for record in records]
     return "\n\n".join(pages), {"memories": found} if found[1:] else {"memory": found[0]}
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from crystal_host import Context, Result, ToolError
-from crystal_records import Record, Value
+from crystal_records import Record, Value, Writer
 from crystal_records.arguments import CLEAN, Id, Tags, Text100
 from crystal_session.scope import (
     Lines,
@@ -14,6 +14,7 @@ from crystal_session.scope import (
     OneToFive,
     Repo,
     Scope,
+    refuse_retired,
     reply,
     title_of,
 )
@@ -95,9 +96,11 @@ def _create(
     body, vault = _joined(scope, content, sections), scope.vault
     similar = None
     if not supersedes and type != "task_archive":
-        where = scope.where(not_kinds=["handoff", "task", "receipt"])
+        where = scope.where(not_kinds=["handoff", "task", "receipt"], not_statuses=["archived"])
         similar = vault.similar(where, str(fields["title"]), body)
     with vault.writing(reads=bool(supersedes)) as writer:
+        if supersedes:
+            supersedes = _load(scope, writer, supersedes).id
         record = writer.create(
             scope.namespace,
             "decision" if type == "decision" else "note",
@@ -130,11 +133,8 @@ def _update(
     parts: dict[str, Parts],
 ) -> tuple[str, dict[str, Any]]:
     with scope.vault.writing() as writer:
-        old = writer.load(key)
-        if old is None:
-            raise scope.not_found(key, "Memory")
-        if not scope.holds(old):
-            raise ToolError(f"{old.code} belongs to another repo or owner. Name that one instead.")
+        old = _load(scope, writer, key)
+        refuse_retired(old)
         if old.kind == "task":
             raise ToolError(f"{old.code} is a task. Change it with task-write.")
         changed = list(fields)
@@ -148,7 +148,7 @@ def _update(
             changed.append("type")
         body = None
         if (sections := _sections(scope, type or old.type, parts)) or content:
-            body = _joined(scope, content or _without(old.content, sections), sections)
+            body = _joined(scope, _without(content or old.content, sections), sections)
             changed.append("content")
         if not changed:
             raise ToolError("nothing to update: pass at least one field to change.")
@@ -156,6 +156,15 @@ def _update(
     data = _identity(old) | {"updatedFields": changed}
     text = f'Updated [{old.code}] "{title_of(old)}" in "{data["repo"]}" — {", ".join(changed)}.'
     return text, data
+
+
+def _load(scope: Scope, writer: Writer, key: str) -> Record:
+    old = writer.load(scope.id_of(key, "Memory"))
+    if old is None:
+        raise scope.not_found(key, "Memory")
+    if not scope.holds(old):
+        raise ToolError(f"{old.code} belongs to another repo or owner. Name that one instead.")
+    return old
 
 
 def _sections(scope: Scope, type: str, parts: dict[str, Parts]) -> dict[str, str]:

@@ -1,11 +1,12 @@
 """What `owner` and `repo` mean in the vault, and the argument types that the tools share."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from crystal_host import Context, Result, ToolError, one_line
-from crystal_records import Record, Vault, Where
+from crystal_records import Record, Vault, Where, replies
 from crystal_records.arguments import CLEAN
 
 MemoryType = Literal["code_fact", "decision", "mistake", "pattern", "task_archive"]
@@ -36,26 +37,55 @@ class Scope:
 
     def get(self, key: str, noun: str) -> Record:
         """A record that may be shown, or a ToolError."""
-        record = self.vault.get(key)
+        record = self.vault.get(self.id_of(key, noun))
         missing = self.not_found(key, noun)
         if record is None or record.private or not self.holds(record):
             raise missing
         if record.superseded or record.rejected:
             state = "superseded" if record.superseded else "rejected"
-            raise ToolError(f"{missing}. It is {state}; read_record still shows it.")
+            raise ToolError(f"{missing}. It is {state}; the vault's read_record shows it.")
         return record
 
-    def task_id(self, key: str) -> str:
-        """A code that a caller chose is unique only in its repo, so this one's is tried first."""
-        own = self.vault.newest(Where(self.namespace, ["task"], code=key, private=True), 1)
-        return own[0].id if own else key
+    def with_code(self, code: str) -> Record | None:
+        """The record of this repo that has the code, whoever may see it."""
+        own = self.vault.newest(Where(self.namespace, code=code, private=True), 1)
+        return own[0] if own else None
+
+    def id_of(self, key: str, noun: str) -> str:
+        """A code that a caller chose is unique only in its repo, so it names nothing outside."""
+        if own := self.with_code(key):
+            return own.id
+        other = self.vault.get(key)
+        if other and other.text("code") and other.id.lower() != key.lower():
+            raise self.not_found(key, noun)
+        return key
 
     def not_found(self, key: str, noun: str) -> ToolError:
         return ToolError(f"{noun} not found: {self.vault.redact(key)}")
 
 
+def refuse_retired(record: Record) -> None:
+    """A change to a record that no session tool shows would be lost on its author."""
+    if record.superseded or record.rejected:
+        state = "superseded" if record.superseded else "rejected"
+        raise ToolError(f"{record.code} is {state}. Change its successor, or save a new one.")
+
+
 def title_of(record: Record) -> str:
     return one_line(record.title, 255)
+
+
+def paged(
+    scope: Scope, tool: str, frame: str, lines: Iterable[str], offset: int, total: int
+) -> str:
+    """The lines that fit beside `frame`, and how to go on if `total` holds more."""
+    listed = list(lines)
+    if total and not listed:
+        return replies.NO_MORE
+    if (following := offset + len(listed)) < total:
+        listed.append(f"[More: call {tool} again with offset={following}]")
+    room = scope.vault.context.max_output_chars - replies.size(frame)
+    return replies.lines_that_fit(listed, room, tool, offset)
 
 
 def table(columns: list[str], rows: list[list[Any]]) -> dict[str, Any]:

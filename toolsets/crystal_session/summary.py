@@ -27,7 +27,8 @@ def repo_summarize(
     """Replace the repo's standing summary, which every briefing shows, with these short lines
     (English)."""
     scope = Scope(call, owner, repo)
-    signals = [one_line(scope.vault.redact(signal)) for signal in signals]
+    # Joining a signal's lines can both hide a secret and make one.
+    signals = [scope.vault.redact(one_line(scope.vault.redact(signal))) for signal in signals]
     summary = "\n- ".join(["Project summary:", *signals])
     with scope.vault.writing() as writer:
         own = [one for one in _summaries(scope, True) if one.text("owner") == (scope.owner or "")]
@@ -53,5 +54,5 @@ def standing_summary(scope: Scope) -> Record | None:
 
 
 def _summaries(scope: Scope, private: bool) -> list[Record]:
-    where = replace(scope.where(types=[TYPE]), private=private)
+    where = replace(scope.where(types=[TYPE], not_statuses=["archived"]), private=private)
     return sorted(scope.vault.newest(where, 100), key=lambda one: one.updated, reverse=True)

@@ -8,7 +8,7 @@ from crystal_records import ACTIVE, Record, Status, Where, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Text100
 from crystal_session import history
 from crystal_session.recall import labelled_lines, search
-from crystal_session.scope import OneToFive, PageSize, Repo, Scope, reply, table, title_of
+from crystal_session.scope import OneToFive, PageSize, Repo, Scope, paged, reply, table, title_of
 
 MAX_RELATED = 50
 
@@ -42,7 +42,8 @@ def task_read(
         priority=priority,
     )
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
-        details = [_detail(scope, key, call.max_output_chars // len(keys) - 2) for key in keys]
+        room = call.max_output_chars // len(keys) - 2
+        details = [_detail(scope, key, room, offset) for key in keys]
         text = "\n\n".join(page for page, _ in details)
         data = {"tasks": [fields for _, fields in details]} if keys[1:] else details[0][1]
     elif query:
@@ -74,18 +75,17 @@ def _list(scope: Scope, where: Where, limit: int, offset: int) -> tuple[str, dic
         lines.append(
             f"{group}- {task.code} [P{task.priority}]{phase} {title_of(task)} (id: {task.id})"
         )
-    if offset + len(tasks) < total:
-        lines.append(f"[More: call task-read again with offset={offset + len(tasks)}]")
     data = {"schema": "task-read/list", "tasks": table(_COLUMNS, list(map(_row, tasks)))}
-    return _fitted(scope, head, lines, offset), data | {"total": total}
+    return _fitted(scope, head, lines, offset, total), data | {"total": total}
 
 
 def _search(
     scope: Scope, where: Where, query: str, limit: int, offset: int
 ) -> tuple[str, dict[str, Any]]:
-    hits, _ = search(scope, where, query, offset + limit)
+    hits, caveat = search(scope, where, query, offset + limit)
     shown = hits[offset : offset + limit]
     head = f'### Results: {len(hits)} tasks for "{one_line(query, 200)}" (showing {len(shown)})'
+    head += f"\n{caveat}" if caveat else ""
     lines = [
         f"#{rank} {hit.record.code} [{hit.relevance:.2f}] {title_of(hit.record)} "
         f"({shown_status(hit.record)}, id: {hit.record.id})"
@@ -93,11 +93,11 @@ def _search(
     ]
     rows = [[*_row(hit.record), round(hit.relevance, 2)] for hit in shown]
     data = {"schema": "task-read/search", "results": table([*_COLUMNS, "score"], rows)}
-    return _fitted(scope, head, lines, offset), data | {"total": len(hits)}
+    return _fitted(scope, head, lines, offset, len(hits)), data | {"total": len(hits)}
 
 
-def _detail(scope: Scope, key: str, room: int) -> tuple[str, dict[str, Any]]:
-    task = scope.get(scope.task_id(key), "Task")
+def _detail(scope: Scope, key: str, room: int, offset: int) -> tuple[str, dict[str, Any]]:
+    task = scope.get(key, "Task")
     if task.kind != "task":
         raise scope.not_found(key, "Task")
     tasks = replace(scope.where(kinds=["task"]), namespace=task.namespace)
@@ -126,12 +126,12 @@ def _detail(scope: Scope, key: str, room: int) -> tuple[str, dict[str, Any]]:
         "children": [child.code for child in children],
         "depended_by": [other.code for other in dependants],
     }
-    return replies.page(task, room, head=f"{labelled_lines(labelled)}\n\n"), data
+    return replies.page(task, room, offset, f"{labelled_lines(labelled)}\n\n", "task-read"), data
 
 
-def _fitted(scope: Scope, head: str, lines: list[str], offset: int) -> str:
-    room = scope.vault.context.max_output_chars - replies.size(head) - 1
-    return f"{head}\n{replies.lines_that_fit(lines, room, 'task-read', offset)}".rstrip()
+def _fitted(scope: Scope, head: str, lines: list[str], offset: int, total: int) -> str:
+    head += "\n"
+    return (head + paged(scope, "task-read", head, lines, offset, total)).rstrip()
 
 
 def _row(task: Record) -> list[Any]:

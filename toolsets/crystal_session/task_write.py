@@ -10,7 +10,7 @@ from crystal_host import Context, Result, ToolError, tool
 from crystal_records import ACTIVE, Record, Status, Value, Where, Writer
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100, Text500
 from crystal_session import history
-from crystal_session.scope import LongText, OneToFive, Repo, Scope, reply, title_of
+from crystal_session.scope import LongText, OneToFive, Repo, Scope, refuse_retired, reply, title_of
 
 Title = Annotated[str, Field(min_length=3, max_length=100), CLEAN]
 Comment = Annotated[str, Field(max_length=10_000), CLEAN]
@@ -72,15 +72,22 @@ def task_write(
             if other:
                 fields[name] = _load(scope, writer, other).id
         # A whole task under a code of the caller's choosing is a new one.
-        if (key := id or code) and (id or not (title and description and phase)):
+        is_new = code and title and description and (phase or _is_free(scope, code))
+        if (key := id or code) and (id or not is_new):
             text, data = _update(scope, writer, _load(scope, writer, key), edit)
         else:
             text, data = _create(scope, writer, code, edit)
     return reply(scope.vault.saved(text), {"success": True, **data}, json)
 
 
+def _is_free(scope: Scope, code: str) -> bool:
+    # A code that we issued is good in any repo; one that was chosen, only in its own.
+    other = scope.vault.get(code)
+    return not scope.with_code(code) and (other is None or bool(other.text("code")))
+
+
 def _load(scope: Scope, writer: Writer, key: str) -> Record:
-    task = writer.load(scope.task_id(key))
+    task = writer.load(scope.id_of(key, "Task"))
     if task is None or task.kind != "task" or not scope.holds(task):
         raise scope.not_found(key, "Task")
     return task
@@ -93,10 +100,10 @@ def _create(
         raise ToolError("A new task needs a title. To update one, give its id or code.")
     if edit.status not in (None, "backlog", "pending"):
         raise ToolError("A new task's status must be backlog or pending. Create it, then move it.")
-    if code and scope.vault.count(Where(scope.namespace, code=code, private=True)):
-        raise ToolError(
-            f"The code {scope.vault.redact(code)} is taken. Give an id to update a task."
-        )
+    if code and (scope.vault.redact(code) != code or len(code.split()) > 1):
+        raise ToolError("A code must be one word, and not a secret. Choose another, or give none.")
+    if code and not _is_free(scope, code):
+        raise ToolError(f"The code {code} is taken. Give an id to update a task.")
     fields = {"priority": 3, **_with_phase_tag(edit.fields, [], "")}
     fields |= {"agent": edit.agent, "status": edit.status or "backlog"}
     fields |= {"code": code, "owner": scope.owner}
@@ -112,6 +119,7 @@ def _create(
 
 
 def _update(scope: Scope, writer: Writer, task: Record, edit: _Edit) -> tuple[str, dict[str, Any]]:
+    refuse_retired(task)
     new = edit.status if edit.status != task.status else None
     others = {"description": edit.description is not None, "status": new, "comment": edit.comment}
     changed = [*edit.fields, *(name for name, given in others.items() if given)]
@@ -126,6 +134,8 @@ def _update(scope: Scope, writer: Writer, task: Record, edit: _Edit) -> tuple[st
         if not edit.force:
             _check_move(scope, task, new, edit.comment)
         fields["status"] = new
+        # A reopened task is no longer finished.
+        fields |= {key: None for key in ("finished_at", "canceled_at") if key in task.fields}
         if new in _STAMPS:
             fields[_STAMPS[new]] = datetime.now(UTC)
     description, entries = history.split(task.content)
