@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from crystal_host.deadline import Deadline
 from crystal_host.errors import ToolError
+from crystal_host.hooks import BriefingRequest, Section
 
 if TYPE_CHECKING:
     from crystal_host.caller import Caller
     from crystal_host.catalog import Catalog
     from crystal_host.config import ApprovalMode
-    from crystal_host.hooks import BriefingRequest, Section
     from crystal_host.host import Host
     from crystal_host.resources import Resource
     from crystal_host.sampling import Message, Sampling
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_CALL_DEPTH = 8
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,10 @@ class Context:
                 for some in self.host.plugins.each(
                     "crystal_briefing", only=plugin, context=context, request=request
                 ):
-                    sections += some
+                    if isinstance(some, Sequence) and all(isinstance(s, Section) for s in some):
+                        sections += some
+                    else:
+                        log.warning("Plugin '%s' must give the briefing a list of Section.", plugin)
         return sections
 
     def use(self, resource: Resource[T]) -> T:

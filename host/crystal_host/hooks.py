@@ -79,6 +79,11 @@ class Section:
     if_empty: str = ""
     """Shown when there are no items. Without it, an empty section is left out."""
 
+    def __post_init__(self) -> None:
+        # Raised inside the plugin that made it, where it spoils no other section.
+        if isinstance(self.items, str) or not all(isinstance(item, str) for item in self.items):
+            raise TypeError("a section's items must be a list of strings")
+
 
 @hookspec
 def crystal_tool_sets() -> Mapping[str, Path] | None:

@@ -1,16 +1,17 @@
 """Cutting a record into short overlapping passages, which is what a question is matched to."""
 
-import re
 from collections.abc import Iterator
 
 PASSAGE_CHARS = 220
 MAX_SENTENCE_CHARS = 400
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])[ \t]+|(?<=[\u3002\uff01\uff1f])|[\r\n]+")
+_SENTENCE_ENDS = (". ", "! ", "? ", "\u3002", "\uff01", "\uff1f")
 
 
 def sentences(content: str) -> list[str]:
-    return [piece for sentence in _SENTENCE_END.split(content) for piece in _pieces(sentence)]
+    for end in _SENTENCE_ENDS:
+        content = content.replace(end, f"{end}\n")
+    return [piece for sentence in content.splitlines() for piece in _pieces(sentence)]
 
 
 def windows(parts: list[str]) -> list[slice]:

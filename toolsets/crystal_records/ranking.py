@@ -1,8 +1,8 @@
 """Ranking records against a question in someone's own words.
 
-A record's score is the sum of BM25 on the whole of it, BM25 on its best passage, a bonus for
-question words that stand together, nearness to a date in the question, and the similarity of
-its best passage's embedding. An exact identifier outranks all of that.
+A record's score is the sum of BM25 on the whole of it, BM25 on its best passage, nearness to a
+date in the question, and the similarity of its best passage's embedding. An exact identifier
+outranks all of that.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -29,9 +29,8 @@ if TYPE_CHECKING:
 
 CANDIDATES = 30
 K1, B = 1.2, 0.75
-NEAR = 3
 # In units of one hit on a word that only one record holds.
-DATE_WEIGHT, MEANING_WEIGHT = 3, 7
+DATE_WEIGHT, MEANING_WEIGHT = 3, 5
 
 
 @dataclass(frozen=True)
@@ -47,58 +46,30 @@ class Hit:
 
 
 class _Reading:
-    """Where a question's words stand in one record."""
+    """How often a question's words occur in one record, and in each of its passages."""
 
     def __init__(self, record: Record, wanted: dict[str, str]) -> None:
         self.record = record
         self.sentences = sentences(record.content)
         self.windows = windows(self.sentences)
-        self.places: dict[str, set[int]] = {}
-        self.length = 0
-        in_heading = self._read(" ".join([record.title, *record.tags, *record.references]), wanted)
-        in_sentences = [self._read(sentence, wanted) for sentence in self.sentences]
-        self.counts = Counter(in_heading * 2 + [word for found in in_sentences for word in found])
-        in_passages = [
-            [w for found in in_sentences[window] for w in found] for window in self.windows
-        ]
-        in_passages[0] += in_heading
-        self.passages = [Counter(found) if found else _NOTHING for found in in_passages]
-
-    def _read(self, text: str, wanted: dict[str, str]) -> list[str]:
-        every = terms(text)
-        found = [(at, wanted[term]) for at, term in enumerate(every, self.length) if term in wanted]
-        for at, word in found:
-            self.places.setdefault(word, set()).add(at)
-        self.length += len(every)
-        return [word for _, word in found]
-
-    def together(self, one: str, other: str) -> bool:
-        others = self.places.get(other)
-        return others is not None and any(
-            not others.isdisjoint(range(at - NEAR, at + NEAR + 1))
-            for at in self.places.get(one, ())
-        )
-
-
-_NOTHING: Counter[str] = Counter()
+        heading = " ".join([record.title, *record.tags, *record.references])
+        every = [terms(text) for text in (heading, *self.sentences)]
+        self.length = sum(map(len, every))
+        in_heading, *found = [[wanted[t] for t in some if t in wanted] for some in every]
+        self.counts = Counter(chain(in_heading, in_heading, *found))
+        self.passages = [list(chain(*found[window])) for window in self.windows]
+        self.passages[0] += in_heading
 
 
 class _TextScorer:
-    def __init__(
-        self, question: Question, holding: dict[str, int], total: int, readings: Sequence[_Reading]
-    ) -> None:
+    def __init__(self, holding: dict[str, int], total: int, readings: Sequence[_Reading]) -> None:
         self.unit = _rarity(1, total)
         self._rarity = {word: _rarity(count, total) for word, count in holding.items()}
-        self._pairs = {
-            (one, other)
-            for one, other in pairwise(question.words)
-            if one != other and one in holding and other in holding
-        }
         self._mean_length = fmean(reading.length for reading in readings) or 1
         # The index counts records, so how words spread over passages is judged from these.
         passages = total * fmean(len(reading.passages) for reading in readings)
         in_records = Counter(word for reading in readings for word in reading.counts)
-        in_passages = Counter(word for reading in readings for p in reading.passages for word in p)
+        in_passages = Counter(word for one in readings for p in one.passages for word in set(p))
         self._passage_rarity = {
             word: _rarity(holding[word] * in_passages[word] / count, passages)
             for word, count in in_records.items()
@@ -106,15 +77,11 @@ class _TextScorer:
 
     def whole(self, reading: _Reading) -> float:
         damping = K1 * (1 - B + B * reading.length / self._mean_length)
-        near = sum(
-            min(self._rarity[one], self._rarity[other])
-            for one, other in self._pairs
-            if reading.together(one, other)
-        )
-        return _bm25(reading.counts, self._rarity, damping) + near
+        return _bm25(reading.counts, self._rarity, damping)
 
     def passages(self, reading: _Reading) -> list[float]:
-        return [_bm25(counts, self._passage_rarity, K1) for counts in reading.passages]
+        rarity = self._passage_rarity
+        return [_bm25(Counter(found), rarity, K1) if found else 0 for found in reading.passages]
 
 
 def rank(
@@ -142,7 +109,7 @@ def rank(
         return []
     wanted = {form: word for word in holding for form in forms_of(word)}
     readings = {n: _Reading(record, wanted) for n, record in records.items() if n in related}
-    scorer = _TextScorer(question, holding, total, list(readings.values()))
+    scorer = _TextScorer(holding, total, list(readings.values()))
     return _fused(question, scorer, readings, similarities)
 
 

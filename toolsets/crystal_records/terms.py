@@ -18,11 +18,12 @@ _BARE_LETTERS = str.maketrans("łøđħıðŧ", "lodhidt") | dict.fromkeys(range
 MAX_TERM_CHARS = 100
 
 STOP_WORDS = frozenset(
-    """a about after all also am an and any are as at be been before being but by can could d did
-    do does doing for from had has have having he her hers him his how i if in into is it its just
-    ll m me might my of on or our ours re s shall she should so some t than that the their theirs
-    them then there these they this those to us ve was we were what when where which while who
-    whom whose why will with would you your yours""".split()  # noqa: SIM905
+    """a about after all also am an and any are as at be been before being between both but by
+    can could d did do does doing during ever for from had has have having he her hers him his
+    how i if in into is it its just ll m many me might more most much my of often on or other
+    our ours re s shall she should since so some such t than that the their theirs them then
+    there these they this those to us ve very was we were what when where which while who whom
+    whose why will with would you your yours""".split()  # noqa: SIM905
 )
 
 _stemmer = Stemmer.Stemmer("english", 0)

@@ -132,7 +132,7 @@ class Vault:
         hits = self._ask(ranking.rank, self._allowed(where), query, limit, meaning)
         if embedder and embedder.failure:
             caveat = f"Matched by words only: {embedder.failure}. Run `crystal-host vault reindex`."
-        elif embedder and (meaning is None or meaning.shortlister.behind):
+        elif embedder and (meaning.shortlister.behind if meaning else self.newest(where, 1)):
             caveat = "Some records matched by words only: embedding is still under way."
         return hits, caveat
 

@@ -55,4 +55,4 @@ def standing_summary(scope: Scope) -> Record | None:
 
 def _summaries(scope: Scope, private: bool) -> list[Record]:
     where = replace(scope.where(types=[TYPE], not_statuses=["archived"]), private=private)
-    return sorted(scope.vault.newest(where, 100), key=lambda one: one.updated, reverse=True)
+    return sorted(scope.vault.most_important(where, 100), key=lambda one: one.updated, reverse=True)

@@ -1,0 +1,106 @@
+import re
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crystal_records.passages import MAX_SENTENCE_CHARS, passages, sentences
+from crystal_records.periods import Period, named_period
+from support import write
+
+
+@pytest.fixture
+def add(box):
+    box.configure(settings={"vault": {"semantic": False}})
+
+    def add(name, content, title="Entry", created="2026-01-01T00:00:00Z", more=""):
+        head = f"id: {name}\nkind: note\nnamespace: default\ntitle: {title}\ncreated: {created}"
+        path = box.home / f"data/tools/vault/records/default/note/{name}.md"
+        write(path, f"---\n{head}\n{more}---\n{content}\n")
+
+    return add
+
+
+def found(box, query):
+    return re.findall(r"id: (\S+)\)", box.ok("recall", query=query))
+
+
+def test_an_exact_token_wins_among_a_thousand_similar_records(box, add):
+    for n in range(1000):
+        add(f"r{n}", f"Job uq{n:06}x failed in src/jobs/run_{n}.py at getUser{n}ById, see ENG-{n}.")
+    add("decoy", "Why did the job fail? jobs run src py 123 eng " * 5, title="Job failed")
+    for n in (7, 123, 999):
+        for token in (f"uq{n:06}x", f"src/jobs/run_{n}.py", f"getUser{n}ById", f"ENG-{n}"):
+            assert found(box, token)[0] == f"r{n}"
+            assert found(box, f"why did the job fail with `{token}`?")[0] == f"r{n}"
+    assert found(box, "uq999999x") == []
+
+
+@pytest.mark.parametrize("term", ["C#", "-j4", "pre-push", "src/app.py", "user_id", "v1.2.3"])
+def test_the_term_itself_beats_its_parts(box, add, term):
+    add("parts", "c j4 push pre py app src id user v1 3 2 " * 4, title="app src push user")
+    add("exact", f"We settled on {term}. " + "Other words follow here. " * 30)
+    assert found(box, term)[0] == "exact"
+
+
+def test_a_path_is_found_in_related_files(box, add):
+    add("a", "Retries are capped.", more="related_files: [lib/net/retry.go]\n")
+    add("b", "The net lib has a retry written in go.")
+    assert found(box, "lib/net/retry.go")[0] == "a"
+
+
+@pytest.mark.parametrize("query", ["zebra giraffe", "what is the", '"', "*", "NEAR(x y) OR z:"])
+def test_an_unrelated_query_finds_nothing(box, add, query):
+    add("a", "What is the plan? We chose Redis for sessions.")
+    assert box.ok("recall", query=query).startswith("No memories found for")
+
+
+def test_a_question_finds_another_tense(box, add):
+    add("a", "Chose Redis.")
+    assert found(box, "what did we choose") == ["a"]
+
+
+def test_words_in_one_passage_beat_the_same_words_far_apart(box, add):
+    filler = "Nothing of note happened next. " * 40
+    add("near", f"{filler}The upload hit a timeout. Logs agree. {filler}")
+    add("apart", f"The upload hit a wall. {filler}{filler}Timeout agree.", created="2026-02-01")
+    reply = box.ok("recall", query="upload timeout")
+    assert re.findall(r"id: (\S+)\)", reply) == ["near", "apart"]
+    assert "The upload hit a timeout." in reply.splitlines()[2]
+
+
+def test_a_date_in_the_question_picks_the_record_of_that_time(box, add):
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    for name, day in (("march", "2024-03-09"), ("june", "2024-06-20"), ("new", yesterday.date())):
+        add(name, "The deploy failed.", created=day)
+    assert found(box, "which deploy failed in March 2024")[0] == "march"
+    assert found(box, "deploy on 2024-06-20")[0] == "june"
+    assert found(box, "what did we do yesterday") == ["new"]
+
+
+@pytest.mark.parametrize(
+    "text", ["on 8 May, 2023", "May 8th 2023", "8th of may 2023", "2023-05-08"]
+)
+def test_spellings_of_a_day(text):
+    assert named_period(text)[0] == Period(date(2023, 5, 8), date(2023, 5, 8))
+
+
+@given(st.text(st.sampled_from("ab .!\n。迁"), max_size=1500))
+def test_passages_are_short_and_lose_no_text(content):
+    parts = sentences(content)
+    assert "".join("".join(parts).split()) == "".join(content.split())
+    assert all(len(part) <= MAX_SENTENCE_CHARS for part in parts)
+    whole = passages("", content)
+    assert all(any(part in passage for passage in whole) for part in parts)
+
+
+@pytest.mark.anyio
+async def test_the_whole_tool_list_fits_in_22_kb(box):
+    features = {"receipts": True, "companion": True}
+    endpoint = {"url": "http://127.0.0.1:1/v1", "model": "unused"}
+    box.configure(settings={"vault": {"features": features, "synthesize": endpoint}})
+    async with box.connect() as client:
+        listed = await client.list_tools()
+    assert len(listed.tools) == 33
+    assert len(listed.model_dump_json(by_alias=True, exclude_none=True)) <= 22_000
