@@ -1,7 +1,7 @@
 """The tool host's public API. A plugin imports from here and from nowhere deeper."""
 
 from crystal_host.caller import Caller
-from crystal_host.cli.options import pass_host
+from crystal_host.cli.options import open_host, pass_host, place_options
 from crystal_host.cli.output import echo, echo_json
 from crystal_host.context import Context
 from crystal_host.deadline import Deadline
@@ -16,7 +16,7 @@ from crystal_host.files import (
     sync_dir,
     update_json,
 )
-from crystal_host.hooks import BriefingRequest, CallRecord, ReviewRequest, Section, hookimpl
+from crystal_host.hooks import BriefingRequest, CallRecord, Check, ReviewRequest, Section, hookimpl
 from crystal_host.host import Host
 from crystal_host.manifest import Manifest, ToolRules
 from crystal_host.places import git_root
@@ -32,6 +32,7 @@ __all__ = [
     "BriefingRequest",
     "CallRecord",
     "Caller",
+    "Check",
     "Context",
     "Deadline",
     "Host",
@@ -61,8 +62,10 @@ __all__ = [
     "locked",
     "make_dirs",
     "one_line",
+    "open_host",
     "parse_settings",
     "pass_host",
+    "place_options",
     "read_json",
     "read_text",
     "redact",

@@ -85,6 +85,16 @@ class Section:
             raise TypeError("a section's items must be a list of strings")
 
 
+@dataclass(frozen=True)
+class Check:
+    """One line of `doctor`. Only "broken" makes it exit with 1."""
+
+    area: str
+    level: Literal["ok", "note", "warning", "broken"]
+    message: str
+    fix: str = ""
+
+
 @hookspec
 def crystal_tool_sets() -> Mapping[str, Path] | None:
     """Name installed sets, each with the directory that holds its `tools.json`."""
@@ -113,3 +123,8 @@ def crystal_briefing(context: Context, request: BriefingRequest) -> Sequence[Sec
 @hookspec
 def crystal_commands() -> Sequence[click.Command] | None:
     """Add commands to `crystal-host`."""
+
+
+@hookspec
+def crystal_doctor(host: Host) -> Sequence[Check] | None:
+    """Add checks to `doctor`."""

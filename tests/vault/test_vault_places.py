@@ -58,7 +58,7 @@ def test_the_vault_works_without_handoffs(box):
 
 
 def test_commands_use_one_vault_from_any_folder(box):
-    configure(box, path="~/My Notes")
+    configure(box, path="~/My Notes", semantic=False)
     one = save(box, "Build", "Run make -j4")
     assert len(list(box.user.glob("My Notes/default/note/*.md"))) == 1
     assert one in box.run("vault", "search", "-j4", cwd=box.user).stdout

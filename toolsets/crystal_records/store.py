@@ -115,19 +115,23 @@ class Store:
     ) -> list[str] | None:
         """The paths that had changed, or None if the deadline came first."""
         outdated: list[str] = []
+        gave_up = False
 
         def go_on(left: int) -> bool:
+            nonlocal gave_up
             self.files_left = left
             if progress:
                 progress(len(outdated) - left, len(outdated))
-            return deadline.remaining() > 0
+            # The first batch, which holds the handoffs, is always done.
+            gave_up = left < len(outdated) and not deadline.remaining()
+            return not gave_up
 
         for _ in range(5):
             with suppress(DatabaseLost):
                 generation = self.database.generation()
                 outdated[:] = self._indexer.outdated()
                 changed = self._indexer.update(outdated, go_on)
-                if outdated and not deadline.remaining():
+                if gave_up:
                     return None
                 if generation == self.database.generation():
                     self._complete, self.files_left = generation, 0

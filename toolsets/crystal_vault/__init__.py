@@ -2,7 +2,7 @@
 
 import click
 
-from crystal_host import hookimpl
+from crystal_host import Check, Host, hookimpl
 
 
 @hookimpl
@@ -10,3 +10,10 @@ def crystal_commands() -> list[click.Command]:
     from crystal_vault.commands import vault
 
     return [vault]
+
+
+@hookimpl
+def crystal_doctor(host: Host) -> list[Check]:
+    from crystal_vault.health import checks
+
+    return list(checks(host))

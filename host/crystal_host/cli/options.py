@@ -9,7 +9,7 @@ import click
 
 from crystal_host.config import ApprovalMode, approval_mode
 from crystal_host.host import Host
-from crystal_host.places import Source
+from crystal_host.places import Source, git_root
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -38,8 +38,10 @@ def place_options(command: Command) -> Command:
     return command
 
 
-def open_host(ctx: click.Context) -> Host:
-    host = Host(ctx.meta.get("crystal.home"), ctx.meta.get("crystal.workspace"))
+def open_host(ctx: click.Context, near: Path | None = None) -> Host:
+    """The host that the options name, as if run from the folder `near`."""
+    workspace = ctx.meta.get("crystal.workspace") or (near and (git_root(near.resolve()) or near))
+    host = Host(ctx.meta.get("crystal.home"), workspace)
     return ctx.with_resource(host)
 
 

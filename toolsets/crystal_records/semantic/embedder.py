@@ -75,6 +75,11 @@ class Embedder:
             if progress:
                 progress(total - self._left(), total)
 
+    def not_embedded(self) -> int:
+        digests = [digest for (digest,) in self._index.rows("SELECT digest FROM records")]
+        known = self._loaded[1].signs(digests) if self._loaded else {}
+        return sum(digest not in known for digest in digests)
+
     def drop_unused(self) -> None:
         if self._loaded:
             # Under the lock, or a vector made after the index was read would be dropped for good.
