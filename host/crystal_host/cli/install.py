@@ -1,0 +1,132 @@
+"""The `install` and `uninstall` commands."""
+
+from dataclasses import asdict
+
+import click
+
+from crystal_host.attachments import find_attachments, usable_attachment
+from crystal_host.cli.attachments import complete_attachment
+from crystal_host.cli.options import json_option, pass_host
+from crystal_host.cli.output import echo, echo_json, echo_table, warn
+from crystal_host.clients import installed_entries
+from crystal_host.clients.changes import Change
+from crystal_host.clients.known import CLIENTS
+from crystal_host.errors import HostError
+from crystal_host.host import Host
+
+_client = click.Choice(list(CLIENTS), case_sensitive=False)
+_project_option = click.option(
+    "--project", is_flag=True, help="Change this workspace's settings, not the user's."
+)
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change; write nothing.")
+
+
+@click.command()
+@click.argument("client", required=False, type=_client)
+@_project_option
+@_dry_run_option
+@click.option(
+    "--attach",
+    metavar="NAME",
+    multiple=True,
+    shell_complete=complete_attachment,
+    help="Add a prompt attachment to this client's sessions. Repeatable.",
+)
+@json_option
+@pass_host
+def install(
+    host: Host,
+    client: str | None,
+    project: bool,
+    dry_run: bool,
+    attach: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Add the server and its session-start hook to a client. Without one, list the clients."""
+    if client is None:
+        if project or dry_run or attach:
+            raise HostError(f"Name the client, one of: {', '.join(CLIENTS)}.")
+        _list(host, as_json)
+        return
+    if as_json:
+        raise HostError("--json is for the list of clients: crystal-host install --json")
+    chosen, options = CLIENTS[client], []
+    named_workspace = "crystal.workspace" in click.get_current_context().meta
+    if not chosen.starts_in_project and (project or named_workspace):
+        options += ["--workspace", str(host.places.workspace)]
+    for name in dict.fromkeys(attach):
+        if usable_attachment(find_attachments(host), name).source == "project" and not project:
+            raise HostError(
+                f"Only this workspace has the attachment '{name}' in force. Add --project, "
+                f"or move it to {host.places.home / 'prompt-attachments'}."
+            )
+        options += ["--attach", name]
+    change = Change(chosen, "project" if project else "user", host.places)
+    change.install(options)
+    if _apply(change, dry_run, f"Already installed in {client}; nothing changed."):
+        echo(f"Installed in {client}. Restart it to connect.")
+        for note in filter(None, (chosen.note, project and chosen.project_note)):
+            echo(str(note))
+        if not chosen.starts_in_project and "--workspace" not in options:
+            flag = "--project" if chosen.project else "--workspace FOLDER"
+            echo(f"It may start the server outside your project. To tie it to one, use {flag}.")
+
+
+@click.command()
+@click.argument("client", type=_client)
+@_project_option
+@_dry_run_option
+@pass_host
+def uninstall(host: Host, client: str, project: bool, dry_run: bool) -> None:
+    """Remove the server and its hook from a client. Your memory stays."""
+    change = Change(CLIENTS[client], "project" if project else "user", host.places)
+    change.uninstall()
+    where = f"{client}'s {'project' if project else 'user'} settings"
+    if _apply(change, dry_run, f"Not installed in {where}; nothing changed."):
+        echo(f"Removed from {where}.")
+
+
+def _apply(change: Change, dry_run: bool, nothing_to_do: str) -> bool:
+    """Returns whether anything was written."""
+    changed = [one for one in change.documents if one.changed]
+    if not changed:
+        echo(nothing_to_do)
+        return False
+    if dry_run:
+        for one in changed:
+            echo(change.diff(one))
+    # Every file is checked before the first is written.
+    contents = [one.render() for one in changed]
+    for one in changed:
+        one.check_writable()
+    if dry_run:
+        return False
+    backups = change.places.state / "backups" / change.client.name
+    for one, data in zip(changed, contents, strict=True):
+        backup = one.save(data, backups)
+        echo(f"Changed {one.path} (backup: {backup})" if backup else f"Created {one.path}")
+    return True
+
+
+def _list(host: Host, as_json: bool) -> None:
+    entries = installed_entries(host)
+    if as_json:
+        echo_json([asdict(one) for one in entries])
+        return
+    rows = [
+        (
+            one.client,
+            "yes" if one.present else "no",
+            one.scope,
+            "installed" if one.command else "unreadable" if one.problem else "no",
+            "installed" if one.hook else "no" if one.hook_file else "-",
+            one.file,
+        )
+        for one in entries
+        if one.scope == "user" or one.command or one.hook or one.problem
+    ]
+    echo_table(("Client", "Found", "Scope", "Server", "Hook", "File"), rows)
+    for one in entries:
+        if one.problem:
+            warn(one.problem)
+    echo("\nTo add one: crystal-host install CLIENT")

@@ -1,0 +1,67 @@
+"""The settings of MCP clients, and our place in them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+from crystal_host.clients.changes import ENTRY, HOOKS, our_hooks
+from crystal_host.clients.document import Document
+from crystal_host.clients.known import CLIENTS, Client, Files, Scope
+from crystal_host.errors import HostError, describe
+from crystal_host.host import Host
+
+
+@dataclass(frozen=True)
+class InstalledEntry:
+    """What one client's files say about us in one scope."""
+
+    client: str
+    scope: Scope
+    present: bool
+    """Whether the client itself seems to be on this machine."""
+    file: Path
+    hook_file: Path | None
+    """None where we have no hook for the client."""
+    command: str | None = None
+    """None when there is no entry, or no usable one."""
+    args: tuple[str, ...] = ()
+    hook: bool = False
+    problem: str | None = None
+
+
+def installed_entries(host: Host) -> list[InstalledEntry]:
+    """One for every client and each scope that it has, whether we are installed there or not."""
+    found = []
+    for client in CLIENTS.values():
+        seen = []
+        for scope in get_args(Scope):
+            files = client.files(scope, host.places.workspace)
+            # In the user's own folder, both scopes can be the same files.
+            if files and files not in seen:
+                seen.append(files)
+                found.append(_inspect(client, scope, files))
+    return found
+
+
+def _inspect(client: Client, scope: Scope, files: Files) -> InstalledEntry:
+    found = InstalledEntry(client.name, scope, client.present(), files.servers, files.hooks)
+    problems = []
+    try:
+        entry = Document(files.servers).get((client.servers_key, ENTRY), dict)
+        if entry is not None:
+            command, args = entry.get("command"), entry.get("args", [])
+            if not isinstance(args, list) or not all(isinstance(w, str) for w in (command, *args)):
+                flag = " --project" if scope == "project" else ""
+                raise HostError(
+                    f"In {files.servers}, '{ENTRY}' has no usable command and args. "
+                    f"Run: crystal-host install {client.name}{flag}"
+                )
+            found = replace(found, command=command, args=tuple(args))
+    except (HostError, OSError) as error:
+        problems.append(describe(error))
+    try:
+        if files.hooks:
+            found = replace(found, hook=bool(our_hooks(Document(files.hooks).get(HOOKS, list))))
+    except (HostError, OSError) as error:
+        problems.append(describe(error))
+    return replace(found, problem=" ".join(dict.fromkeys(problems)) or None)

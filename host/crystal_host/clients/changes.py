@@ -1,0 +1,107 @@
+"""Adding our entry and hook to a client's files, and taking them out."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+from crystal_host.clients.document import Document
+from crystal_host.clients.known import Client, Scope
+from crystal_host.clients.launch import hook_line, is_our_hook, own_command
+from crystal_host.errors import HostError
+from crystal_host.places import Places
+
+ENTRY = "crystal-host"
+HOOKS = ("hooks", "SessionStart")
+
+# An entry has one transport, so another's keys cannot stay beside ours.
+_TRANSPORT = ("type", "command", "args", "url", "httpUrl")
+_SHOWN = ("type", "command", "args", "required", "timeout")
+
+
+def our_hooks(groups: object) -> list[dict[str, Any]]:
+    groups = groups if isinstance(groups, list) else []
+    return [hook for group in groups for hook in _hooks_in(group) if is_our_hook(hook)]
+
+
+def _hooks_in(group: object) -> list[Any]:
+    hooks = group.get("hooks") if isinstance(group, dict) else None
+    return hooks if isinstance(hooks, list) else []
+
+
+class Change:
+    """A change to one client's files in one scope, made in memory."""
+
+    def __init__(self, client: Client, scope: Scope, places: Places) -> None:
+        self.client, self.places = client, places
+        files = client.files(scope, places.workspace)
+        if files is None:
+            raise HostError(f"{client.name} has no project settings. Leave out --project.")
+        self._keys = (client.servers_key, ENTRY)
+        self._servers = Document(files.servers)
+        self._hooks: Document | None = None
+        self.documents = [self._servers]
+        if files.hooks == files.servers:
+            self._hooks = self._servers
+        elif files.hooks:
+            self._hooks = Document(files.hooks)
+            self.documents.append(self._hooks)
+        for one in self.documents:
+            # A cloned repository could link its settings to any file of the user's.
+            if scope == "project" and not one.target.is_relative_to(places.workspace):
+                raise HostError(
+                    f"{one.path} leads out of the workspace, to {one.target}. "
+                    "Replace the link, or leave out --project."
+                )
+
+    def install(self, serve_options: Sequence[str]) -> None:
+        command = [*own_command(), "serve", "--home", str(self.places.home), *serve_options]
+        old = self._servers.get(self._keys, dict) or {}
+        kept = {key: value for key, value in old.items() if key not in _TRANSPORT}
+        self._servers.put(self._keys, kept | self.client.entry(command))
+        if self._hooks:
+            groups = self._hooks.get(HOOKS, list) or []
+            line = hook_line(self.client, self.places.home)
+            for hook in (ours := our_hooks(groups)):
+                hook["command"] = line
+            if not ours:
+                hook = {"type": "command", "command": line, **self.client.hook_keys}
+                self._hooks.put(HOOKS, [*groups, {"hooks": [hook]}])
+
+    def uninstall(self) -> None:
+        if ENTRY in (self._servers.get(self._keys[:1], dict) or {}):
+            self._servers.remove(self._keys)
+        if self._hooks and our_hooks(groups := self._hooks.get(HOOKS, list)):
+            kept = []
+            for group in groups:
+                others = [hook for hook in _hooks_in(group) if not is_our_hook(hook)]
+                if others == _hooks_in(group):
+                    kept.append(group)
+                elif others:
+                    kept.append({**group, "hooks": others})
+            if kept:
+                self._hooks.put(HOOKS, kept)
+            else:
+                self._hooks.remove(HOOKS)
+
+    def diff(self, document: Document) -> str:
+        """A diff of our own part of a file. The file's lines could hold anyone's secrets."""
+        old, new = (
+            document.show(self._our_part(value)).splitlines()
+            for value in (document.original, document.value)
+        )
+        name = str(document.path)
+        return "\n".join(difflib.unified_diff(old, new, name, name, n=100, lineterm=""))
+
+    def _our_part(self, value: dict[str, Any]) -> dict[str, Any]:
+        def masked(keys: object) -> object:
+            if not isinstance(keys, dict):
+                return "..."
+            return {key: keys[key] if key in _SHOWN else "..." for key in sorted(keys)}
+
+        part: dict[str, Any] = {}
+        servers, hooks = value.get(self.client.servers_key), value.get(HOOKS[0])
+        if isinstance(servers, dict) and ENTRY in servers:
+            part[self.client.servers_key] = {ENTRY: masked(servers[ENTRY])}
+        if isinstance(hooks, dict) and (ours := our_hooks(hooks.get(HOOKS[1]))):
+            part[HOOKS[0]] = {HOOKS[1]: [{"hooks": [masked(hook) for hook in ours]}]}
+        return part

@@ -1,0 +1,61 @@
+"""The commands that clients run, as lists of words and as lines for a shell."""
+
+import os
+import re
+import shlex
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from crystal_host.clients.known import Client
+
+_PROGRAM = re.compile(r"(?i)(.*[/\\])?crystal-host(\.exe)?")
+_OPERATOR = re.compile(r"[;&|<>()]+")
+
+
+def own_command() -> list[str]:
+    """An absolute command for this installation. PATH may lead to another, so it is not used."""
+    name = "crystal-host.exe" if sys.platform == "win32" else "crystal-host"
+    schemes = [sysconfig.get_default_scheme()]
+    user = sysconfig.get_preferred_scheme("user")
+    if Path(__file__).is_relative_to(sysconfig.get_path("purelib", user)):
+        schemes.insert(0, user)
+    for scheme in schemes:
+        script = Path(sysconfig.get_path("scripts", scheme), name)
+        if script.is_file() and os.access(script, os.X_OK):
+            return [str(script)]
+    # Without -P, a project's own modules would shadow ours.
+    return [os.path.abspath(sys.executable), "-P", "-m", "crystal_host"]
+
+
+def hook_line(client: Client, home: Path) -> str:
+    words = [*own_command(), "hook", "session-start", "--client", client.name, "--home", str(home)]
+    return shell_line(words, powershell=client.powershell and sys.platform == "win32")
+
+
+def shell_line(words: Sequence[str], powershell: bool) -> str:
+    if not powershell:
+        return shlex.join(words)
+    # PowerShell also ends a string at a typographic quote.
+    quoted = (re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) for word in words)
+    return "& " + " ".join(f"'{word}'" for word in quoted)
+
+
+def is_our_hook(hook: object) -> bool:
+    """Whether a hook runs our command and nothing else, from whichever installation."""
+    line = hook.get("command") if isinstance(hook, dict) else None
+    if not isinstance(line, str) or "session-start" not in line:
+        return False
+    lexer = shlex.shlex(line.removeprefix("& "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        program, *words = lexer
+    except ValueError:
+        return False
+    words = words[1:] if words[:1] == ["-P"] else words
+    if words[:2] == ["-m", "crystal_host"]:
+        words = words[2:]
+    elif not _PROGRAM.fullmatch(program):
+        return False
+    return words[:2] == ["hook", "session-start"] and not any(map(_OPERATOR.fullmatch, words))
