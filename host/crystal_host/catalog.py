@@ -74,6 +74,14 @@ class Catalog:
         ]
         return skipped + self._names.problems + unused + shared + self._misspelt()
 
+    def effective_settings(self) -> dict[str, Any]:
+        """`host.json` with every default filled in."""
+        sets = {
+            name: given if isinstance(given, dict) else given.model_dump(mode="json", by_alias=True)
+            for name, given in self.settings.items()
+        }
+        return self.config.model_dump(by_alias=True) | {"settings": sets}
+
     def find(self, name: str) -> HostedTool:
         """A tool by name or alias, or a HostError that says why there is none."""
         hosted = self._names.listed.get(name) or self._names.aliases.get(name)

@@ -4,9 +4,7 @@ import json
 from typing import Any
 
 import click
-from pydantic import BaseModel
 
-from crystal_host.catalog import Catalog
 from crystal_host.cli.options import json_option, pass_host
 from crystal_host.cli.output import echo, echo_json, warn
 from crystal_host.errors import HostError, suggest
@@ -25,7 +23,7 @@ def config() -> None:
 @pass_host
 def get(host: Host, key: str | None, as_json: bool) -> None:
     """Print one setting, or all of them, with defaults filled in."""
-    value: Any = effective_settings(host.catalog())
+    value: Any = host.catalog().effective_settings()
     for step in key.split(".") if key else ():
         known = value if isinstance(value, dict) else {}
         if step not in known:
@@ -61,16 +59,6 @@ def set_value(host: Host, key: str, value: str) -> None:
     for problem in host.catalog().problems if chosen is not None else ():
         if problem.startswith("settings.") or f" in {key} " in problem:
             warn(problem)
-
-
-def effective_settings(catalog: Catalog) -> dict[str, Any]:
-    sets = {
-        name: value.model_dump(mode="json", by_alias=True)
-        if isinstance(value, BaseModel)
-        else value
-        for name, value in catalog.settings.items()
-    }
-    return catalog.config.model_dump(by_alias=True) | {"settings": sets}
 
 
 def _first_accepted(host: Host, key: str, readings: list[Any]) -> Any:
