@@ -1,6 +1,5 @@
 """Adding our entry and hook to a client's files, and taking them out."""
 
-import difflib
 from collections.abc import Sequence
 from typing import Any
 
@@ -85,6 +84,8 @@ class Change:
 
     def diff(self, document: Document) -> str:
         """A diff of our own part of a file. The file's lines could hold anyone's secrets."""
+        import difflib
+
         old, new = (
             document.show(self._our_part(value)).splitlines()
             for value in (document.original, document.value)

@@ -32,8 +32,8 @@ def rewrite(text: str, wanted: dict[str, Any]) -> str:
         pass
     document = tomlkit.parse(text)
     _update(document, old, wanted)
-    header = rf"(?m)(?:^\r?\n)?^.*# {_GONE}\r?\n?"
-    return re.sub(header, "", document.as_string())
+    header = rf"(?m)(?:^\r?\n)?^.*# {_GONE}(?:(#.*\n?)|\r?\n?)"
+    return re.sub(header, r"\1", document.as_string())
 
 
 def _added(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
@@ -71,4 +71,4 @@ def _remove(table: Any, key: str) -> None:
     for part in parts:
         for name in list(part):
             _remove(part, name)
-        part.comment(_GONE)
+        part.comment(_GONE + part.trivia.comment)
