@@ -2,38 +2,53 @@
 
 from crystal_records import arguments, replies
 from crystal_records.cards import read_card, write_cards
+from crystal_records.document import MAX_BYTES, Document
+from crystal_records.files import read_document, walk
+from crystal_records.names import link_key, record_path
 from crystal_records.queries import Where
 from crystal_records.ranking import Hit
-from crystal_records.record import KINDS, Kind, Record
+from crystal_records.record import KINDS, Kind, Record, strings, tidy
+from crystal_records.related import wikilink
 from crystal_records.settings import Endpoint, Settings
 from crystal_records.store import open_store
 from crystal_records.tasks import ACTIVE, Status
 from crystal_records.times import parse_time, show_time
-from crystal_records.trash import forget, restore
+from crystal_records.trash import TRASH, forget, restore
 from crystal_records.vault import Vault
 from crystal_records.writer import Writer
-from crystal_records.yaml_text import Value
+from crystal_records.yaml_text import Unusable, Value
 
 __all__ = [
     "ACTIVE",
     "KINDS",
+    "MAX_BYTES",
+    "TRASH",
+    "Document",
     "Endpoint",
     "Hit",
     "Kind",
     "Record",
     "Settings",
     "Status",
+    "Unusable",
     "Value",
     "Vault",
     "Where",
     "Writer",
     "arguments",
     "forget",
+    "link_key",
     "open_store",
     "parse_time",
     "read_card",
+    "read_document",
+    "record_path",
     "replies",
     "restore",
     "show_time",
+    "strings",
+    "tidy",
+    "walk",
+    "wikilink",
     "write_cards",
 ]

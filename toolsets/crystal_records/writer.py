@@ -46,15 +46,17 @@ class Writer:
         related_lines: Sequence[str] = (),
         created: datetime | None = None,
     ) -> Record:
-        """Add a record. `fields` holds at least its title and agent."""
+        """Add a record, never over a file. `fields` holds at least its title and agent."""
         replaced = {old.id: old for key in supersedes for old in [self._old(key, namespace, kind)]}
         now = datetime.now(UTC)
         given = self._redacted(fields)
         while True:
             record_id = str(given.get("id") or new_id(created or now))
             path = record_path(namespace, kind, str(given["title"]), created or now, record_id)
-            if "id" in given or not os.path.lexists(self._vault.root / path):
+            if path not in self.changes and not os.path.lexists(self._vault.root / path):
                 break
+            if given.get("id"):
+                raise ToolError(f"{path} already exists and was left as it is. Mend or move it.")
         own: dict[str, Value] = {
             "created": created or now,
             "updated": now,

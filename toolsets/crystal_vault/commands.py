@@ -8,6 +8,7 @@ import click
 
 from crystal_host import Deadline, Host, HostError, echo, echo_json, pass_host
 from crystal_records import KINDS, Record, Vault, Where
+from crystal_vault.importing.command import import_command
 from crystal_vault.progress import progress_bar
 from crystal_vault.searching import filters, listed, searched
 
@@ -17,6 +18,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 @click.group()
 def vault() -> None:
     """Search, show and maintain the vault's records."""
+
+
+vault.add_command(import_command)
 
 
 def _listing_options(command: Callable[..., None]) -> Callable[..., None]:

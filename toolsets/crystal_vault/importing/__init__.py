@@ -1,0 +1,1 @@
+"""`vault import`: bringing in the memory that other tools hold."""

@@ -1,0 +1,146 @@
+"""The reference MCP memory server's file: one entity or relation to a line."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from crystal_host import HostError, decode_text, one_line
+from crystal_records import MAX_BYTES, Unusable, parse_time
+from crystal_vault.importing.items import (
+    MAX_DEPTH,
+    MAX_ITEMS,
+    MAX_SOURCE_BYTES,
+    Item,
+    Source,
+    clean,
+    digest_of,
+    modified,
+)
+from crystal_vault.importing.properties import properties
+
+_BREAKS_LINK = re.compile(r"[\[\]|#%`\\\n]|\.(?=md$)", re.IGNORECASE)
+
+
+@dataclass
+class _Entity:
+    line: int
+    types: list[str] = field(default_factory=list)
+    facts: list[str] = field(default_factory=list)
+    relations: list[str] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+def read_graph(path: Path, redact: Callable[[str], str]) -> Source:
+    source = Source("memory-jsonl")
+    entities: dict[str, _Entity] = {}
+    for number, line in _lines(path):
+        try:
+            _add(entities, _parsed(line), number)
+        except Unusable as reason:
+            source.skipped.append((f"{path.name}:{number}", str(reason)))
+        if len(entities) + len(source.skipped) > MAX_ITEMS:
+            raise HostError(f"{path} holds more than {MAX_ITEMS:,} items. Split it.")
+    written = modified(path)
+    for name, entity in entities.items():
+        content = "\n\n".join(filter(None, map(_bullets, (entity.facts, entity.relations))))
+        tags = list(dict.fromkeys(entity.types))
+        fields = properties(entity.extra, redact)
+        source.items.append(
+            Item(
+                key=f"entity:{name}",
+                place=f"{path.name}:{entity.line}",
+                digest=digest_of(f"{tags}\n{json.dumps(entity.extra, sort_keys=True)}\n{content}"),
+                title=name,
+                content=content,
+                created=parse_time(str(entity.extra.get("createdAt"))) or written,
+                fields=fields | {"tags": tags, "aliases": [name]},
+                names=[_target(name)],
+            )
+        )
+    return source
+
+
+def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Undecoded, so that a bad byte costs only its own line."""
+    if path.stat().st_size > MAX_SOURCE_BYTES:
+        raise HostError(f"{path} is larger than {MAX_SOURCE_BYTES >> 20} MiB. Split it.")
+    data = path.read_bytes()
+    try:
+        _, _, encoding = decode_text(data[:4] if data[:1] in b"\xff\xfe" else data[:2])
+    except UnicodeDecodeError:
+        encoding = "utf-8"
+    if encoding != "utf-8":
+        data = data.decode(encoding, "replace").encode()
+    for number, line in enumerate(data.splitlines(), 1):
+        # Files that were joined may each bring a byte order mark.
+        if line := line.removeprefix(b"\xef\xbb\xbf").strip():
+            yield number, line
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    too_deep = Unusable(f"nests more than {MAX_DEPTH} levels deep")
+    if len(line) > MAX_BYTES:
+        raise Unusable(f"longer than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        row = json.loads(line.decode(), parse_int=str, parse_float=str, strict=False)
+    except UnicodeDecodeError:
+        raise Unusable("not valid UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise Unusable(
+            f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+        ) from None
+    except RecursionError:
+        raise too_deep from None
+    if not isinstance(row, dict):
+        raise Unusable("not a JSON object")
+    level: list[Any] = [row]
+    for _ in range(MAX_DEPTH):
+        inner = (v for one in level for v in (one.values() if isinstance(one, dict) else one))
+        level = [value for value in inner if isinstance(value, dict | list)]
+    if level:
+        raise too_deep
+    return row
+
+
+def _add(entities: dict[str, _Entity], row: dict[str, Any], line: int) -> None:
+    match str(row.pop("type", "")).strip().lower():
+        case "entity":
+            name = _required(row, "name")
+            entity = entities.setdefault(name, _Entity(line))
+            entity.types += _texts(row.pop("entityType", None))
+            entity.facts += _texts(row.pop("observations", None))
+            entity.extra |= row
+        case "relation":
+            start, verb, end = (_required(row, key) for key in ("from", "relationType", "to"))
+            label = one_line(re.sub(r"[\[\]|`]", " ", end))
+            link = f"[[{end}]]" if _target(end) == end else f"[[{_target(end)}|{label}]]"
+            rest = f" {_texts(row)[0]}" if row else ""
+            entities.setdefault(start, _Entity(line)).relations.append(f"{verb} {link}{rest}")
+        case _:
+            raise Unusable('its "type" is neither "entity" nor "relation"')
+
+
+def _required(row: dict[str, Any], key: str) -> str:
+    value = row.pop(key, None)
+    if not isinstance(value, str) or not value.strip():
+        raise Unusable(f'its "{key}" is missing or is not text')
+    return clean(value).strip()
+
+
+def _texts(value: Any) -> list[str]:
+    values = [v for v in (value if isinstance(value, list) else [value]) if v is not None]
+    texts = (v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)
+    return [clean(text).strip() for text in texts if text.strip()]
+
+
+def _bullets(texts: list[str]) -> str:
+    return "\n".join("- " + text.replace("\n", "\n  ") for text in dict.fromkeys(texts))
+
+
+def _target(name: str) -> str:
+    """An entity's name in a form that a wikilink can hold."""
+    return _BREAKS_LINK.sub(lambda found: quote(found[0]).replace(".", "%2E"), name)

@@ -1,0 +1,77 @@
+"""Pointing the links between imported items at their new files."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from urllib.parse import quote, unquote
+
+from crystal_records import link_key
+from crystal_vault.importing.items import Item
+
+_FENCE = re.compile(r"[ \t>]*+(?:[-*+] ++|\d++\. ++)?(`{3,}+|~{3,}+)(.*)")
+_LINK = re.compile(
+    r"(?<!`)(?P<ticks>`{1,3}+)(?!`)(?:[^`]|(?!(?P=ticks)(?!`))`++){0,1000}+(?P=ticks)"
+    r"|(?<!\\)\[\[(?P<wiki>[^\[\]]++)\]\]"
+    r"|(?P<lead>\]\(|^ {0,3}\[[^\[\]^]++\]: *+)"
+    r"(?P<url><[^<>]++>|(?:[^\s()\[\]]|\([^\s()]*+\))++)"
+)
+_SUFFIX = re.compile(r"\.(?:md|markdown)$", re.IGNORECASE)
+
+
+class Relinker:
+    def __init__(self, placed: Sequence[tuple[Item, str]]) -> None:
+        """Takes each item with the path of its record."""
+        self._exact = {item.names[0]: path for item, path in placed}
+        self._paths = {link_key(item.names[0]): path for item, path in placed}
+        self._names: dict[str, str] = {}
+        # As in Obsidian: the end of a path before another name, and the shortest path first.
+        ordered = sorted(placed, key=lambda pair: len(pair[0].names[0]))
+        for item, path in ordered:
+            parts = link_key(item.names[0]).split("/") if item.key == item.place else []
+            for start in range(len(parts)):
+                self._names.setdefault("/".join(parts[start:]), path)
+        for item, path in ordered:
+            for name in filter(None, item.names):
+                self._names.setdefault(link_key(name), path)
+
+    def rewritten(self, text: str, item: Item, path: str) -> str:
+        """The text with its links changed, except in code and where they lead to no item."""
+        lines, fence = [], ""
+        for line in text.split("\n"):
+            mark = _FENCE.match(line)
+            if fence:
+                if mark and mark[1].startswith(fence) and not mark[2].strip():
+                    fence = ""
+            elif mark and "`" not in mark[2]:
+                fence = mark[1]
+            elif "]" in line:
+                line = _LINK.sub(lambda found: self._link(found, item, path), line)
+            lines.append(line)
+        return "\n".join(lines)
+
+    def _link(self, found: re.Match[str], item: Item, path: str) -> str:
+        if found["wiki"]:
+            written, bar, label = found["wiki"].partition("|")
+            in_table = written.endswith("\\") or (not bar and found.string.startswith("|"))
+            written = written.removesuffix("\\")
+            target, mark, fragment = written.partition("#")
+            if new := self._find(target, item, beside_first=False):
+                bar = "\\|" if in_table else "|"
+                return f"[[{new[:-3]}{mark}{fragment}{bar}{label or written}]]"
+        elif found["url"]:
+            target, mark, fragment = found["url"].strip("<>").partition("#")
+            if new := self._find(unquote(target), item, beside_first=True):
+                url = quote(posixpath.relpath(f"/{new}", posixpath.dirname(f"/{path}")))
+                return f"{found['lead']}{url}{mark}{fragment.replace(' ', '%20')}"
+        return found[0]
+
+    def _find(self, target: str, item: Item, beside_first: bool) -> str | None:
+        target = _SUFFIX.sub("", target.strip().removeprefix("memory://"))
+        if not target:
+            return None
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(item.names[0]), target))
+        tries = (beside, target.lstrip("/")) if beside_first else (target, beside)
+        for name in tries:
+            if path := self._exact.get(name) or self._paths.get(link_key(name)):
+                return path
+        return self._names.get(link_key(target.lstrip("/")))
