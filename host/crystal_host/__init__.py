@@ -2,7 +2,7 @@
 
 from crystal_host.caller import Caller
 from crystal_host.cli.options import open_host, pass_host, place_options
-from crystal_host.cli.output import echo, echo_json
+from crystal_host.cli.output import echo, echo_json, warn
 from crystal_host.context import Context
 from crystal_host.deadline import Deadline
 from crystal_host.errors import HostError, LockBusy, ToolError
@@ -72,4 +72,5 @@ __all__ = [
     "sync_dir",
     "tool",
     "update_json",
+    "warn",
 ]
