@@ -1,6 +1,6 @@
 """The tool host's public API. A plugin imports from here and from nowhere deeper."""
 
-from crystal_host.caller import Caller
+from crystal_host.caller import Caller, Remote
 from crystal_host.cli.options import open_host, pass_host, place_options
 from crystal_host.cli.output import echo, echo_json, warn
 from crystal_host.context import Context
@@ -19,7 +19,6 @@ from crystal_host.files import (
 from crystal_host.hooks import BriefingRequest, CallRecord, Check, ReviewRequest, Section, hookimpl
 from crystal_host.host import Host
 from crystal_host.manifest import Manifest, ToolRules
-from crystal_host.places import git_root
 from crystal_host.redaction import redact
 from crystal_host.resources import Resource
 from crystal_host.runners.python import tool
@@ -42,6 +41,7 @@ __all__ = [
     "LockBusy",
     "Manifest",
     "Message",
+    "Remote",
     "Resource",
     "Result",
     "ReviewRequest",
@@ -57,7 +57,6 @@ __all__ = [
     "decode_text",
     "echo",
     "echo_json",
-    "git_root",
     "hookimpl",
     "locked",
     "make_dirs",

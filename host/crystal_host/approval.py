@@ -54,7 +54,7 @@ def _standing_permission(hosted: HostedTool, context: Context) -> str | None:
         return "author"
     if context.approval == "client" and hosted.tool_set.source != "project":
         return "client"
-    if (hosted.name, hosted.fingerprint) in context.caller.session_grants:
+    if (hosted.name, hosted.fingerprint) in (context.caller.session_grants or ()):
         return "session"
     if context.host.grants.all().get(hosted.name) == hosted.fingerprint:
         return "grant"
@@ -62,10 +62,15 @@ def _standing_permission(hosted: HostedTool, context: Context) -> str | None:
 
 
 def _ask(hosted: HostedTool, request: ReviewRequest, context: Context) -> str:
-    # No grant covers a path outside the workspace, so none is offered.
-    choices: Sequence[Answer] = (
-        ("once", "deny") if request.outside_paths else ("once", "session", "always", "deny")
-    )
+    session_grants, inside = context.caller.session_grants, not request.outside_paths
+    # No grant covers a path outside the workspace, and no remote caller decides for the others.
+    offered: dict[Answer, bool] = {
+        "once": True,
+        "session": inside and session_grants is not None,
+        "always": inside and context.caller.remote is None,
+        "deny": True,
+    }
+    choices = [choice for choice, is_offered in offered.items() if is_offered]
     ask = context.caller.ask
     # A call that is over neither troubles a person nor leaves a grant behind.
     context.deadline.check()
@@ -76,8 +81,8 @@ def _ask(hosted: HostedTool, request: ReviewRequest, context: Context) -> str:
         raise NotApproved("unanswered", _how_to_permit(request))
     if answer == "deny" or answer not in choices:
         raise NotApproved("denied", DECLINED)
-    if answer == "session":
-        context.caller.session_grants.add((hosted.name, hosted.fingerprint))
+    if answer == "session" and session_grants is not None:
+        session_grants.add((hosted.name, hosted.fingerprint))
     elif answer == "always":
         context.host.grants.add(hosted.name, hosted.fingerprint)
     return answer

@@ -14,6 +14,24 @@ from crystal_host.sampling import Message, Sampling
 Answer = Literal["once", "session", "always", "deny"]
 
 
+REPO_HEADER = "X-Crystal-Repo"
+ATTACH_HEADER = "X-Crystal-Attach"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A caller over HTTP, whose repository is not the server's workspace."""
+
+    token: str
+    """The token's name."""
+
+    read_only: bool
+    private: bool
+    """Whether it may reach private data."""
+
+    repo: str | None = None
+
+
 @dataclass(frozen=True)
 class Caller:
     """A front end's side of a call. Copies made with `replace` share one session."""
@@ -30,4 +48,7 @@ class Caller:
     sample: Callable[[Sampling, Deadline], Message] | None = None
     progress: Callable[[float, float | None, str | None], None] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
-    session_grants: set[tuple[str, str]] = field(default_factory=set)
+    session_grants: set[tuple[str, str]] | None = field(default_factory=set)
+    """None where there is no session to remember an answer in."""
+
+    remote: Remote | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from crystal_host.deadline import Deadline
 from crystal_host.errors import ToolError
+from crystal_host.git import repository_name
 from crystal_host.hooks import BriefingRequest, Section
 
 if TYPE_CHECKING:
@@ -60,7 +61,14 @@ class Context:
 
     @property
     def project_data_dir(self) -> Path | None:
-        return self.host.places.project_data_dir(self.data_name)
+        """None where there is no project: at the file system's root, or for a remote caller."""
+        return None if self.caller.remote else self.host.places.project_data_dir(self.data_name)
+
+    @property
+    def repository(self) -> str | None:
+        """The name of the caller's repository: the workspace's, or the one a remote caller gave."""
+        remote = self.caller.remote
+        return remote.repo if remote else repository_name(self.workspace)
 
     @property
     def settings(self) -> Any:

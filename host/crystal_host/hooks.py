@@ -50,6 +50,8 @@ class CallRecord:
     approval: str | None
     outcome: Literal["ok", "error", "invalid", "refused", "timeout", "cancelled"]
     duration_ms: float
+    token: str | None = None
+    """The name of a remote caller's token."""
 
 
 @dataclass(frozen=True)

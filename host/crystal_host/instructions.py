@@ -8,8 +8,8 @@ from datetime import datetime
 
 from crystal_host.attachments import Attachment, find_attachments, switched_on
 from crystal_host.caller import Caller
+from crystal_host.git import git_root
 from crystal_host.host import Host
-from crystal_host.places import git_root
 
 CLIENT_LIMIT = 4_000
 

@@ -37,6 +37,8 @@ def why_unavailable(hosted: HostedTool, context: Context) -> str | None:
     if context.caller.catalog not in hosted.rules.catalogs:
         other = hosted.rules.catalogs[0]
         return f"is not in the {context.caller.catalog} catalog. It needs `--catalog {other}`."
+    if (remote := context.caller.remote) and remote.read_only and not hosted.rules.read_only:
+        return f"changes things, and the token '{remote.token}' is read-only. Use another token."
     try:
         if hosted.tool.available(context):
             return None
@@ -100,7 +102,7 @@ class Call:
             self._host.catalog().find(self._name)
 
         self._outcome = "error"
-        self._host.places.make_data_dirs(tool_set.data_name)
+        self._host.places.make_data_dirs(tool_set.data_name, context.project_data_dir)
         seconds = tool_set.manifest.timeout_seconds if tool_set.manifest else None
         deadline = Deadline(seconds, self._caller.cancelled, parent=context.deadline)
         deadline.check()
@@ -138,6 +140,7 @@ class Call:
             approval=self._approval,
             outcome=self._outcome,
             duration_ms=round(seconds * 1000, 2),
+            token=self._caller.remote.token if self._caller.remote else None,
         )
         list(self._host.plugins.each("crystal_call_finished", host=self._host, record=record))
 

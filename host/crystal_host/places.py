@@ -8,13 +8,9 @@ from pathlib import Path
 from typing import Literal, Self
 
 from crystal_host.errors import HostError
+from crystal_host.git import git_root
 
 Source = Literal["installed", "home", "project"]
-
-
-def git_root(start: Path) -> Path | None:
-    """The nearest folder at or above `start` that is a git checkout."""
-    return next((path for path in (start, *start.parents) if os.path.exists(path / ".git")), None)
 
 
 @dataclass(frozen=True)
@@ -70,13 +66,12 @@ class Places:
     def project_data_dir(self, name: str) -> Path | None:
         return self.project / "data" / "tools" / name if self.project else None
 
-    def make_data_dirs(self, name: str) -> None:
+    def make_data_dirs(self, name: str, project: Path | None) -> None:
         """Create a set's data directories where that is possible."""
         with suppress(OSError):
             if not (data := self.data_dir(name)).is_dir():
                 self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
                 data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        project = self.project_data_dir(name)
         # A cloned repository could link `.crystal` to anywhere.
         with suppress(OSError):
             if project and not project.is_dir() and _real(project).is_relative_to(self.workspace):

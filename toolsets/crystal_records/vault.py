@@ -36,6 +36,7 @@ class Vault:
         self.settings: Settings = context.settings
         self.store = context.use(open_store)
         self.root = self.store.root
+        self.reaches_private = context.caller.remote is None or context.caller.remote.private
         self._redacted = False
 
     def namespace(self, given: str | None = None) -> str:
@@ -93,7 +94,7 @@ class Vault:
 
     def shows(self, record: Record) -> bool:
         """Whether this call may have the record at all."""
-        return record.kind not in self._kinds_off()
+        return record.kind not in self._kinds_off() and (self.reaches_private or not record.private)
 
     def newest(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
         return self._ask(queries.listed, self._allowed(where), queries.NEWEST, limit, offset)
@@ -144,7 +145,7 @@ class Vault:
         return self._ask(candidates.similar, self._allowed(where), title, content)
 
     def links(self, record: Record) -> graph.Links:
-        return self._ask(graph.links_of, self.root, record.path, private=True)
+        return self._ask(graph.links_of, self.root, record.path, self.reaches_private)
 
     def resolve(self, target: str, source: str) -> str | None:
         """The path that a link in the file `source` leads to."""
@@ -178,7 +179,8 @@ class Vault:
         return () if self.settings.features.receipts else ("receipt",)
 
     def _allowed(self, where: Where) -> Where:
-        return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off()))
+        private = where.private and self.reaches_private
+        return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off()), private=private)
 
     def _wait_for_index(self) -> None:
         tried = self.context.deadline in self.store.caught_up

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import threading
 from collections.abc import Collection
-from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
+import anyio
 import mcp_types as types
 from mcp import MCPError
 from mcp.server.lowlevel import NotificationOptions, Server
@@ -31,6 +31,7 @@ from crystal_host.instructions import instructions, length_warning, render
 from crystal_host.text import well_formed
 
 RELOAD_SECONDS = 0.5
+MAX_SESSIONS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class HostServer(Server[Any]):
         self._session = session
         self._attached = attached
         self._calls = Calls(host)
-        self._handshaken: ServerSession | None = None
+        self._handshaken: dict[str, ServerSession] = {}
         self._reported: set[str] = set()
         self._catalog, self._attachments = self._look()
         for name in attached:
@@ -69,6 +70,9 @@ class HostServer(Server[Any]):
     def create_initialization_options(self, *args: Any, **kwargs: Any) -> InitializationOptions:
         changes = NotificationOptions(tools_changed=True, prompts_changed=True)
         return super().create_initialization_options(changes)
+
+    def session_of(self, request: Request) -> Caller:
+        return self._session
 
     async def watch(self) -> None:
         """Open the sets' resources once the handshake is over, then follow changes on disk."""
@@ -97,9 +101,13 @@ class HostServer(Server[Any]):
             await self._notify(types.PromptListChangedNotification())
 
     async def _notify(self, notification: types.ServerNotification) -> None:
-        if self._handshaken:
-            with suppress(MCPError):
-                await self._handshaken.send_notification(notification)
+        for session_id, session in list(self._handshaken.items()):
+            try:
+                await asyncio.wait_for(session.send_notification(notification), RELOAD_SECONDS)
+            except TimeoutError:
+                continue
+            except (MCPError, anyio.ClosedResourceError, anyio.BrokenResourceError):
+                self._handshaken.pop(session_id, None)
 
     def _look(self) -> tuple[Catalog, list[Attachment]]:
         return self._host.catalog(), find_attachments(self._host)
@@ -116,15 +124,17 @@ class HostServer(Server[Any]):
         self._reported = set(filter(None, problems))
 
     async def _initialized(self, request: Request, params: types.NotificationParams) -> None:
-        self._handshaken = request.session
+        self._handshaken[self.session_of(request).session_id] = request.session
+        if len(self._handshaken) > MAX_SESSIONS:
+            del self._handshaken[next(iter(self._handshaken))]
 
     async def _list_tools(self, request: Request, params: object) -> types.ListToolsResult:
-        caller = RunningCall(request, self._session).caller
+        caller = RunningCall(request, self.session_of(request)).caller
         tools = await asyncio.to_thread(self._host.tools, caller)
         return types.ListToolsResult(tools=[convert.listed_tool(hosted) for hosted in tools])
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Reply:
-        return await self._calls.handle(request, params, self._session)
+        return await self._calls.handle(request, params, self.session_of(request))
 
     async def _prompts(self) -> list[Attachment]:
         found = await asyncio.to_thread(find_attachments, self._host)
@@ -149,5 +159,6 @@ class HostServer(Server[Any]):
             attachment = usable_attachment(await self._prompts(), params.name)
         except HostError as error:
             raise MCPError(types.INVALID_PARAMS, well_formed(str(error))) from None
-        text = types.TextContent(text=well_formed(render(attachment, self._host, self._session)))
+        rendered = render(attachment, self._host, self.session_of(request))
+        text = types.TextContent(text=well_formed(rendered))
         return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=text)])

@@ -2,34 +2,20 @@
 
 import asyncio
 import io
-import os
 import signal
-import sys
 import threading
-from contextlib import suppress
 from typing import BinaryIO, NoReturn
 
 import anyio
 from mcp.server.stdio import stdio_server
 
 from crystal_host.adapter.server import HostServer
+from crystal_host.adapter.shutdown import leave
 from crystal_host.host import Host
-
-EXIT_SECONDS = 4
 
 
 def serve_stdio(server: HostServer, host: Host, wire_in: BinaryIO, wire_out: BinaryIO) -> NoReturn:
     """Serve until the input ends or a signal arrives, then end the process."""
-
-    def leave() -> NoReturn:
-        # A tool or resource that is stuck must not keep the process alive.
-        timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
-        timer.daemon = True
-        timer.start()
-        host.close()
-        with suppress(OSError):
-            sys.stderr.flush()
-        os._exit(0)
 
     async def serve() -> None:
         reader = anyio.wrap_file(io.TextIOWrapper(wire_in, "utf-8", "replace"))
@@ -40,10 +26,13 @@ def serve_stdio(server: HostServer, host: Host, wire_in: BinaryIO, wire_out: Bin
                 await server.run(incoming, outgoing, server.create_initialization_options())
         finally:
             watching.cancel()
-            leave()
+            leave(host)
 
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: threading.Thread(target=leave).start())
+            signal.signal(
+                getattr(signal, name),
+                lambda *_: threading.Thread(target=leave, args=[host]).start(),
+            )
     asyncio.run(serve())
-    leave()
+    leave(host)

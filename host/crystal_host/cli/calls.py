@@ -90,9 +90,17 @@ def log(host: Host, limit: int, as_json: bool) -> None:
         echo_json([vars(record) for record in records])
     elif records:
         echo_table(
-            ["Time", "Client", "Tool", "Approval", "Outcome", "ms"],
+            ["Time", "Client", "Token", "Tool", "Approval", "Outcome", "ms"],
             [
-                (r.time, r.client, r.tool, r.approval or "-", r.outcome, r.duration_ms)
+                (
+                    r.time,
+                    r.client,
+                    r.token or "-",
+                    r.tool,
+                    r.approval or "-",
+                    r.outcome,
+                    r.duration_ms,
+                )
                 for r in records
             ],
         )

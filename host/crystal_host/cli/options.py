@@ -8,8 +8,9 @@ from typing import Any, TypeVar, get_args
 import click
 
 from crystal_host.config import ApprovalMode, approval_mode
+from crystal_host.git import git_root
 from crystal_host.host import Host
-from crystal_host.places import Source, git_root
+from crystal_host.places import Source
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

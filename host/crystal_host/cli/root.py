@@ -10,7 +10,17 @@ from functools import cached_property
 import click
 from click.shell_completion import get_completion_class
 
-from crystal_host.cli import attachments, calls, config, doctor, install, permissions, serve, tools
+from crystal_host.cli import (
+    attachments,
+    calls,
+    config,
+    doctor,
+    install,
+    permissions,
+    serve,
+    tokens,
+    tools,
+)
 from crystal_host.cli.options import place_options
 from crystal_host.cli.output import warn
 from crystal_host.errors import HostError, describe
@@ -72,6 +82,7 @@ for _command in (
     permissions.trust,
     permissions.grant,
     config.config,
+    tokens.token,
     doctor.doctor,
     install.install,
     install.uninstall,

@@ -1,6 +1,7 @@
 """The `serve` command."""
 
 import gc
+from functools import partial
 
 import click
 
@@ -23,6 +24,13 @@ from crystal_host.manifest import CatalogName
     shell_complete=complete_attachment,
     help="Add a prompt attachment for this session. Repeatable.",
 )
+@click.option("--http", metavar="[HOST:]PORT", help="Serve over HTTP, on 127.0.0.1 by default.")
+@click.option(
+    "--allow-host",
+    metavar="NAME",
+    multiple=True,
+    help="Accept this name in Host and Origin headers, as behind a proxy. Repeatable.",
+)
 @place_options
 @click.pass_context
 def serve(
@@ -31,19 +39,37 @@ def serve(
     approval: ApprovalMode | None,
     toolsets: str | None,
     attach: tuple[str, ...],
+    http: str | None,
+    allow_host: tuple[str, ...],
 ) -> None:
-    """Serve MCP on standard input and output."""
+    """Serve MCP on standard input and output, or over HTTP with bearer tokens."""
+    address = None if http is None else _address(http)
+    if allow_host and not address:
+        raise click.UsageError("--allow-host needs --http.")
     # Before any plugin is imported, since one may print.
     wire_in, wire_out = claim_stdin(), claim_stdout()
     gc.disable()
     host = open_host(ctx)
     host.serve(toolsets.replace(",", " ").split() if toolsets is not None else None)
+    session = Caller(catalog=catalog, approval=approval)
+    if address:
+        from crystal_host.adapter.http import serve_http
+        from crystal_host.adapter.remote import RemoteServer
 
-    from crystal_host.adapter.server import HostServer
-    from crystal_host.adapter.stdio import serve_stdio
+        run = partial(serve_http, RemoteServer(host, session, attach), host, address, allow_host)
+    else:
+        from crystal_host.adapter.server import HostServer
+        from crystal_host.adapter.stdio import serve_stdio
 
-    server = HostServer(host, Caller(catalog=catalog, approval=approval), attach)
+        run = partial(serve_stdio, HostServer(host, session, attach), host, wire_in, wire_out)
     # What has loaded so far stays for good, so the collector need never visit it.
     gc.freeze()
     gc.enable()
-    serve_stdio(server, host, wire_in, wire_out)
+    run()
+
+
+def _address(text: str) -> tuple[str, int]:
+    name, _, port = text.rpartition(":")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        raise click.BadParameter("give PORT or HOST:PORT, such as 8765.", param_hint="--http")
+    return name.strip("[]") or "127.0.0.1", int(port)

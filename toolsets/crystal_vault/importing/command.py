@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from crystal_host import Host, HostError, echo, echo_json, pass_host
+from crystal_host import Host, HostError, echo, echo_json, pass_host, warn
 from crystal_records import Vault, arguments
 from crystal_vault.importing.graph_file import read_graph
 from crystal_vault.importing.importer import Step, run_import
-from crystal_vault.importing.items import Source, clean
+from crystal_vault.importing.items import Source
 from crystal_vault.importing.notes import SUFFIXES, read_notes
 from crystal_vault.progress import progress_bar
 
@@ -105,7 +105,7 @@ def _within(inner: Path, outer: Path) -> bool:
 def _print(vault: Vault, source: Source, steps: list[Step], namespace: str, dry_run: bool) -> None:
     for label, problems in (("Note on", source.notices), ("Skipped", source.skipped)):
         for place, reason in problems:
-            click.echo(clean(vault.redact(f"{label} {place}: {reason}")), err=True)
+            warn(vault.redact(f"{label} {place}: {reason}"))
     for step in steps:
         if step.outcome == "changed" or (dry_run and step.outcome == "new"):
             echo(f"{step.outcome}: {vault.redact(step.item.place)} -> {step.path}")

@@ -1,0 +1,88 @@
+"""What an HTTP request must pass before MCP sees it."""
+
+import logging
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from crystal_host.errors import HostError, describe
+from crystal_host.tokens import Tokens
+
+HEALTH_PATH = "/health"
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+log = logging.getLogger(__name__)
+
+
+class Gate:
+    """Checks Host, Origin and the token, and counts the calls that a shutdown must wait for."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens, host_names: Collection[str]) -> None:
+        self.draining = False
+        self.in_flight = 0
+        self._app = app
+        self._tokens = tokens
+        self._names = {_host_name(name) or name.lower() for name in host_names}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        if answer := self._own_answer(scope, headers):
+            return await answer(scope, receive, send)
+        # Streams that only listen never end by themselves.
+        counts = scope["method"] == "POST" and headers.get("mcp-method") != "subscriptions/listen"
+        self.in_flight += counts
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self.in_flight -= counts
+
+    def _own_answer(self, scope: Scope, headers: Headers) -> Response | None:
+        if self.draining:
+            return _error(503, "The server is shutting down. Try again shortly.")
+        # A page elsewhere can point its own name at this address, but cannot make that name ours.
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if _host_name(host) not in {*LOOPBACK, *self._names, (scope.get("server") or [""])[0]}:
+            return _error(421, "This Host is not allowed. Start the server with --allow-host NAME.")
+        if origin is not None:
+            site = origin.lower().partition("://")[2]
+            if site != host.lower() and _host_name(site) not in self._names:
+                return _error(
+                    403, "This Origin is not allowed. Start the server with --allow-host."
+                )
+        if scope["path"] == HEALTH_PATH:
+            return JSONResponse({"status": "ok"})
+        return self._authenticate(scope, headers)
+
+    def _authenticate(self, scope: Scope, headers: Headers) -> Response | None:
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        try:
+            token = self._tokens.find(secret.strip()) if scheme.lower() == "bearer" else None
+        except (HostError, OSError) as error:
+            log.warning("%s", describe(error))
+            return _error(503, "The server cannot read its tokens. Its log says why.")
+        if token is None:
+            refusal = _error(401, "Send a bearer token that `crystal-host token new` made.")
+            refusal.headers["WWW-Authenticate"] = "Bearer"
+            return refusal
+        # With this the SDK lets only the token that opened a session use it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=token.sha256, scopes=[]))
+        scope["auth"] = token
+        return None
+
+
+def _host_name(address: str) -> str | None:
+    try:
+        return None if "@" in address else urlsplit(f"//{address}").hostname
+    except ValueError:
+        return None
+
+
+def _error(status: int, message: str) -> Response:
+    return JSONResponse({"error": message}, status)

@@ -1,0 +1,80 @@
+"""Serving many clients over Streamable HTTP."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Collection
+from types import FrameType
+from typing import NoReturn
+
+import uvicorn
+from mcp.server.transport_security import TransportSecuritySettings
+
+from crystal_host.adapter.gate import LOOPBACK, Gate
+from crystal_host.adapter.remote import RemoteServer
+from crystal_host.adapter.server import MAX_SESSIONS
+from crystal_host.adapter.shutdown import leave
+from crystal_host.cli.output import warn
+from crystal_host.errors import HostError
+from crystal_host.host import Host
+from crystal_host.tokens import Tokens
+
+MAX_BODY_BYTES = 4 * 1024 * 1024
+DRAIN_SECONDS = 30
+
+
+def serve_http(
+    server: RemoteServer, host: Host, address: tuple[str, int], host_names: Collection[str]
+) -> NoReturn:
+    """Serve until a signal arrives, finish the calls in flight, then end the process."""
+    tokens = Tokens(host.places)
+    if not tokens.all():
+        raise HostError("HTTP always needs a token. Make one with `crystal-host token new NAME`.")
+    app = server.streamable_http_app(
+        max_request_body_size=MAX_BODY_BYTES,
+        max_sessions=MAX_SESSIONS,
+        # The gate makes both checks, for every bind address and before the token's.
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+    )
+    name = address[0]
+    named = [] if name in (*LOOPBACK, "0.0.0.0", "::") else [name]
+    gate = Gate(app, tokens, [*named, *host_names])
+    listener = _listen(address)
+    shown = f"[{name}]" if ":" in name else name
+    warn(f"Serving MCP at http://{shown}:{listener.getsockname()[1]}/mcp")
+
+    class Draining(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            # uvicorn's own handler cuts every event stream, and a call's reply is one.
+            self.force_exit, gate.draining = gate.draining, True
+
+    async def serve() -> None:
+        web = Draining(uvicorn.Config(gate, log_config=None, access_log=False, ws="none"))
+        serving = asyncio.create_task(web.serve([listener]))
+        watching = asyncio.create_task(server.watch())
+        while not (gate.draining or serving.done()):
+            await asyncio.sleep(0.1)
+        give_up = time.monotonic() + DRAIN_SECONDS
+        while gate.in_flight and not web.force_exit and time.monotonic() < give_up:
+            await asyncio.sleep(0.05)
+        # The last replies are still on their way to the socket.
+        await asyncio.sleep(0.1)
+        watching.cancel()
+        leave(host, 0 if gate.draining else 1)
+
+    asyncio.run(serve())
+    leave(host, 1)
+
+
+def _listen(address: tuple[str, int]) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+    try:
+        listener = socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        raise HostError(
+            f"Could not listen on {address[0]} port {address[1]}: {error.strerror}. "
+            "Choose another address with --http."
+        ) from None
+    # Connections inherit this. Without it a small reply can wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

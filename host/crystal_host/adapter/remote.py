@@ -1,0 +1,58 @@
+"""The MCP server for many callers at once, each with its own token, repository and session."""
+
+import asyncio
+import hashlib
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+from mcp.server.context import CallNext, HandlerResult
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from crystal_host.adapter.calls import Request
+from crystal_host.adapter.server import MAX_SESSIONS, HostServer
+from crystal_host.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
+from crystal_host.host import Host
+from crystal_host.instructions import instructions
+from crystal_host.text import one_line, well_formed
+
+
+class RemoteServer(HostServer):
+    def __init__(self, host: Host, template: Caller, attached: Collection[str] = ()) -> None:
+        super().__init__(host, template, attached)
+        self.middleware.append(self._own_instructions)
+        # Spares the SDK a whole listing on every call.
+        self.get_tool_input_schema = lambda name: None
+        self._grants: dict[str, set[tuple[str, str]]] = {}
+
+    def session_of(self, request: Request) -> Caller:
+        http: Any = request.request
+        token = http.auth
+        stateless = request.protocol_version in MODERN_PROTOCOL_VERSIONS
+        session = "" if stateless else http.headers.get("mcp-session-id", "")
+        # Hashed, since it is logged and the real one lets its holder into the session.
+        session_id = hashlib.sha256(f"{token.sha256} {session}".encode()).hexdigest()[:32]
+        # Without a session, callers who share a token cannot be told apart, so they share nothing.
+        grants = None
+        if session:
+            grants = self._grants[session_id] = self._grants.pop(session_id, set())
+            if len(self._grants) > MAX_SESSIONS:
+                del self._grants[next(iter(self._grants))]
+        repo = one_line(unquote(http.headers.get(REPO_HEADER, ""))[:200]) or None
+        remote = Remote(token.name, token.read_only is not False, token.private is True, repo)
+        return replace(self._session, session_id=session_id, session_grants=grants, remote=remote)
+
+    async def _own_instructions(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        """Give each caller the attachments that its header names, and nobody else's."""
+        result = await call_next(ctx)
+        if ctx.method in ("initialize", "server/discover") and isinstance(result, dict):
+            http: Any = ctx.request
+            attached = [
+                *self._attached,
+                *http.headers.get(ATTACH_HEADER, "").replace(",", " ").split(),
+            ]
+            caller = self.session_of(ctx)
+            text = await asyncio.to_thread(instructions, self._host, caller, attached)
+            return result | {"instructions": well_formed(text)}
+        return result
