@@ -132,3 +132,21 @@ def test_text_survives_a_locale_that_is_not_utf8(box):
         wire.start("memory_read", name="city")
         assert "Łódź ☕" in wire.text()
     assert "Łódź ☕" in box.run("call", "memory_read", "name=city", env=env).stdout
+
+
+def test_an_oversized_request_is_refused_and_the_next_one_served(box):
+    with served(box) as wire:
+        wire.start("memory_write", body="x" * (33 << 20))
+        refusal = wire.receive()
+        assert refusal["id"] == "memory_write" and "exceeds 32 MiB" in refusal["error"]["message"]
+        wire.start("memory_list")
+        assert wire.text() == "No global notes yet."
+
+
+def test_closing_stdin_ends_a_server_whose_replies_nobody_reads(box):
+    with served(box) as wire:
+        for number in range(50):
+            wire.send(id=number + 100, method="tools/list")
+        wire.process.stdout.read(1)
+        wire.process.stdin.close()
+        assert wire.process.wait(30) == 0

@@ -3,7 +3,6 @@ import os
 import stat
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -169,9 +168,7 @@ def test_a_write_that_times_out_waiting_for_the_lock_never_lands(box, notes):
     box.add_set("memory", runner="python", module="crystal_memory.tools", timeoutSeconds=1)
     with locked(notes / ".lock"):
         assert save(box).text == "The command timed out after 1 second."
-    for thread in threading.enumerate():
-        if thread.name == "crystal-work":
-            thread.join(1)
+    assert not save(box, "later").is_error
     assert not (notes / "a.md").exists()
 
 

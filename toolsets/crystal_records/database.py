@@ -8,8 +8,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,6 +51,17 @@ class Database:
 
     def rows(self, sql: str, parameters: Any = ()) -> list[Any]:
         return self._run(lambda connection: connection.execute(sql, parameters).fetchall())
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Within this, every query sees the same moment, whatever others write meanwhile."""
+        with self._lock:
+            self.rows("BEGIN")
+            try:
+                yield
+            finally:
+                if self._connection:
+                    self._connection.rollback()
 
     def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in a transaction, alone among all processes."""
