@@ -29,6 +29,13 @@ class Change:
     after: bytes
 
 
+@dataclass(frozen=True)
+class Removal:
+    path: str
+    before: bytes | None
+    after: None = None
+
+
 class Disk:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -56,7 +63,7 @@ class Disk:
         finally:
             self._turn.release()
 
-    def commit(self, changes: Sequence[Change], deadline: Deadline) -> None:
+    def commit(self, changes: Sequence[Change | Removal], deadline: Deadline) -> None:
         """Make the changes durable. The lock must be held."""
         if len(changes) == 1:
             self._write(changes[0], deadline)
@@ -106,13 +113,14 @@ class Disk:
                 raise ToolError(f"{name} is a link that the vault will not follow. Remove it.")
         return Path(name)
 
-    def _read(self, path: str) -> bytes | None:
+    def read(self, path: str) -> bytes | None:
+        """A file's bytes, or None if it is missing. Refuses a path that leads through a link."""
         try:
             return self._inside(path).read_bytes()
         except FileNotFoundError:
             return None
 
-    def _write(self, change: Change, deadline: Deadline) -> None:
+    def _write(self, change: Change | Removal, deadline: Deadline) -> None:
         target = self._inside(change.path)
         mode = 0o600
         if change.before is not None and target.exists():
@@ -123,9 +131,14 @@ class Disk:
         def last_look() -> None:
             deadline.check()
             # An editor takes no lock.
-            if self._read(change.path) != change.before:
+            if self.read(change.path) != change.before:
                 raise ToolError(f"{change.path} was changed while updating it; try again.")
 
+        if change.after is None:
+            last_look()
+            target.unlink()
+            sync_dir(target.parent)
+            return
         atomic_write(
             target, change.after, mode=mode, staging=self._staging, before_commit=last_look
         )
@@ -145,7 +158,7 @@ class Disk:
             ]
         except (ValueError, LookupError, TypeError):
             raise ToolError(f"{self._journal} is damaged. Delete it to write again.") from None
-        now = {path: self._read(path) for path, _, _ in entries}
+        now = {path: self.read(path) for path, _, _ in entries}
         ours = [(path, before) for path, after, before in entries if _digest(now[path]) == after]
         # A file that a person has edited since stays, and so does any new record it may point to.
         edited = [
@@ -168,7 +181,7 @@ class Disk:
         sync_dir(self._journal.parent)
 
 
-def _undo_entry(change: Change) -> dict[str, str | None]:
+def _undo_entry(change: Change | Removal) -> dict[str, str | None]:
     before = None if change.before is None else base64.b64encode(change.before).decode()
     return {"path": change.path, "before": before, "after": _digest(change.after)}
 

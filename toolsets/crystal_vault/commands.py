@@ -104,6 +104,16 @@ def reindex(host: Host) -> None:
         echo(missing)
 
 
+@vault.command()
+@click.option("--remote", metavar="URL", help="The git remote to sync with. Needed only once.")
+@pass_host
+def sync(host: Host, remote: str | None) -> None:
+    """Commit the vault's changes, merge with its git remote, and push."""
+    from crystal_records.sync import sync_vault
+
+    sync_vault(open_vault(host, catch_up=False), remote, echo)
+
+
 def open_vault(host: Host, catch_up: bool = True) -> Vault:
     if "vault" not in host.catalog().active:
         raise HostError("The vault set is not active. `crystal-host tools list` shows why.")

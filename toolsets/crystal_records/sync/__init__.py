@@ -1,0 +1,5 @@
+"""Sharing a vault through a git remote. Git stores and carries; the merging is ours."""
+
+from crystal_records.sync.run import sync_vault
+
+__all__ = ["sync_vault"]

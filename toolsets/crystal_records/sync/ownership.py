@@ -1,0 +1,45 @@
+"""Which files a sync may commit and write. Paths here are from the vault's root."""
+
+import re
+from contextlib import suppress
+
+from crystal_records.disk import STATE
+from crystal_records.document import Document
+from crystal_records.files import is_index_note, is_visible
+from crystal_records.generated import DASHBOARD_PATH
+from crystal_records.record import kind_of_folder
+from crystal_records.trash import TRASH
+from crystal_records.yaml_text import Unusable
+
+_CARD = re.compile(r"[^/]+/_companion/[^/]+\.md")
+_OUR_NAME = re.compile(r"/\d{4}-\d\d-\d\d-[a-z0-9-]+-[0-9a-f]{8}(_conflict-\w+)*\.md$")
+_OUR_KEY = re.compile(rb"^agent-written: true", re.MULTILINE)
+
+
+def is_our_place(path: str) -> bool:
+    fits = kind_of_folder(path) or _CARD.fullmatch(path)
+    return bool(fits) and is_visible(path) and "\\" not in path
+
+
+def is_ours(path: str, data: bytes) -> bool:
+    """A record or card, even a broken one; but not a person's note in a folder named `task`."""
+    if not is_our_place(path):
+        return False
+    if _OUR_NAME.search(path) or _OUR_KEY.search(data):
+        return True
+    with suppress(Unusable):
+        fields = Document.parse(data).fields
+        return {"id", "kind", "namespace"} <= fields.keys() or fields.get("kind") == "companion"
+    return False
+
+
+def needs_reading(path: str) -> bool:
+    """Whether it takes the file's bytes to tell whose it is."""
+    folder = path.partition("/")[0]
+    return is_our_place(path) or path == f"{folder}/{folder}.md"
+
+
+def is_local(path: str, data: bytes) -> bool:
+    """Each machine has its own of these, whatever someone may have committed."""
+    hidden = f"{path.lower()}/".startswith((f"{STATE}/", TRASH))
+    return hidden or path == DASHBOARD_PATH or is_index_note(path, data)

@@ -1,0 +1,142 @@
+"""The repository that holds a vault, as trees, blobs and commits. Nothing here touches files."""
+
+import hashlib
+import io
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from crystal_host import HostError, one_line
+from crystal_records.sync.git import Git, GitFailed, terminated
+
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_STAND_IN = ("-c", "user.name=crystal-host", "-c", "user.email=crystal-host@localhost")
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")
+
+
+# By path from the repository's top.
+Tree = dict[str, Entry]
+
+
+def differing(*trees: Tree) -> list[str]:
+    paths = {path for tree in trees for path in tree}
+    return sorted(path for path in paths if len({tree.get(path) for tree in trees}) > 1)
+
+
+def is_in_repository(root: Path) -> bool:
+    """Whether a repository holds the folder. One that ignores the folder does not."""
+    git = Git(root)
+    try:
+        prefix = git("rev-parse", "--show-prefix")
+    except GitFailed as error:
+        if "not a git repository" in str(error):
+            return False
+        raise
+    ignored = prefix and git.ask("check-ignore", "--no-index", "--", "./x/note/x.md")
+    return not ignored or bool(git("ls-files"))
+
+
+class Repository:
+    def __init__(self, root: Path) -> None:
+        inside = Git(root)
+        self.prefix = inside("rev-parse", "--show-prefix")
+        self.top = Path(inside("rev-parse", "--show-toplevel"))
+        self.git = git = Git(self.top)
+        self.folder = Path(git("rev-parse", "--absolute-git-dir"))
+        self._hash = git("rev-parse", "--show-object-format")
+        self.branch = git.ask("symbolic-ref", "-q", "HEAD").removeprefix("refs/heads/")
+        busy = any((self.folder / name).exists() for name in _UNFINISHED)
+        if busy or git("ls-files", "--unmerged"):
+            raise HostError(f"{self.top} is in a merge or rebase. Finish or abort it, then sync.")
+        if not self.branch:
+            raise HostError(f"{self.top} is not on a branch. Switch to one, then sync.")
+
+    def resolve(self, name: str) -> str:
+        """The commit's id, or "" if there is none."""
+        return self.git.ask("rev-parse", "-q", "--verify", f"{name}^{{commit}}")
+
+    def head(self) -> str:
+        return self.resolve(f"refs/heads/{self.branch}")
+
+    def move_head(self, old: str, new: str) -> None:
+        self.git("update-ref", "-m", "vault sync", f"refs/heads/{self.branch}", new, old)
+
+    def tree(self, name: str) -> Tree:
+        rows = _rows(self.git("ls-tree", "-rz", name) if name else "")
+        return {path: Entry(mode, blob) for (mode, _, blob), path in rows}
+
+    def index(self) -> Tree:
+        rows = _rows(self.git("ls-files", "-sz"))
+        return {path: Entry(mode, blob) for (mode, blob, _), path in rows}
+
+    def stage(self, entries: Mapping[str, Entry | None], git: Git | None = None) -> None:
+        gone = Entry("0", "0" * len(self.blob_id(b"")))
+        ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
+        lines = terminated(f"{' '.join(entry or gone)}\t{path}" for path, entry in ordered)
+        if lines:
+            (git or self.git)("update-index", "-z", "--index-info", data=lines)
+
+    @contextmanager
+    def scratch_index(self) -> Iterator[tuple[Git, Path]]:
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "index")
+            yield Git(self.top, GIT_INDEX_FILE=str(file)), file
+
+    def write_tree(self, tree: Tree) -> str:
+        with self.scratch_index() as (git, _):
+            self.stage(tree, git)
+            written = git("write-tree")
+        # Git drops a path such as `..` without failing, and a file where a folder also is.
+        if dropped := differing(tree, self.tree(written)):
+            raise HostError(
+                f"{one_line(dropped[0])} is not a safe path, or is a file on one side and a "
+                "folder on the other. Rename it where it was added, then sync."
+            )
+        return written
+
+    def commit(self, tree: Tree, message: str, *parents: str) -> str:
+        known = all(self.git.ask("var", f"GIT_{who}_IDENT") for who in ("AUTHOR", "COMMITTER"))
+        links = [word for parent in parents if parent for word in ("-p", parent)]
+        identity = () if known else _STAND_IN
+        return self.git(*identity, "commit-tree", "-m", message, *links, self.write_tree(tree))
+
+    def blob_id(self, data: bytes) -> str:
+        return hashlib.new(self._hash, b"blob %d\0%b" % (len(data), data)).hexdigest()
+
+    def matches(self, entry: Entry | None, data: bytes) -> bool:
+        """Whether a file holds this entry, perhaps as a checkout with `autocrlf` wrote it."""
+        forms = (data, data.replace(b"\r\n", b"\n"))
+        return entry is not None and any(self.blob_id(form) == entry.id for form in forms)
+
+    def store(self, blobs: Iterable[bytes]) -> None:
+        """Add blobs byte for byte: no filter or line-end setting applies."""
+        if stream := b"".join(b"blob\ndata %d\n%b\n" % (len(blob), blob) for blob in blobs):
+            self.git("fast-import", "--quiet", data=stream)
+
+    def load(self, entries: Iterable[Entry]) -> dict[str, bytes]:
+        ids = sorted({entry.id for entry in entries})
+        asked = "".join(f"{blob}\n" for blob in ids).encode()
+        stream = io.BytesIO(self.git.raw("cat-file", "--batch", data=asked) if ids else b"")
+        blobs = {}
+        for blob in ids:
+            size = stream.readline().split()[-1]
+            if not size.isdigit():
+                raise HostError(f"{self.top} lacks the object {blob}. Run `git fsck` there.")
+            blobs[blob] = stream.read(int(size) + 1)[:-1]
+        return blobs
+
+
+def _rows(listing: str) -> Iterator[tuple[list[str], str]]:
+    for row in filter(None, listing.split("\0")):
+        facts, _, path = row.partition("\t")
+        yield facts.split(), path

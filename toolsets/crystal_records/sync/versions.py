@@ -1,0 +1,101 @@
+"""One side's version of one of our files, and the copy that keeps it if it loses a conflict."""
+
+import hashlib
+import re
+import uuid
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from crystal_records.document import Document
+from crystal_records.names import record_path
+from crystal_records.record import Record
+from crystal_records.related import wikilink
+from crystal_records.times import parse_time
+from crystal_records.yaml_text import Unusable, Value
+
+# A second handoff would be claimed, a second task done, a second snapshot taken for the latest.
+_COPIED_AS_IS = ("decision", "assumption", "risk")
+_CARD_SUFFIX = re.compile(r"(-[0-9a-f]{8})?\.md$")
+
+
+@dataclass(frozen=True)
+class Version:
+    path: str
+    data: bytes
+
+    @cached_property
+    def document(self) -> Document | None:
+        with suppress(Unusable):
+            return Document.parse(self.data)
+        return None
+
+    @cached_property
+    def record(self) -> Record | None:
+        with suppress(Unusable):
+            return Record.of(self.path, self.document, 0) if self.document else None
+        return None
+
+    @cached_property
+    def card_namespace(self) -> str | None:
+        fields = self.document.fields if self.document else {}
+        return str(fields.get("namespace", "")) if fields.get("kind") == "companion" else None
+
+    @property
+    def card_text(self) -> str | None:
+        return self.document.body if self.document and self.card_namespace is not None else None
+
+    @property
+    def identity(self) -> str | None:
+        """What stays the same when the file is renamed."""
+        if self.card_namespace is not None:
+            return f"card {self.card_namespace} {_CARD_SUFFIX.sub('', self.path)}"
+        return f"record {self.record.id}" if self.record else None
+
+    @property
+    def updated(self) -> datetime:
+        written = self.document.fields.get("updated") if self.document else None
+        return parse_time(str(written)) or datetime.fromtimestamp(0, UTC)
+
+    @property
+    def private(self) -> bool:
+        return bool(self.record and self.record.private)
+
+    @property
+    def spare_path(self) -> str:
+        """Its name if another file has its own. A card's is the one that readers look for."""
+        if self.card_namespace is not None and not re.search(r"-[0-9a-f]{8}\.md$", self.path):
+            return f"{self.path[:-3]}-{zlib.crc32(self.card_namespace.encode()):08x}.md"
+        return self._numbered_path
+
+    @property
+    def _numbered_path(self) -> str:
+        return f"{self.path[:-3]}_conflict-{hashlib.sha256(self.data).hexdigest()[:8]}.md"
+
+    def as_copy(self, original: str, private: bool) -> "Version":
+        """A record of its own, the same on every machine; failing that, the bytes as they are."""
+        record, document = self.record, self.document
+        namespace = record.namespace if record else self.card_namespace
+        if document and namespace:
+            copy_id = str(uuid.UUID(bytes=hashlib.sha256(self.data).digest()[:16], version=4))
+            kind = record.kind if record and record.kind in _COPIED_AS_IS else "note"
+            name = record.title if record else f"Card {self.path.rpartition('/')[2][:-3]}"
+            title = f"{name} (conflicting copy)"
+            changes: dict[str, Value] = {
+                "id": copy_id,
+                "kind": kind,
+                "title": title,
+                "tags": ["sync-conflict"],
+                "conflict_of": wikilink(original),
+                **dict.fromkeys(("code", "supersedes", "superseded_by")),
+                **({"visibility": "private"} if private else {}),
+            }
+            created = record.created if record else self.updated
+            with suppress(Unusable):
+                path = record_path(namespace, kind, title, created, copy_id)
+                copy = Version(path, document.edited(changes))
+                if copy.record:
+                    return copy
+        return Version(self._numbered_path, self.data)
