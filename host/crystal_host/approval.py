@@ -78,7 +78,7 @@ def _ask(hosted: HostedTool, request: ReviewRequest, context: Context) -> str:
         answer = ask(_question(request), choices) if ask else None
     context.deadline.check()
     if answer is None:
-        raise NotApproved("unanswered", _how_to_permit(request))
+        raise NotApproved("unanswered", _how_to_permit(request, context))
     if answer == "deny" or answer not in choices:
         raise NotApproved("denied", DECLINED)
     if answer == "session" and session_grants is not None:
@@ -97,8 +97,11 @@ def _question(request: ReviewRequest) -> str:
     return printable("\n".join(lines))
 
 
-def _how_to_permit(request: ReviewRequest) -> str:
+def _how_to_permit(request: ReviewRequest, context: Context) -> str:
     refused = f"Tool '{request.tool}' needs approval, and nobody answered."
+    if context.caller.remote:
+        # The server's folders are not this caller's to know, nor its commands to run.
+        return f"{refused} Use a client that can ask its user, or ask whoever runs the server."
     if request.outside_paths:
         return (
             f"{refused} It was given a path outside the workspace: {request.outside_paths[0]}. "

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
@@ -31,10 +32,11 @@ class Tokens:
         self._file = places.state / "tokens.json"
 
     def all(self) -> list[Token]:
-        try:
-            return [Token(name, **keys) for name, keys in read_json(self._file).items()]
-        except TypeError:
-            raise HostError(f"{self._file} is damaged. Delete it and make new tokens.") from None
+        with suppress(TypeError):
+            tokens = [Token(name, **keys) for name, keys in read_json(self._file).items()]
+            if all(re.fullmatch("[0-9a-f]{64}", token.sha256) for token in tokens):
+                return tokens
+        raise HostError(f"{self._file} is damaged. Delete it and make new tokens.")
 
     def find(self, secret: str) -> Token | None:
         given = _hashed(secret).encode()

@@ -8,7 +8,8 @@ call with "input required" and be called again; the thread then waits, parked un
 import asyncio
 import secrets
 import threading
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ from crystal_host.tools import Result
 
 ANSWER_SECONDS = 600
 MAX_PARKED = 256
+SHUTTING_DOWN = "The server is shutting down and takes no new calls. Try again shortly."
 
 _INPUT_KEY = "input"
 
@@ -74,7 +76,9 @@ class RunningCall:
             cancelled=threading.Event(),
         )
 
-    def start(self, host: Host, params: types.CallToolRequestParams) -> None:
+    def start(
+        self, host: Host, params: types.CallToolRequestParams, on_end: Callable[[], None]
+    ) -> None:
         def run() -> None:
             try:
                 result = host.call(params.name, params.arguments or {}, self.caller)
@@ -82,6 +86,7 @@ class RunningCall:
                 result = Result(describe(error), is_error=True)
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._finish, result)
+                self._loop.call_soon_threadsafe(on_end)
 
         threading.Thread(target=run, name="crystal-call", daemon=True).start()
 
@@ -142,16 +147,22 @@ class Calls:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._parked: dict[str, _Parked] = {}
+        self.draining = False
+        self.running: set[RunningCall] = set()
+        """Includes calls that no request waits for: the parked, and those whose client left."""
 
     async def handle(
         self, request: Request, params: types.CallToolRequestParams, session: Caller
     ) -> Reply:
         asked_for = (session.session_id, params.name, params.arguments or {})
         if params.request_state is None:
+            if self.draining:
+                return convert.call_result(Result(SHUTTING_DOWN, is_error=True))
             call = RunningCall(request, session)
-            call.start(self._host, params)
+            call.start(self._host, params, lambda: self.running.discard(call))
+            self.running.add(call)
         else:
-            parked = self._parked.pop(params.request_state, None)
+            parked = self._take(params.request_state, session)
             if parked is None or parked.asked_for != asked_for:
                 if parked:
                     parked.call.caller.cancelled.set()
@@ -173,10 +184,20 @@ class Calls:
             raise
         return convert.call_result(event)
 
+    def _take(self, nonce: str, session: Caller) -> _Parked | None:
+        """Another caller's nonce is neither honoured nor spent."""
+        parked = self._parked.get(nonce)
+        if parked and parked.call.caller.session_id == session.session_id:
+            return self._parked.pop(nonce)
+        return None
+
     def _park(self, parked: _Parked) -> types.InputRequiredResult:
         self._parked = {n: p for n, p in self._parked.items() if not p.call.ended.is_set()}
         if len(self._parked) >= MAX_PARKED:
-            self._parked.pop(next(iter(self._parked))).call.caller.cancelled.set()
+            # The caller who leaves most questions open is the one to lose its oldest.
+            owners = {n: p.call.caller.session_id for n, p in self._parked.items()}
+            held = Counter(owners.values())
+            self._parked.pop(max(owners, key=lambda n: held[owners[n]])).call.caller.cancelled.set()
         nonce = secrets.token_urlsafe(24)
         self._parked[nonce] = parked
         return types.InputRequiredResult(

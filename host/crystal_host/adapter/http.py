@@ -12,7 +12,6 @@ from mcp.server.transport_security import TransportSecuritySettings
 
 from crystal_host.adapter.gate import LOOPBACK, Gate
 from crystal_host.adapter.remote import RemoteServer
-from crystal_host.adapter.server import MAX_SESSIONS
 from crystal_host.adapter.shutdown import leave
 from crystal_host.cli.output import warn
 from crystal_host.errors import HostError
@@ -20,6 +19,7 @@ from crystal_host.host import Host
 from crystal_host.tokens import Tokens
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_SESSIONS = 10_000
 DRAIN_SECONDS = 30
 
 
@@ -46,16 +46,20 @@ def serve_http(
     class Draining(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
             # uvicorn's own handler cuts every event stream, and a call's reply is one.
-            self.force_exit, gate.draining = gate.draining, True
+            self.force_exit = gate.draining
+            # Requests still pass the gate, since a call in flight may be waiting for an answer.
+            gate.draining = server.calls.draining = True
 
     async def serve() -> None:
         web = Draining(uvicorn.Config(gate, log_config=None, access_log=False, ws="none"))
         serving = asyncio.create_task(web.serve([listener]))
-        watching = asyncio.create_task(server.watch())
+        watching = asyncio.gather(server.watch(), gate.cut_off_revoked())
         while not (gate.draining or serving.done()):
             await asyncio.sleep(0.1)
         give_up = time.monotonic() + DRAIN_SECONDS
-        while gate.in_flight and not web.force_exit and time.monotonic() < give_up:
+        while not web.force_exit and time.monotonic() < give_up:
+            if not (gate.in_flight or server.calls.running):
+                break
             await asyncio.sleep(0.05)
         # The last replies are still on their way to the socket.
         await asyncio.sleep(0.1)
@@ -70,9 +74,11 @@ def _listen(address: tuple[str, int]) -> socket.socket:
     family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
     try:
         listener = socket.create_server(address, family=family, backlog=1024)
-    except OSError as error:
+    except (OSError, TypeError) as error:
+        # A name that cannot be encoded gives the TypeError.
+        reason = getattr(error, "strerror", None) or error
         raise HostError(
-            f"Could not listen on {address[0]} port {address[1]}: {error.strerror}. "
+            f"Could not listen on {address[0]} port {address[1]}: {reason}. "
             "Choose another address with --http."
         ) from None
     # Connections inherit this. Without it a small reply can wait 40 ms for an acknowledgement.

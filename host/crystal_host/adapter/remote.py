@@ -11,11 +11,11 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from crystal_host.adapter.calls import Request
-from crystal_host.adapter.server import MAX_SESSIONS, HostServer
+from crystal_host.adapter.server import HostServer, connection_of
 from crystal_host.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
 from crystal_host.host import Host
 from crystal_host.instructions import instructions
-from crystal_host.text import one_line, well_formed
+from crystal_host.text import one_line, printable, well_formed
 
 
 class RemoteServer(HostServer):
@@ -24,7 +24,6 @@ class RemoteServer(HostServer):
         self.middleware.append(self._own_instructions)
         # Spares the SDK a whole listing on every call.
         self.get_tool_input_schema = lambda name: None
-        self._grants: dict[str, set[tuple[str, str]]] = {}
 
     def session_of(self, request: Request) -> Caller:
         http: Any = request.request
@@ -34,12 +33,8 @@ class RemoteServer(HostServer):
         # Hashed, since it is logged and the real one lets its holder into the session.
         session_id = hashlib.sha256(f"{token.sha256} {session}".encode()).hexdigest()[:32]
         # Without a session, callers who share a token cannot be told apart, so they share nothing.
-        grants = None
-        if session:
-            grants = self._grants[session_id] = self._grants.pop(session_id, set())
-            if len(self._grants) > MAX_SESSIONS:
-                del self._grants[next(iter(self._grants))]
-        repo = one_line(unquote(http.headers.get(REPO_HEADER, ""))[:200]) or None
+        grants = connection_of(request).state.setdefault("grants", set()) if session else None
+        repo = _repo(http.headers.get(REPO_HEADER, ""))
         remote = Remote(token.name, token.read_only is not False, token.private is True, repo)
         return replace(self._session, session_id=session_id, session_grants=grants, remote=remote)
 
@@ -56,3 +51,10 @@ class RemoteServer(HostServer):
             text = await asyncio.to_thread(instructions, self._host, caller, attached)
             return result | {"instructions": well_formed(text)}
         return result
+
+
+def _repo(header: str) -> str | None:
+    """The name in the header, read as the session tools read their `repo` argument."""
+    # Header bytes arrive as Latin-1, but a client that does not escape a name sends UTF-8.
+    name = unquote(header.encode("latin-1")).strip("/").rpartition("/")[2]
+    return printable(one_line(name[:200])) or None

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from importlib.metadata import version
 from typing import Any
 
-import anyio
 import mcp_types as types
 from mcp import MCPError
+from mcp.server.connection import Connection
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.session import ServerSession
@@ -31,9 +31,13 @@ from crystal_host.instructions import instructions, length_warning, render
 from crystal_host.text import well_formed
 
 RELOAD_SECONDS = 0.5
-MAX_SESSIONS = 10_000
 
 log = logging.getLogger(__name__)
+
+
+def connection_of(request: Request) -> Connection:
+    """What lasts as long as the session does. The SDK gives low-level handlers no public way."""
+    return request.session._connection
 
 
 class HostServer(Server[Any]):
@@ -56,8 +60,8 @@ class HostServer(Server[Any]):
         self._host = host
         self._session = session
         self._attached = attached
-        self._calls = Calls(host)
-        self._handshaken: dict[str, ServerSession] = {}
+        self.calls = Calls(host)
+        self._handshaken: dict[Connection, ServerSession] = {}
         self._reported: set[str] = set()
         self._catalog, self._attachments = self._look()
         for name in attached:
@@ -101,13 +105,12 @@ class HostServer(Server[Any]):
             await self._notify(types.PromptListChangedNotification())
 
     async def _notify(self, notification: types.ServerNotification) -> None:
-        for session_id, session in list(self._handshaken.items()):
-            try:
-                await asyncio.wait_for(session.send_notification(notification), RELOAD_SECONDS)
-            except TimeoutError:
-                continue
-            except (MCPError, anyio.ClosedResourceError, anyio.BrokenResourceError):
-                self._handshaken.pop(session_id, None)
+        # All at once, so that a client that has stopped reading delays no other.
+        sending = (
+            asyncio.wait_for(session.send_notification(notification), RELOAD_SECONDS)
+            for session in self._handshaken.values()
+        )
+        await asyncio.gather(*sending, return_exceptions=True)
 
     def _look(self) -> tuple[Catalog, list[Attachment]]:
         return self._host.catalog(), find_attachments(self._host)
@@ -124,9 +127,10 @@ class HostServer(Server[Any]):
         self._reported = set(filter(None, problems))
 
     async def _initialized(self, request: Request, params: types.NotificationParams) -> None:
-        self._handshaken[self.session_of(request).session_id] = request.session
-        if len(self._handshaken) > MAX_SESSIONS:
-            del self._handshaken[next(iter(self._handshaken))]
+        connection = connection_of(request)
+        if connection not in self._handshaken:
+            self._handshaken[connection] = request.session
+            connection.exit_stack.callback(self._handshaken.pop, connection)
 
     async def _list_tools(self, request: Request, params: object) -> types.ListToolsResult:
         caller = RunningCall(request, self.session_of(request)).caller
@@ -134,7 +138,7 @@ class HostServer(Server[Any]):
         return types.ListToolsResult(tools=[convert.listed_tool(hosted) for hosted in tools])
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Reply:
-        return await self._calls.handle(request, params, self.session_of(request))
+        return await self.calls.handle(request, params, self.session_of(request))
 
     async def _prompts(self) -> list[Attachment]:
         found = await asyncio.to_thread(find_attachments, self._host)

@@ -46,6 +46,8 @@ def serve(
     address = None if http is None else _address(http)
     if allow_host and not address:
         raise click.UsageError("--allow-host needs --http.")
+    if any("/" in name or "*" in name or not name for name in allow_host):
+        raise click.BadParameter("give one name, such as mcp.example.", param_hint="--allow-host")
     # Before any plugin is imported, since one may print.
     wire_in, wire_out = claim_stdin(), claim_stdout()
     gc.disable()
