@@ -8,6 +8,8 @@ from pathlib import Path
 from crystal_records.database import Database
 from crystal_records.files import is_index_note, read_bytes
 from crystal_records.names import folder_of, link_key
+from crystal_records.queries import COPIES_PRIVATE
+from crystal_records.record import kind_of_folder
 from crystal_records.tables import base_name
 from crystal_records.yaml_text import Unusable
 
@@ -52,14 +54,26 @@ def links_of(database: Database, root: Path, path: str, private: bool) -> Links:
     backlinks = sorted(_linked_from(database, root, path) - {path})
 
     def shown(other: str) -> bool:
-        hidden = "SELECT 1 FROM files JOIN records USING (n) WHERE path = ? AND private"
-        return private or not database.rows(hidden, [other])
+        return private or not _may_be_private(database, other)
 
     return Links(
         list(filter(shown, outgoing)),
-        [target for target, found in resolved.items() if found is None],
+        [target for target, found in resolved.items() if found is None and shown(f"{target}.md")],
         list(filter(shown, backlinks)),
     )
+
+
+def leads_to_private(database: Database, target: str, source: str) -> bool:
+    return _may_be_private(database, resolve(database, target, source) or f"{target}.md")
+
+
+def _may_be_private(database: Database, path: str) -> bool:
+    """A record's path holds its title, and one that is trashed or damaged may have been private."""
+    rows = database.rows(
+        f"SELECT private OR {COPIES_PRIVATE} FROM files JOIN records USING (n) WHERE path = ?",
+        [path],
+    )
+    return bool(rows[0][0] if rows else kind_of_folder(path))
 
 
 def _linked_from(database: Database, root: Path, path: str) -> set[str]:

@@ -17,6 +17,14 @@ NEWEST = "created DESC, modified DESC"
 IMPORTANT = f"importance DESC, {NEWEST}"
 URGENT = f"instr('{' '.join(get_args(Status))}', status), priority DESC, created"
 
+# A completed task's archive is a copy of the task, and opens with a link to it.
+_ARCHIVED_TASK = """
+    SELECT task.n FROM links AS link JOIN texts AS copy ON copy.n = link.n
+    JOIN files AS file ON file.name = link.name JOIN records AS task ON task.n = file.n
+    WHERE link.n = records.n AND task.kind = 'task' AND instr(copy.content, 'Task [[') = 1
+"""
+COPIES_PRIVATE = f"(records.type IS 'task_archive' AND EXISTS ({_ARCHIVED_TASK} AND task.private))"
+
 
 @dataclass(frozen=True)
 class Where:
@@ -33,6 +41,9 @@ class Where:
 
     private: bool = False
     """Include private records."""
+
+    copies_of_private: bool = True
+    """Include the archives of private tasks, where they are not private themselves."""
 
     current: bool = False
     """Leave out superseded and rejected records."""
@@ -81,6 +92,8 @@ class Where:
             conditions.append(("(kind != 'handoff' OR pending = ?)", [self.pending]))
         if not self.private:
             conditions.append(("NOT private", []))
+        if not self.copies_of_private:
+            conditions.append((f"NOT {COPIES_PRIVATE}", []))
         if self.current:
             conditions.append(("current", []))
         values = [value for _, given in conditions for value in given]
@@ -167,6 +180,21 @@ def locate(database: Database, key: str) -> list[str]:
         [key, key.upper()],
     )
     return [path for (path,) in rows]
+
+
+def copies_private(database: Database, path: str) -> bool:
+    sql = f"SELECT 1 FROM files JOIN records USING (n) WHERE path = ? AND {COPIES_PRIVATE}"
+    return bool(database.rows(sql, [path]))
+
+
+def archives(database: Database, task: Record) -> list[str]:
+    """The ids of a task's archives."""
+    rows = database.rows(
+        "SELECT id FROM records WHERE namespace = ? AND records.type = 'task_archive' "
+        f"AND NOT duplicate AND EXISTS ({_ARCHIVED_TASK} AND file.path = ?)",
+        [task.namespace, task.path],
+    )
+    return [key for (key,) in rows]
 
 
 def issues(database: Database, not_kinds: Sequence[str]) -> list[tuple[str, str]]:

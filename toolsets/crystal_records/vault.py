@@ -1,5 +1,6 @@
 """The vault as one call sees it. This is what the tool sets use."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -28,6 +29,8 @@ INDEX_WAIT_SECONDS = 30
 EMBED_SECONDS = 2
 
 REDACTED = "Secrets were redacted before saving."
+
+_WIKILINK = re.compile(r"\[\[([^\[\]|#]+)[^\[\]]*\]\]")
 
 
 class Vault:
@@ -87,6 +90,8 @@ class Vault:
                     data, status = read_bytes(self.root, path)
                     record = Record.of(path, Document.parse(data), status.st_mtime_ns)
                 except Unusable as reason:
+                    if not self.reaches_private and self._may_be_private(path):
+                        continue
                     raise ToolError(f"{path} cannot be used: {reason}. Mend the file.") from None
                 if key.lower() in (record.id.lower(), record.code.lower()) and self.shows(record):
                     return record, data
@@ -94,7 +99,26 @@ class Vault:
 
     def shows(self, record: Record) -> bool:
         """Whether this call may have the record at all."""
-        return record.kind not in self._kinds_off() and (self.reaches_private or not record.private)
+        if record.kind in self._kinds_off():
+            return False
+        if self.reaches_private:
+            return True
+        is_archive = record.type == "task_archive"
+        return not (
+            record.private or (is_archive and self._ask(queries.copies_private, record.path))
+        )
+
+    def without_private_links(self, text: str, source: str) -> str:
+        """A frontmatter value of the file `source`, as this call may see it."""
+
+        def shown(link: re.Match[str]) -> str:
+            hidden = self._ask(graph.leads_to_private, link[1].strip().removesuffix(".md"), source)
+            return "(not shown)" if hidden else link[0]
+
+        return text if self.reaches_private else _WIKILINK.sub(shown, text)
+
+    def archives(self, task: Record) -> list[str]:
+        return self._ask(queries.archives, task)
 
     def newest(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
         return self._ask(queries.listed, self._allowed(where), queries.NEWEST, limit, offset)
@@ -152,7 +176,14 @@ class Vault:
         return self._ask(graph.resolve, target, source)
 
     def issues(self) -> list[tuple[str, str]]:
-        return self._ask(queries.issues, self._kinds_off())
+        issues = self._ask(queries.issues, self._kinds_off())
+        if self.reaches_private:
+            return issues
+        return [
+            (path, reason.partition(" (also at ")[0])
+            for path, reason in issues
+            if not self._may_be_private(path)
+        ]
 
     def namespaces(self) -> list[str]:
         return self._ask(generated.namespaces)
@@ -175,12 +206,21 @@ class Vault:
             finally:
                 self.store.wrote(writer.changes)
 
+    def _may_be_private(self, path: str) -> bool:
+        """An unusable file's frontmatter cannot be trusted, so the word anywhere in it counts."""
+        try:
+            # Without zero bytes, UTF-16 reads as ASCII.
+            return b"private" in read_bytes(self.root, path)[0].replace(b"\0", b"").lower()
+        except (OSError, Unusable):
+            return True
+
     def _kinds_off(self) -> tuple[str, ...]:
         return () if self.settings.features.receipts else ("receipt",)
 
     def _allowed(self, where: Where) -> Where:
-        private = where.private and self.reaches_private
-        return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off()), private=private)
+        if not self.reaches_private:
+            where = replace(where, private=False, copies_of_private=False)
+        return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off()))
 
     def _wait_for_index(self) -> None:
         tried = self.context.deadline in self.store.caught_up

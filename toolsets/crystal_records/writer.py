@@ -90,7 +90,12 @@ class Writer:
         if record.kind == "receipt":
             raise ToolError("receipts are immutable and cannot be updated.")
         text = None if content is None else self._vault.redact(content)
-        return self._edit(record, self._redacted(fields), text, ())
+        updated = self._edit(record, self._redacted(fields), text, ())
+        if record.kind == "task" and updated.private and not record.private:
+            for archive in map(self.load, self._vault.archives(record)):
+                if archive and not archive.private:
+                    self._edit(archive, {"visibility": "private"}, None, ())
+        return updated
 
     def put(self, path: str, before: bytes | None, after: bytes) -> None:
         """Write a file that is not a record."""

@@ -55,7 +55,8 @@ def get_companion(call: Context, namespace: Text100 | None = None) -> str:
     for card, text in texts.items():
         others = sum(map(replies.size, texts.values())) - replies.size(text)
         if replies.size(text) > (share := max(room - others, room // 2)):
-            rest = f"\n[The rest is in {vault.root / card_path(vault, namespace, card)}]"
+            path = card_path(vault, namespace, card)
+            rest = f"\n[The rest is in {path if call.caller.remote else vault.root / path}]"
             text = replies.cut(text, share - replies.size(rest)) + rest
         sections.append(f"## {CARDS[card]}\n{text}")
     return "\n\n".join(sections) or "No companion cards yet."

@@ -15,7 +15,8 @@ _IN_HEADING = ("title", "agent", "created", "agent-written", "id", "revision")
 
 def read_record(call: Context, id: Id, offset: Offset = 0) -> str:
     """Read one record by id, with its revision. Long ones come in pages."""
-    record = Vault(call).get(id)
+    vault = Vault(call)
+    record = vault.get(id)
     if record is None:
         return NOT_FOUND
     if offset > len(record.content):
@@ -27,7 +28,8 @@ def read_record(call: Context, id: Id, offset: Offset = 0) -> str:
     ]
     room = call.max_output_chars // 3
     for key in record.fields if offset == 0 else ():
-        line = f"{one_line(key, 50)}: {one_line(_shown(record, key), 1000)}"
+        value = vault.without_private_links(_shown(record, key), record.path)
+        line = f"{one_line(key, 50)}: {one_line(value, 1000)}"
         if key not in _IN_HEADING and (room := room - replies.size(line)) > 0:
             lines.append(line)
     return replies.page(record, call.max_output_chars, offset, "\n".join(lines) + "\n\n")
