@@ -63,6 +63,8 @@ def _values(host: Host, caller: Caller) -> dict[str, str]:
         "session_id": caller.session_id,
         "approval": caller.approval or host.catalog().config.approval,
     }
+    if caller.remote:
+        values |= dict.fromkeys(("workspace", "is_git_repo", "git_root"), "")
     blocks = {
         "env": ("workspace", "is_git_repo", "platform", "os", "architecture"),
         "clock": ("date", "time"),

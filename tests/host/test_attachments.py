@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from crystal_host import Caller
+from crystal_host import Caller, Remote
 from crystal_host.attachments import find_attachments, skipped
 from crystal_host.instructions import instructions, length_warning
 from support import REPOSITORY, write
@@ -87,3 +87,11 @@ def test_enabling_warns_of_instructions_that_a_client_would_cut(box, mode):
     attach(box, "a", "x" * 4001, mode=mode)
     assert "4,000" in box.run("prompt-attachments", "enable", "a").stderr
     assert length_warning("x" * 4000) is None
+
+
+def test_a_remote_caller_is_not_told_the_servers_workspace(box):
+    write(box.home / "prompt-attachments/where/prompt.json", '{"enabled": true}')
+    write(box.home / "prompt-attachments/where/work.md", "[{{workspace}}]")
+    remote = Caller(remote=Remote("ci", read_only=False, private=False))
+    assert instructions(box.host, remote).endswith("[]")
+    assert instructions(box.host, Caller()).endswith(f"[{box.workspace}]")

@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
 import pytest
 
-from crystal_host import locked
+from crystal_host import Caller, Host, locked
 from support import text_of
 
 pytestmark = pytest.mark.anyio
@@ -76,3 +77,13 @@ def test_a_save_that_times_out_on_the_lock_never_commits(box):
     box.ok("save_context", **note)
     box.close()
     assert len(list(box.home.rglob("note/*.md"))) == 1
+
+
+def test_a_record_that_is_being_updated_never_drops_out_of_a_listing(box):
+    key = box.ok("save_context", agent="a", title="Steady", content="0").split()[-1]
+    with Host(box.home, box.workspace) as other, ThreadPoolExecutor(1) as pool:
+        edits = [{"id": key, "content": str(number)} for number in range(150)]
+        writing = pool.submit(lambda: [other.call("update_memory", e, Caller()) for e in edits])
+        while not writing.done():
+            assert key in box.ok("list_contexts")
+        assert not any(result.is_error for result in writing.result())

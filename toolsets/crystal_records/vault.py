@@ -242,7 +242,7 @@ class Vault:
             generation = database.generation()
             # Another process may have replaced the index at any moment since it was checked.
             if self.is_partial or self.store.is_complete(generation):
-                with suppress(DatabaseLost):
+                with suppress(DatabaseLost), database.snapshot():
                     answer = query(database, *args, **kwargs)
                     if generation == database.generation():
                         return answer

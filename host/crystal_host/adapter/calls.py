@@ -30,6 +30,7 @@ from crystal_host.host import Host
 from crystal_host.sampling import Message, Sampling
 from crystal_host.text import well_formed
 from crystal_host.tools import Result
+from crystal_host.worker import spawn
 
 ANSWER_SECONDS = 600
 MAX_PARKED = 256
@@ -88,7 +89,7 @@ class RunningCall:
                 self._loop.call_soon_threadsafe(self._finish, result)
                 self._loop.call_soon_threadsafe(on_end)
 
-        threading.Thread(target=run, name="crystal-call", daemon=True).start()
+        spawn(run)
 
     def take_progress(self) -> _Progress | None:
         latest, self._progress = self._progress, None
