@@ -11,6 +11,7 @@ from typing import Any
 from crystal_host.attachments import Attachment, find_attachments
 from crystal_host.caller import Caller
 from crystal_host.clients import InstalledEntry, installed_entries
+from crystal_host.clients.endpoint import cleartext_warning
 from crystal_host.discovery import ToolSet
 from crystal_host.errors import HostError, describe
 from crystal_host.files import read_json
@@ -129,7 +130,7 @@ def _handshake(host: Host) -> Check:
 
 def _clients(host: Host) -> Iterator[Check]:
     entries = installed_entries(host)
-    configured = [entry for entry in entries if entry.command or entry.problem]
+    configured = [entry for entry in entries if entry.command or entry.url or entry.problem]
     yield from (_entry(entry, host.places.home) for entry in configured)
     present = {entry.client for entry in entries if entry.present}
     for client in sorted(present - {entry.client for entry in configured}):
@@ -144,9 +145,12 @@ def _entry(entry: InstalledEntry, home: Path) -> Check:
     """Judged without running it: a workspace's entry could name any program."""
     name = f"{entry.client} ({entry.scope})"
     flag = " --project" if entry.scope == "project" else ""
+    flag += " --url URL" if entry.url else ""
     again = f"Run `crystal-host install {entry.client}{flag}`."
     if entry.problem:
         return Check("Clients", "broken", f"{name}: {entry.problem}", f"Mend that file. {again}")
+    if entry.url:
+        return _url_entry(entry, f"{name}: uses {entry.url}", again)
     if not shutil.which(str(entry.command)):
         return Check("Clients", "broken", f"{name}: {entry.command} cannot be run.", again)
     if not {str(home), f"--home={home}"} & set(entry.args):
@@ -154,3 +158,19 @@ def _entry(entry: InstalledEntry, home: Path) -> Check:
     if entry.hook_file and not entry.hook:
         return Check("Clients", "warning", f"{name}: the session-start hook is missing.", again)
     return Check("Clients", "ok", f"{name}: set up in {entry.file}")
+
+
+def _url_entry(entry: InstalledEntry, uses: str, again: str) -> Check:
+    """Judged without a request: a workspace's entry could name any address."""
+    if problem := cleartext_warning(str(entry.url)):
+        fix = "Put the server behind TLS, and install its https URL."
+    elif not entry.token_env:
+        problem, fix = "Its token does not come from an environment variable.", again
+    elif entry.hook:
+        problem, fix = "Its session-start hook briefs from the local home instead.", again
+    elif not os.environ.get(entry.token_env, "").strip():
+        problem = f"{entry.token_env} is not set here."
+        fix = "Set it to a token of that server's, wherever the client starts."
+    else:
+        return Check("Clients", "ok", f"{uses} (not contacted), set up in {entry.file}")
+    return Check("Clients", "warning", f"{uses}. {problem}", fix)

@@ -10,8 +10,10 @@ from crystal_host.cli.options import json_option, pass_host
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.clients import installed_entries
 from crystal_host.clients.changes import Change
-from crystal_host.clients.known import CLIENTS
+from crystal_host.clients.endpoint import TOKEN_ENV, Endpoint, cleartext_warning
+from crystal_host.clients.known import CLIENTS, Client
 from crystal_host.errors import HostError
+from crystal_host.git import repository_name
 from crystal_host.host import Host
 
 _client = click.Choice(list(CLIENTS), case_sensitive=False)
@@ -32,6 +34,17 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change;
     shell_complete=complete_attachment,
     help="Add a prompt attachment to this client's sessions. Repeatable.",
 )
+@click.option("--url", metavar="URL", help="Connect to a `serve --http` server; adds no hook.")
+@click.option(
+    "--token-env",
+    metavar="NAME",
+    help=f"With --url: the variable that holds the token. Default: {TOKEN_ENV}.",
+)
+@click.option(
+    "--repo",
+    metavar="NAME",
+    help='With --url: the repository to tell the server, or "" for none. Default: this one.',
+)
 @json_option
 @pass_host
 def install(
@@ -40,17 +53,28 @@ def install(
     project: bool,
     dry_run: bool,
     attach: tuple[str, ...],
+    url: str | None,
+    token_env: str | None,
+    repo: str | None,
     as_json: bool,
 ) -> None:
     """Add the server and its session-start hook to a client. Without one, list the clients."""
+    if url is None and (token_env is not None or repo is not None):
+        raise HostError("--token-env and --repo need --url.")
     if client is None:
-        if project or dry_run or attach:
+        if project or dry_run or attach or url is not None:
             raise HostError(f"Name the client, one of: {', '.join(CLIENTS)}.")
         _list(host, as_json)
         return
     if as_json:
         raise HostError("--json is for the list of clients: crystal-host install --json")
     chosen, options = CLIENTS[client], []
+    if url is not None:
+        repo = (repository_name(host.places.workspace) or "") if repo is None else repo
+        variable = TOKEN_ENV if token_env is None else token_env
+        endpoint = Endpoint(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
+        _install_url(host, chosen, endpoint, project, dry_run)
+        return
     named_workspace = "crystal.workspace" in click.get_current_context().meta
     if not chosen.starts_in_project and (project or named_workspace):
         options += ["--workspace", str(host.places.workspace)]
@@ -65,11 +89,33 @@ def install(
     change.install(options)
     if _apply(change, dry_run, f"Already installed in {client}; nothing changed."):
         echo(f"Installed in {client}. Restart it to connect.")
-        for note in filter(None, (chosen.note, project and chosen.project_note)):
+        for note in filter(None, (chosen.note, chosen.hook_note, project and chosen.project_note)):
             echo(str(note))
         if not chosen.starts_in_project and "--workspace" not in options:
             flag = "--project" if chosen.project else "--workspace FOLDER"
             echo(f"It may start the server outside your project. To tie it to one, use {flag}.")
+
+
+def _install_url(
+    host: Host, client: Client, endpoint: Endpoint, project: bool, dry_run: bool
+) -> None:
+    change = Change(client, "project" if project else "user", host.places)
+    change.install_url(endpoint)
+    if _apply(change, dry_run, f"Already installed in {client.name}; nothing changed."):
+        echo(f"Installed in {client.name}. Restart it to connect.")
+        for note in filter(None, (client.note, project and client.project_note)):
+            echo(str(note))
+    echo(f"Set {endpoint.token_env} to a token of that server's wherever {client.name} starts.")
+    if not endpoint.repo:
+        echo("The entry names no repository. To name one, use --repo NAME.")
+    else:
+        echo(f"The entry names the repository '{endpoint.repo}'.")
+        if not project:
+            warn('That name applies to every project. To avoid this, use --project or --repo "".')
+    if warning := cleartext_warning(endpoint.url):
+        warn(f"{warning} Use https.")
+    if not endpoint.url.endswith("/mcp"):
+        warn("The server answers at /mcp. Check the URL, unless a proxy changes the path.")
 
 
 @click.command()
@@ -118,12 +164,12 @@ def _list(host: Host, as_json: bool) -> None:
             one.client,
             "yes" if one.present else "no",
             one.scope,
-            "installed" if one.command else "unreadable" if one.problem else "no",
-            "installed" if one.hook else "no" if one.hook_file else "-",
+            one.url or ("installed" if one.command else "unreadable" if one.problem else "no"),
+            "installed" if one.hook else "no" if one.hook_file and not one.url else "-",
             one.file,
         )
         for one in entries
-        if one.scope == "user" or one.command or one.hook or one.problem
+        if one.scope == "user" or one.command or one.url or one.hook or one.problem
     ]
     echo_table(("Client", "Found", "Scope", "Server", "Hook", "File"), rows)
     for one in entries:

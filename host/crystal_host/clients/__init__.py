@@ -6,6 +6,7 @@ from typing import get_args
 
 from crystal_host.clients.changes import ENTRY, HOOKS, our_hooks
 from crystal_host.clients.document import Document
+from crystal_host.clients.endpoint import shown_url
 from crystal_host.clients.known import CLIENTS, Client, Files, Scope
 from crystal_host.errors import HostError, describe
 from crystal_host.host import Host
@@ -23,8 +24,11 @@ class InstalledEntry:
     hook_file: Path | None
     """None where we have no hook for the client."""
     command: str | None = None
-    """None when there is no entry, or no usable one."""
+    """None when there is no entry, no usable one, or one with a URL."""
     args: tuple[str, ...] = ()
+    url: str | None = None
+    token_env: str | None = None
+    """The variable that a URL entry takes its token from."""
     hook: bool = False
     problem: str | None = None
 
@@ -48,10 +52,17 @@ def _inspect(client: Client, scope: Scope, files: Files) -> InstalledEntry:
     problems = []
     try:
         entry = Document(files.servers).get((client.servers_key, ENTRY), dict)
-        if entry is not None:
+        flag = " --project" if scope == "project" else ""
+        if entry and client.http and "command" not in entry and {"url", "httpUrl"} & set(entry):
+            if not (url := shown_url(entry.get("httpUrl") or entry.get("url"))):
+                raise HostError(
+                    f"In {files.servers}, '{ENTRY}' has no usable URL. "
+                    f"Run: crystal-host install {client.name}{flag} --url URL"
+                )
+            found = replace(found, url=url, token_env=client.http.token_env(entry))
+        elif entry is not None:
             command, args = entry.get("command"), entry.get("args", [])
             if not isinstance(args, list) or not all(isinstance(w, str) for w in (command, *args)):
-                flag = " --project" if scope == "project" else ""
                 raise HostError(
                     f"In {files.servers}, '{ENTRY}' has no usable command and args. "
                     f"Run: crystal-host install {client.name}{flag}"

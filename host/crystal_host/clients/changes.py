@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from crystal_host.caller import ATTACH_HEADER, REPO_HEADER
 from crystal_host.clients.document import Document
+from crystal_host.clients.endpoint import Endpoint
 from crystal_host.clients.known import Client, Scope
 from crystal_host.clients.launch import hook_line, is_our_hook, own_command
 from crystal_host.errors import HostError
@@ -13,7 +15,11 @@ ENTRY = "crystal-host"
 HOOKS = ("hooks", "SessionStart")
 
 # An entry has one transport, so another's keys cannot stay beside ours.
-_TRANSPORT = ("type", "command", "args", "url", "httpUrl")
+_TRANSPORT = ("type", "command", "args", "url", "httpUrl", "bearer_token", "bearer_token_env_var")
+_STDIO_ONLY = ("env", "env_vars", "envFile", "cwd")
+_HEADERS = ("headers", "http_headers", "env_http_headers")
+_HTTP_ONLY = (*_HEADERS, "headersHelper", "oauth", "oauth_resource", "auth")
+_OUR_HEADERS = ("authorization", REPO_HEADER.lower(), ATTACH_HEADER.lower())
 _SHOWN = ("type", "command", "args", "required", "timeout")
 
 
@@ -36,6 +42,7 @@ class Change:
         if files is None:
             raise HostError(f"{client.name} has no project settings. Leave out --project.")
         self._keys = (client.servers_key, ENTRY)
+        self._written: dict[str, Any] = {}
         self._servers = Document(files.servers)
         self._hooks: Document | None = None
         self.documents = [self._servers]
@@ -54,9 +61,7 @@ class Change:
 
     def install(self, serve_options: Sequence[str]) -> None:
         command = [*own_command(), "serve", "--home", str(self.places.home), *serve_options]
-        old = self._servers.get(self._keys, dict) or {}
-        kept = {key: value for key, value in old.items() if key not in _TRANSPORT}
-        self._servers.put(self._keys, kept | self.client.entry(command))
+        self._servers.put(self._keys, self._kept(_HTTP_ONLY) | self.client.entry(command))
         if self._hooks:
             groups = self._hooks.get(HOOKS, list) or []
             line = hook_line(self.client, self.places.home)
@@ -66,9 +71,27 @@ class Change:
                 hook = {"type": "command", "command": line, **self.client.hook_keys}
                 self._hooks.put(HOOKS, [*groups, {"hooks": [hook]}])
 
+    def install_url(self, endpoint: Endpoint) -> None:
+        self._written = self.client.url_entry(endpoint)
+        entry = self._kept((*_STDIO_ONLY, *_HEADERS)) | self._written
+        for key in _HEADERS:
+            old = self._servers.get((*self._keys, key), dict) or {}
+            if theirs := {name: old[name] for name in old if name.lower() not in _OUR_HEADERS}:
+                entry[key] = theirs | entry.get(key, {})
+        self._servers.put(self._keys, entry)
+        # The hook would brief from the local home, which is not that server's memory.
+        self._remove_hook()
+
+    def _kept(self, dropped: Sequence[str]) -> dict[str, Any]:
+        old = self._servers.get(self._keys, dict) or {}
+        return {key: value for key, value in old.items() if key not in (*_TRANSPORT, *dropped)}
+
     def uninstall(self) -> None:
         if ENTRY in (self._servers.get(self._keys[:1], dict) or {}):
             self._servers.remove(self._keys)
+        self._remove_hook()
+
+    def _remove_hook(self) -> None:
         if self._hooks and our_hooks(groups := self._hooks.get(HOOKS, list)):
             kept = []
             for group in groups:
@@ -94,15 +117,19 @@ class Change:
         return "\n".join(difflib.unified_diff(old, new, name, name, n=100, lineterm=""))
 
     def _our_part(self, value: dict[str, Any]) -> dict[str, Any]:
-        def masked(keys: object) -> object:
-            if not isinstance(keys, dict):
-                return "..."
-            return {key: keys[key] if key in _SHOWN else "..." for key in sorted(keys)}
+        def masked(found: object, ours: object, shown: Sequence[str] = _SHOWN) -> object:
+            # A URL or a header is shown only if we wrote it: another may hold a token.
+            if not (isinstance(found, dict) and isinstance(ours, dict)):
+                return found if found == ours else "..."
+            return {
+                key: found[key] if key in shown else masked(found[key], ours.get(key), ())
+                for key in sorted(found)
+            }
 
         part: dict[str, Any] = {}
         servers, hooks = value.get(self.client.servers_key), value.get(HOOKS[0])
         if isinstance(servers, dict) and ENTRY in servers:
-            part[self.client.servers_key] = {ENTRY: masked(servers[ENTRY])}
+            part[self.client.servers_key] = {ENTRY: masked(servers[ENTRY], self._written)}
         if isinstance(hooks, dict) and (ours := our_hooks(hooks.get(HOOKS[1]))):
-            part[HOOKS[0]] = {HOOKS[1]: [{"hooks": [masked(hook) for hook in ours]}]}
+            part[HOOKS[0]] = {HOOKS[1]: [{"hooks": [masked(hook, {}) for hook in ours]}]}
         return part

@@ -1,6 +1,7 @@
 """The clients: where each keeps its settings, and the shape of its entry."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from crystal_host.clients.endpoint import Endpoint
+from crystal_host.errors import HostError
+
 Scope = Literal["user", "project"]
+
+_BEARER = re.compile(r"Bearer \$\{(?:env:)?(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Http:
+    """How a client's entry names a server's URL."""
+
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    headers_key: str = "headers"
+    variable: str = "${%s}"
+    """How a header refers to an environment variable."""
+    token_key: str | None = None
+    """The key that names the token's variable, where the client makes the header itself."""
+
+    def token_env(self, entry: Mapping[str, Any]) -> str | None:
+        if self.token_key:
+            return name if isinstance(name := entry.get(self.token_key), str) else None
+        headers = entry.get(self.headers_key)
+        value = headers.get("Authorization") if isinstance(headers, dict) else None
+        return found[1] if (found := _BEARER.fullmatch(str(value))) else None
 
 
 @dataclass(frozen=True)
@@ -27,15 +52,30 @@ class Client:
     project: Callable[[Path], Files] | None
     servers_key: str = "mcpServers"
     stdio_keys: Mapping[str, Any] = field(default_factory=dict)
+    http: Http | None = None
     hook_keys: Mapping[str, Any] = field(default_factory=dict)
     powershell: bool = False
     """Whether PowerShell runs its hooks on Windows."""
     starts_in_project: bool = True
     note: str = ""
+    hook_note: str = ""
     project_note: str = ""
 
     def entry(self, command: Sequence[str]) -> dict[str, Any]:
         return {"command": command[0], "args": list(command[1:]), **self.stdio_keys}
+
+    def url_entry(self, endpoint: Endpoint) -> dict[str, Any]:
+        if not (http := self.http):
+            raise HostError(
+                f"{self.name} cannot use --url: its settings file holds only local commands. "
+                "Leave out --url, and share the vault with `crystal-host vault sync`."
+            )
+        entry, headers = {"url": endpoint.url, **http.keys}, endpoint.headers
+        if http.token_key:
+            entry[http.token_key] = endpoint.token_env
+        else:
+            headers = {"Authorization": f"Bearer {http.variable % endpoint.token_env}", **headers}
+        return entry | ({http.headers_key: headers} if headers else {})
 
     def files(self, scope: Scope, workspace: Path) -> Files | None:
         if scope == "user":
@@ -83,6 +123,7 @@ CLIENTS = {
             user=_claude,
             project=lambda root: Files(root / ".mcp.json", root / ".claude/settings.local.json"),
             stdio_keys={"type": "stdio"},
+            http=Http({"type": "http"}),
             hook_keys={"timeout": 10},
             project_note="Claude Code asks you to approve a project's server when it starts.",
         ),
@@ -95,9 +136,10 @@ CLIENTS = {
             servers_key="mcp_servers",
             # Otherwise Codex waits one second, then starts its first turn without our tools.
             stdio_keys={"required": True},
+            http=Http({"required": True}, "http_headers", token_key="bearer_token_env_var"),
             hook_keys={"timeout": 10},
             powershell=True,
-            note="Codex skips a new or changed hook until you trust it: run /hooks in Codex.",
+            hook_note="Codex skips a new or changed hook until you trust it: run /hooks in Codex.",
             project_note="Codex reads a project's settings only if you trust the project.",
         ),
         Client(
@@ -106,6 +148,8 @@ CLIENTS = {
             folder=lambda: (_named("GEMINI_CLI_HOME") or Path.home()) / ".gemini",
             user=_gemini,
             project=lambda root: _gemini(root / ".gemini"),
+            # It fills in variables as it loads settings, before it filters token-like names.
+            http=Http({"type": "http"}),
             hook_keys={"timeout": 10_000},
             powershell=True,
             note="Gemini CLI starts servers only in folders that you trust.",
@@ -116,6 +160,7 @@ CLIENTS = {
             folder=lambda: Path.home() / ".cursor",
             user=lambda folder: Files(folder / "mcp.json"),
             project=lambda root: Files(root / ".cursor" / "mcp.json"),
+            http=Http(variable="${env:%s}"),
             stdio_keys={"type": "stdio"},
             starts_in_project=False,
         ),
@@ -126,6 +171,7 @@ CLIENTS = {
             user=lambda folder: Files(folder / "User" / "mcp.json"),
             project=lambda root: Files(root / ".vscode" / "mcp.json"),
             servers_key="servers",
+            http=Http({"type": "http"}, variable="${env:%s}"),
             stdio_keys={"type": "stdio"},
             starts_in_project=False,
         ),

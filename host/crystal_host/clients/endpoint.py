@@ -1,0 +1,70 @@
+"""A server that clients reach over HTTP, and what they send it."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, urlsplit
+
+from crystal_host.caller import ATTACH_HEADER, REPO_HEADER
+from crystal_host.errors import HostError
+
+TOKEN_ENV = "CRYSTAL_TOKEN"
+MAX_REPO = 200
+
+# No user name, query or fragment, which may hold a secret, and no `$`, which clients expand.
+_URL = re.compile(r"(?ai)https?://[\w.:\[\]-]+(/[\w.~%/:@+=,-]*)?")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    token_env: str
+    repo: str
+    attach: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        # The first two errors do not repeat the value: it may be a token.
+        if not (_URL.fullmatch(self.url) and shown_url(self.url)):
+            raise HostError(
+                "--url needs an address such as https://memory.example.com/mcp, in ASCII, "
+                "with no user name, password or query."
+            )
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.token_env):
+            raise HostError(
+                "--token-env needs the name of an environment variable, in capitals, "
+                f"such as {TOKEN_ENV}, and not the token itself."
+            )
+        if len(self.repo) > MAX_REPO or not self.repo.isprintable():
+            raise HostError(f"Give --repo a name of at most {MAX_REPO} printable characters.")
+        for name in self.attach:
+            if not re.fullmatch(r"(?a)[\w.-]+", name):
+                raise HostError(
+                    f"With --url, --attach takes letters, digits, '.', '_' and '-', not {name!r}."
+                )
+
+    @property
+    def headers(self) -> dict[str, str]:
+        values = {REPO_HEADER: quote(self.repo, safe=""), ATTACH_HEADER: ",".join(self.attach)}
+        return {name: value for name, value in values.items() if value}
+
+
+def shown_url(url: object) -> str | None:
+    """An HTTP URL without the parts that may hold a secret. None if it is not one."""
+    try:
+        parts = urlsplit(url if isinstance(url, str) else "")
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    except ValueError:
+        pass
+    return None
+
+
+def cleartext_warning(url: str) -> str | None:
+    parts = urlsplit(url)
+    try:
+        loopback = ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        loopback = parts.hostname == "localhost"
+    if loopback or parts.scheme == "https":
+        return None
+    return f"Plain http sends the token and your records to {parts.hostname} unencrypted."

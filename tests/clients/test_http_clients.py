@@ -1,0 +1,71 @@
+"""The real clients and the conformance suite, against `serve --http` on loopback."""
+
+import re
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from clients.token_proxy import TokenProxy
+from support import COMMAND, Sandbox, eventually
+
+RECORD = {"type": "decision", "title": "Queue uploads", "content": "SQLite holds the queue."}
+# The others need an optional capability, or tools and prompts of the suite's own design.
+GENERIC = [
+    "server-initialize",
+    "ping",
+    "tools-list",
+    "prompts-list",
+    "server-sse-multiple-streams",
+    "dns-rebinding-protection",
+]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A server with a home of its own, which the clients can reach only over HTTP."""
+    far = Sandbox(tmp_path_factory.mktemp("server"))
+    far.token = far.run("token", "new", "laptop").stdout.strip()
+    command = [*COMMAND, "serve", "--http", "0"]
+    with (
+        far.server_log.open("w") as log,
+        subprocess.Popen(command, cwd=far.workspace, env=far.environment(), stderr=log) as process,
+    ):
+        try:
+            far.url = eventually(lambda: re.search(r"http://\S+/mcp", far.server_log.read_text()))[
+                0
+            ]
+            yield far
+        finally:
+            process.kill()
+            far.close()
+
+
+@pytest.mark.parametrize(
+    ("client", "program"), [("claude-code", "claude"), ("codex", "codex"), ("gemini", "gemini")]
+)
+def test_an_agent_connects_with_a_token_and_saves_in_the_headers_repo(
+    box, clients, server, client, program
+):
+    repo, content = f"café-{program}", f"Saved by {program}."
+    clients.install(client, "--url", server.url, "--repo", repo)
+    clients.environment["CRYSTAL_TOKEN"] = server.token
+
+    session = getattr(clients, program)("Note it.", ("remember", {**RECORD, "content": content}))
+
+    texts = [path.read_text("utf-8") for path in server.home.rglob("*.md")]
+    saved = [text for text in texts if content in text]
+    assert any(re.search(rf"(?m)^repo: \W?{repo}\W?$", text) for text in saved), (
+        session.results,
+        saved,
+    )
+    for path in box.root.rglob("*"):
+        assert not path.is_file() or server.token.encode() not in path.read_bytes(), path
+
+
+@pytest.mark.parametrize("scenario", GENERIC)
+def test_the_conformance_suite_passes(clients, server, scenario):
+    with closing(TokenProxy(server.url, server.token)) as proxy:
+        done = clients.run("conformance", "server", "--url", proxy.url, "--scenario", scenario)
+
+    assert re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", done.stdout), done.stdout

@@ -1,0 +1,159 @@
+"""`install --url`, and what the other commands make of its entries."""
+
+import json
+import select
+import socket
+import tomllib
+
+import pytest
+from click.testing import CliRunner
+
+from crystal_host import HostError
+from crystal_host.cli.root import root
+from crystal_host.clients import installed_entries
+from crystal_host.clients.known import CLIENTS
+from support import write
+
+URL = "https://memory.example.com/mcp"
+SENT = {"X-Crystal-Repo": "caf%C3%A9%20%24X%2F1", "X-Crystal-Attach": "a,b"}
+PLAIN = {"headers": {"Authorization": "Bearer ${MINE}", **SENT}}
+PREFIXED = {"headers": {"Authorization": "Bearer ${env:MINE}", **SENT}}
+SHAPES = {
+    "claude-code": {"type": "http", **PLAIN},
+    "codex": {"required": True, "bearer_token_env_var": "MINE", "http_headers": SENT},
+    "gemini": {"type": "http", **PLAIN},
+    "cursor": PREFIXED,
+    "vscode": {"type": "http", **PREFIXED},
+}
+
+
+@pytest.fixture(autouse=True)
+def no_real_client_settings(monkeypatch):
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "CRYSTAL_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def run(*arguments, ok=True):
+    done = CliRunner().invoke(root, list(arguments))
+    assert (done.exit_code == 0) == ok, (done.output, done.exception)
+    return done.output + (str(done.exception) if isinstance(done.exception, HostError) else "")
+
+
+def found(box, client):
+    return next(one for one in installed_entries(box.host) if one.client == client)
+
+
+def entry(box, client):
+    loads = tomllib.loads if client == "codex" else json.loads
+    settings = loads(found(box, client).file.read_text("utf-8"))
+    return settings.get(CLIENTS[client].servers_key, {}).get("crystal-host")
+
+
+@pytest.mark.parametrize("client", SHAPES)
+def test_each_client_gets_its_own_shape_and_switching_leaves_nothing_stale(box, client):
+    flags = ["--url", URL, "--token-env", "MINE", "--repo", "café $X/1", "--attach=a", "--attach=b"]
+    run("install", client)
+    local = entry(box, client), found(box, client)
+
+    run("install", client, *flags)
+    assert entry(box, client) == {"url": URL, **SHAPES[client]}
+    assert (found(box, client).token_env, found(box, client).hook) == ("MINE", False)
+    assert URL in run("install")
+    assert "nothing changed" in run("install", client, *flags)
+
+    run("install", client, "--url", URL, "--repo", "")
+    assert "X-Crystal" not in str(entry(box, client))
+
+    run("install", client, *flags)
+    run("install", client)
+    assert (entry(box, client), found(box, client)) == local
+
+    run("install", client, *flags)
+    run("uninstall", client)
+    assert entry(box, client) is None
+
+
+def test_a_users_own_keys_stay_unless_they_belong_to_the_other_transport(box):
+    text = '[mcp_servers.crystal-host]\ncommand = "x"\ncwd = "y"\ntool_timeout_sec = 9\n'
+    write(box.user / ".codex/config.toml", text + '[mcp_servers.crystal-host.env]\nA = "b"\n')
+    run("install", "codex", "--url", URL)
+    assert set(entry(box, "codex")) == {
+        "url",
+        "required",
+        "bearer_token_env_var",
+        "tool_timeout_sec",
+    }
+
+
+def test_a_written_token_is_replaced_and_never_shown(box, monkeypatch):
+    monkeypatch.setenv("CRYSTAL_TOKEN", "s3cret")
+    headers = {"authorization": "Bearer s3cret", "X-Proxy": "s3cret too"}
+    old = {"url": "https://me:s3cret@example.com/mcp?k=s3cret", "headers": headers}
+    write(box.user / ".claude.json", json.dumps({"mcpServers": {"crystal-host": old}}))
+
+    diff = run("install", "claude-code", "--url", URL, "--dry-run")
+    assert URL in diff
+    assert "s3cret" not in diff + run("install") + run("install", "--json")
+
+    run("install", "claude-code", "--url", URL)
+    wanted = {"Authorization": "Bearer ${CRYSTAL_TOKEN}", "X-Proxy": "s3cret too"}
+    assert entry(box, "claude-code")["headers"] == wanted
+
+
+@pytest.mark.parametrize("flags", [[], ["--project"]])
+def test_the_repository_is_the_workspaces_with_a_warning_at_user_scope(box, flags):
+    write(box.workspace / ".git/config", '[remote "origin"]\nurl = ../shop.git\n')
+    output = run("install", "cursor", "--url", URL, *flags)
+    assert "repository 'shop'" in output
+    assert ("every project" in output) == (not flags)
+    file = (box.workspace if flags else box.user) / ".cursor/mcp.json"
+    assert '"X-Crystal-Repo": "shop"' in file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("site", "warns"),
+    [
+        ("http://example.com", True),
+        ("http://127.0.0.1.example.com", True),
+        ("https://example.com", False),
+        ("http://LOCALHOST:1", False),
+        ("http://127.0.0.1:1", False),
+        ("http://[::1]:1", False),
+    ],
+)
+def test_plain_http_warns_beyond_loopback(site, warns):
+    assert ("unencrypted" in run("install", "cursor", "--url", f"{site}/mcp")) == warns
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["claude-desktop", "--url", URL], "only local commands"),
+        (["--url", URL], "Name the client"),
+        (["codex", "--repo", ""], "need --url"),
+        (["codex", "--url", URL, "--token-env", "s3cret"], "not the token itself"),
+        (["codex", "--url", URL, "--repo", "a\nb"], "printable"),
+        (["codex", "--url", URL, "--attach", "a,b"], "--attach takes"),
+        *(
+            (["codex", "--url", url], "--url needs")
+            for url in ("", "a:1", "http://[", "http://a:x", "http://u:s3cret@a", URL + "?s3cret")
+        ),
+    ],
+)
+def test_bad_input_is_explained_and_writes_nothing(box, arguments, message):
+    output = run("install", *arguments, ok=False)
+    assert message in output
+    assert "s3cret" not in output
+    assert not list(box.user.iterdir())
+
+
+def test_doctor_judges_url_entries_without_a_request(box):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        run("install", "codex", "--url", url, "--token-env", "MINE")
+        run("install", "gemini", "--url", url)
+        output = box.run("doctor", env={"MINE": "s3cret"}).stdout
+        assert not select.select([listener], [], [], 0)[0]
+    assert f"codex (user): uses {url} (not contacted)" in output
+    assert f"gemini (user): uses {url}. CRYSTAL_TOKEN is not set" in output
+    assert "s3cret" not in output
