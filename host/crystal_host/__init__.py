@@ -1,5 +1,7 @@
 """The tool host's public API. A plugin imports from here and from nowhere deeper."""
 
+from crystal_host.activity import recent_calls
+from crystal_host.attachments import find_attachments
 from crystal_host.caller import Caller, Remote
 from crystal_host.cli.options import open_host, pass_host, place_options
 from crystal_host.cli.output import echo, echo_json, warn
@@ -57,6 +59,7 @@ __all__ = [
     "decode_text",
     "echo",
     "echo_json",
+    "find_attachments",
     "hookimpl",
     "locked",
     "make_dirs",
@@ -67,6 +70,7 @@ __all__ = [
     "place_options",
     "read_json",
     "read_text",
+    "recent_calls",
     "redact",
     "sync_dir",
     "tool",

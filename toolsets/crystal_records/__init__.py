@@ -4,6 +4,7 @@ from crystal_records import arguments, replies
 from crystal_records.cards import read_card, write_cards
 from crystal_records.document import MAX_BYTES, Document
 from crystal_records.files import read_document, walk
+from crystal_records.links import link_targets, markdown_parser
 from crystal_records.names import link_key, record_path
 from crystal_records.queries import Where
 from crystal_records.ranking import Hit
@@ -14,7 +15,7 @@ from crystal_records.store import open_store
 from crystal_records.tasks import ACTIVE, Status
 from crystal_records.times import parse_time, show_time
 from crystal_records.trash import TRASH, forget, restore
-from crystal_records.vault import Vault
+from crystal_records.vault import REDACTED, Vault
 from crystal_records.writer import Writer
 from crystal_records.yaml_text import Unusable, Value
 
@@ -22,6 +23,7 @@ __all__ = [
     "ACTIVE",
     "KINDS",
     "MAX_BYTES",
+    "REDACTED",
     "TRASH",
     "Document",
     "Endpoint",
@@ -38,6 +40,8 @@ __all__ = [
     "arguments",
     "forget",
     "link_key",
+    "link_targets",
+    "markdown_parser",
     "open_store",
     "parse_time",
     "read_card",

@@ -12,6 +12,7 @@ from crystal_records.tasks import Status
 from crystal_records.terms import query_terms
 
 MAX_QUERY_TERMS = 64
+MIN_PREFIX = 3
 
 NEWEST = "created DESC, modified DESC"
 IMPORTANT = f"importance DESC, {NEWEST}"
@@ -149,7 +150,9 @@ def count_by_type(database: Database, where: Where) -> dict[str, int]:
     return dict(database.rows(sql, values))
 
 
-def matching(database: Database, where: Where, query: str, limit: int, offset: int) -> list[Record]:
+def matching(
+    database: Database, where: Where, query: str, limit: int, offset: int, still_typing: bool
+) -> list[Record]:
     """Records that hold every term. A title hit counts 3 and a content hit 1; then the newest."""
     words = list(dict.fromkeys(query_terms(query)))
     if not words:
@@ -163,13 +166,25 @@ def matching(database: Database, where: Where, query: str, limit: int, offset: i
         # A record with the path itself comes before one that only has its parts.
         order = f"n IN (SELECT rowid FROM search WHERE search MATCH ?) DESC, {order}"
         order_values.insert(0, whole)
-    every = " ".join(phrase(where.namespace, [word]) for word in words)
+    wanted = [phrase(where.namespace, [word]) for word in words]
+    if still_typing and len(last := words[-1]) >= MIN_PREFIX:
+        # Half a word may be shorter than its stem ("cac") or longer ("cachin").
+        stems = [
+            phrase(where.namespace, [last[:-cut]]) for cut in (1, 2, 3) if last[MIN_PREFIX:-cut]
+        ]
+        wanted[-1] = f"({' OR '.join([f'{wanted[-1]} *', *stems])})"
+    every = " AND ".join(wanted)
     rows = database.rows(
         "SELECT n FROM search CROSS JOIN records ON n = search.rowid "
         f"WHERE search MATCH ? AND {condition} ORDER BY {order} LIMIT ? OFFSET ?",
         [f"- refs : ({every})", *values, *order_values, limit, offset],
     )
     return list(load(database, [n for (n,) in rows]).values())
+
+
+def at(database: Database, path: str) -> Record | None:
+    rows = database.rows("SELECT n FROM files WHERE path = ?", [path])
+    return next(iter(load(database, [n for (n,) in rows]).values()), None)
 
 
 def locate(database: Database, key: str) -> list[str]:

@@ -97,6 +97,11 @@ class Vault:
                     return record, data
         return None
 
+    def at(self, path: str) -> Record | None:
+        """The record in this file, as the index has it."""
+        record = self._ask(queries.at, path)
+        return record if record and self.shows(record) else None
+
     def shows(self, record: Record) -> bool:
         """Whether this call may have the record at all."""
         if record.kind in self._kinds_off():
@@ -136,9 +141,11 @@ class Vault:
     def count(self, where: Where) -> int:
         return self._ask(queries.count, self._allowed(where))
 
-    def matching(self, where: Where, query: str, limit: int, offset: int = 0) -> list[Record]:
-        """Records that hold every word of the query."""
-        return self._ask(queries.matching, self._allowed(where), query, limit, offset)
+    def matching(
+        self, where: Where, query: str, limit: int, offset: int = 0, still_typing: bool = False
+    ) -> list[Record]:
+        """Records that hold every word of the query, the last of which may be unfinished."""
+        return self._ask(queries.matching, self._allowed(where), query, limit, offset, still_typing)
 
     def rank(self, where: Where, query: str, limit: int) -> list[Hit]:
         """The records that best answer a question, by its words alone."""

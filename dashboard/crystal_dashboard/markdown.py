@@ -1,0 +1,74 @@
+"""Rendering stored Markdown so that its links work and nothing else in it does."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from markupsafe import Markup, escape
+
+from crystal_dashboard.pages import url
+from crystal_records import Record, Vault, markdown_parser
+
+WEB_SCHEMES = ("http", "https", "mailto")
+
+_LINK = re.compile(r"!?\[\[(?:[^][|\n]{0,300}\|)?([^][\n]{1,300})\]\]")
+_MARKS = re.compile(r"^(?:#{1,6} |```|[| :-]{5}).*|\*\*|[`|]", re.MULTILINE)
+
+
+def plain(text: str) -> str:
+    """Text for a one-line excerpt: links as their labels, without headings or marks."""
+    return _MARKS.sub("", _LINK.sub(r"\1", text))
+
+
+def record_body(vault: Vault, record: Record) -> Markup:
+    @cache
+    def address(target: str) -> str | None:
+        path = vault.resolve(target, record.path) if target else record.path
+        linked = vault.at(path) if path else None
+        return url("/record", id=linked.id) if linked else None
+
+    return rendered(record.content, address)
+
+
+def rendered(text: str, address: Callable[[str], str | None] = lambda _: None) -> Markup:
+    """`address` gives the page of a link's target in the vault, if it has one."""
+
+    def anchor(href: str | None) -> str:
+        if href is None:
+            return '<a class="unresolved" title="This leads to no record">'
+        return f'<a href="{escape(href)}" rel="noreferrer">'
+
+    def wikilink(_: Any, tokens: Sequence[Any], at: int, *rest: Any) -> str:
+        link = tokens[at].meta
+        return f"{anchor(address(link['target']))}{escape(link['label'])}</a>"
+
+    def link_open(_: Any, tokens: Sequence[Any], at: int, *rest: Any) -> str:
+        href = str(tokens[at].attrs["href"])
+        try:
+            parts = urlsplit(href)
+        except ValueError:
+            return anchor(None)
+        if parts.scheme or parts.netloc:
+            return anchor(href if parts.scheme in WEB_SCHEMES else None)
+        return anchor(address(unquote(parts.path).removesuffix(".md")))
+
+    def image(_: Any, tokens: Sequence[Any], at: int, *rest: Any) -> str:
+        # Loading it would tell its host that this record was read.
+        source = escape(str(tokens[at].attrs["src"])[:200])
+        return f'<span class="image" title="{source}">Image: {escape(tokens[at].content)}</span>'
+
+    def cell(_: Any, tokens: Sequence[Any], at: int, *rest: Any) -> str:
+        # Alignment would come as a style attribute, which the content policy forbids.
+        return f"<{tokens[at].tag}>"
+
+    parser = markdown_parser()
+    rules = {"wikilink": wikilink, "link_open": link_open, "image": image}
+    for name, rule in {**rules, "th_open": cell, "td_open": cell}.items():
+        parser.add_render_rule(name, rule)
+    try:
+        return Markup(parser.render(text))
+    except Exception:
+        # The parser gives up on text that is too costly or too deeply nested.
+        return Markup("<pre>{}</pre>").format(text)

@@ -1,0 +1,59 @@
+"""The activity feed and the tool sets."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from starlette.responses import Response
+
+from crystal_dashboard.pages import PAGE_SIZE, Visit
+from crystal_host import CallRecord, HostError, find_attachments, recent_calls
+from crystal_records import parse_time
+
+CALLS_READ = 2000
+BARS = 60
+BAR_MINUTES = (1, 6, 24, 168, 720)
+MAX_ISSUES = 100
+
+
+@dataclass(frozen=True)
+class Bar:
+    start: datetime
+    calls: int
+    failed: int
+
+
+def activity(visit: Visit) -> Response:
+    calls = recent_calls(visit.host.places, CALLS_READ)[::-1]
+    shown = calls[visit.offset : visit.offset + PAGE_SIZE]
+    more = len(calls) > visit.offset + PAGE_SIZE
+    return visit.render("activity.html", calls=shown, more=more, bars=_bars(calls))
+
+
+def sets(visit: Visit) -> Response:
+    host, issues = visit.host, None
+    with suppress(HostError):
+        issues = visit.vault.issues()
+    catalog = host.catalog()
+    return visit.render(
+        "sets.html",
+        sets=[(one, [t for t in catalog.tools if t.tool_set is one]) for one in catalog.sets],
+        mode=catalog.config.approval,
+        attachments=find_attachments(host),
+        problems=host.problems(),
+        issues=issues,
+        max_issues=MAX_ISSUES,
+    )
+
+
+def _bars(calls: list[CallRecord]) -> list[Bar]:
+    """Calls over the shortest span, from an hour to a month, that holds them all."""
+    end = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(minutes=1)
+    ages = [(end - time, one.outcome) for one in calls if (time := parse_time(one.time))]
+    oldest = max((age for age, _ in ages), default=timedelta())
+    widths = [timedelta(minutes=minutes) for minutes in BAR_MINUTES]
+    width = next((width for width in widths if oldest < width * BARS), widths[-1])
+    every = Counter(age // width for age, _ in ages)
+    failed = Counter(age // width for age, outcome in ages if outcome != "ok")
+    return [Bar(end - width * (n + 1), every[n], failed[n]) for n in reversed(range(BARS))]
