@@ -1,20 +1,19 @@
 """Recall@5 on LoCoMo (Maharana et al., ACL 2024), whose files you supply.
 
-Each conversation is a namespace and each of its sessions a record. A question scores the share
-of its evidence sessions that are among the first five results.
+Each conversation is a store of its own, and each of its sessions a record. A question scores the
+share of its evidence sessions that are among the first five results.
 """
 
 import json
 import re
-import subprocess
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from benchmarks.wire import Connection, ours
+from benchmarks.corpus import Sample
+from benchmarks.servers import Server
 
 UNANSWERABLE = 5
 
@@ -48,28 +47,20 @@ def conversations(folder: Path) -> Iterator[Conversation]:
         yield Conversation(path.stem, sessions, [asked for asked in questions if asked[1]])
 
 
-def recall_at_5(folder: Path, semantic: bool) -> tuple[float, int]:
-    with TemporaryDirectory() as scratch:
-        home, numbers, scores = Path(scratch), {}, []
-        (home / "host.json").write_text(json.dumps({"settings": {"vault": {"semantic": semantic}}}))
-        with Connection(ours(home, "serve")) as server:
-            for one in conversations(folder):
-                for number, (title, content) in one.sessions.items():
-                    saved = server.call("remember", title=title, content=content, repo=one.name)
-                    numbers[re.findall(r"ID: (\S+)", saved)[0]] = number
-            subprocess.run(ours(home, "vault", "reindex"), check=True, stdout=subprocess.DEVNULL)
-            for one in conversations(folder):
+def recall_at_5(kind: type[Server], folder: Path) -> float:
+    scores = []
+    for one in conversations(folder):
+        with TemporaryDirectory() as home:
+            subject = kind(Path(home))
+            with subject.start() as server:
+                for title, content in one.sessions.values():
+                    subject.save(server, Sample(title, content))
+                server.settle()
                 for question, evidence in one.questions:
-                    while "words only:" in (
-                        found := server.call("recall", query=question, repo=one.name)
-                    ):
-                        pass
-                    ranked = {numbers[key] for key in re.findall(r"id: (\S+)\)", found)[:5]}
-                    scores.append(len(ranked & evidence) / len(evidence))
-    return fmean(scores), len(scores)
-
-
-if __name__ == "__main__":
-    for semantic in (False, True)[: 1 if "--text" in sys.argv else 2]:
-        score, count = recall_at_5(Path(sys.argv[1]), semantic)
-        print(f"{'with' if semantic else 'without'} the model: {score:.4f} over {count} questions")
+                    reply = subject.ask(server, question)
+                    assert "words only:" not in reply, "The embeddings were not ready."
+                    # Every server prints a hit's title, and no two sessions share one.
+                    places = {n: reply.find(title) for n, (title, _) in one.sessions.items()}
+                    ranked = sorted((n for n in places if places[n] >= 0), key=places.__getitem__)
+                    scores.append(len(evidence.intersection(ranked[:5])) / len(evidence))
+    return fmean(scores)

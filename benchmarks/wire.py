@@ -32,6 +32,7 @@ class Connection:
             stderr=subprocess.DEVNULL,
             env={**os.environ, **(env or {})},
         )
+        self.process = psutil.Process(self._process.pid)
         self._requests = 0
         client = {"name": "benchmark", "version": "1"}
         self._request(
@@ -60,8 +61,14 @@ class Connection:
         return text
 
     def memory_mib(self) -> float:
-        process = psutil.Process(self._process.pid)
-        return sum(one.memory_info().rss for one in (process, *process.children(True))) / 2**20
+        tree = (self.process, *self.process.children(recursive=True))
+        return sum(one.memory_info().rss for one in tree) / 2**20
+
+    def settle(self) -> None:
+        """Wait, for three minutes at most, until the server's background work is done."""
+        for _ in range(90):
+            if self.process.cpu_percent(interval=2) < 10:
+                return
 
     def _send(self, message: dict[str, Any]) -> None:
         assert self._process.stdin

@@ -1,0 +1,54 @@
+"""Run the benchmarks and print their results as Markdown."""
+
+import sys
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from benchmarks import http_load, locomo, report, soak, speed, survival
+from benchmarks.servers import PEERS, Crystal, CrystalWithModel
+
+PARTS = ("speed", "survival", "recall", "http", "soak")
+SIZES = (1000, 10_000, 100_000)
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--size", "sizes", type=click.IntRange(1), multiple=True, default=SIZES)
+@click.option("--locomo", "folder", type=click.Path(True, path_type=Path), help="LoCoMo's files.")
+@click.option("--plot", type=click.Path(path_type=Path), help="Where to write the speed plot.")
+def main(
+    parts: tuple[str, ...], sizes: tuple[int, ...], folder: Path | None, plot: Path | None
+) -> None:
+    """Measure crystal-host, the SDK's floor, and whichever peers are on the PATH."""
+    parts = parts or PARTS
+    peers = [kind for kind in PEERS if kind.is_installed()]
+    if "speed" in parts:
+        rows = []
+        ours = (speed.crystal(size) for size in sizes)
+        for row in chain([speed.floor()], *ours, *(speed.peer(kind, sizes) for kind in peers)):
+            print(*row.values(), sep="  ", file=sys.stderr)
+            rows.append(row)
+        report.print_table("Speed (calls: p50 / p95 in ms)", rows)
+        if plot:
+            report.plot(rows, plot)
+    if "survival" in parts:
+        counts = ({"Server": k.name, "On disk": survival.survivors(k)} for k in (Crystal, *peers))
+        report.print_table("Concurrent saves", counts)
+    if "recall" in parts and folder:
+        kinds = [kind for kind in (Crystal, CrystalWithModel, *peers) if kind.is_installed()]
+        scores = ({"Server": k.name, "Recall@5": locomo.recall_at_5(k, folder)} for k in kinds)
+        report.print_table("LoCoMo", scores)
+    elif "recall" in parts:
+        print("Recall was not measured: give --locomo FOLDER.", file=sys.stderr)
+    if "http" in parts:
+        with TemporaryDirectory() as home:
+            report.print_table("HTTP", [http_load.measure(Path(home))])
+    if "soak" in parts:
+        with TemporaryDirectory() as home:
+            report.print_table("Soak", soak.soak(Path(home)))
+
+
+main()

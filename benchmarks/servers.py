@@ -1,0 +1,202 @@
+"""The servers under test, each with its documented settings and a scratch home."""
+
+import json
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks.corpus import Sample, sample, write_vault
+from benchmarks.wire import Connection, ours
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+REALLY_EMBEDDED = 1000
+
+
+class Server(ABC):
+    name: str
+    program: str
+    files = "*"
+    """Which files under its home hold the saved text."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        return shutil.which(cls.program) is not None
+
+    @abstractmethod
+    def start(self) -> Connection: ...
+
+    @abstractmethod
+    def save(self, server: Connection, record: Sample) -> str: ...
+
+    @abstractmethod
+    def search(self, server: Connection, query: str) -> str: ...
+
+    def ask(self, server: Connection, question: str) -> str:
+        return self.search(server, question)
+
+    def brief(self, server: Connection) -> str | None:
+        return None
+
+    def load(self, size: int) -> bool:
+        """Fill the store in bulk, if there is a way to."""
+        return False
+
+
+class Crystal(Server):
+    name, program, files = "crystal-host", "crystal-host", "*.md"
+    semantic = False
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        return not cls.semantic or find_spec("onnxruntime") is not None
+
+    def start(self) -> Connection:
+        settings = json.dumps({"settings": {"vault": {"semantic": self.semantic}}})
+        if not (file := self.home / "host.json").exists() or file.read_text() != settings:
+            file.write_text(settings)
+        return Connection(ours(self.home, "serve"))
+
+    def save(self, server: Connection, record: Sample) -> str:
+        return server.call("save_context", agent="benchmark", **vars(record))
+
+    def search(self, server: Connection, query: str) -> str:
+        return server.call("search_memory", query=query)
+
+    def ask(self, server: Connection, question: str) -> str:
+        return server.call("recall", query=question)
+
+    def brief(self, server: Connection) -> str:
+        return server.call("agent-context")
+
+    def load(self, size: int) -> bool:
+        write_vault(self.home, size)
+        return True
+
+
+class CrystalWithModel(Crystal):
+    name, semantic = "crystal-host + model", True
+
+    def embed(self, size: int) -> None:
+        """Above a thousand records embedding takes too long, so random vectors stand in."""
+        (self.home / "host.json").write_text("{}")
+        if size <= REALLY_EMBEDDED:
+            subprocess.run(ours(self.home, "vault", "reindex"), check=True, capture_output=True)
+            return
+        import numpy as np
+
+        from crystal_host import Host
+        from crystal_records import Vault
+        from crystal_records.passages import passages
+        from crystal_records.semantic.vectors import Vectors
+
+        random = np.random.default_rng(0)
+        with Host(self.home, self.home) as host:
+            store = Vault(host.context("vault")).store
+            assert store.embedder and store.embedder.load(may_download=True)
+            meaning = store.embedder.meaning("", "")
+            assert meaning
+            vectors: Vectors = meaning.vectors
+            sql = "SELECT digest, title, content FROM records JOIN texts USING (n)"
+            for digest, title, content in store.database.rows(sql):
+                shape = len(passages(title, content)), len(meaning.vector)
+                vectors.add(digest, random.standard_normal(shape, np.float32) / shape[1] ** 0.5)
+
+
+class Reference(Server):
+    name, program, files = "reference server", "mcp-server-memory", "memory.jsonl"
+
+    def start(self) -> Connection:
+        return Connection([self.program], {"MEMORY_FILE_PATH": str(self.home / self.files)})
+
+    def save(self, server: Connection, record: Sample) -> str:
+        return self._create(server, [record])
+
+    def search(self, server: Connection, query: str) -> str:
+        return server.call("search_nodes", query=query)
+
+    def load(self, size: int) -> bool:
+        # Each call rewrites the whole file, and checks each new name against all the others.
+        if size > 10_000:
+            return False
+        with self.start() as server:
+            for start in range(0, size, 1000):
+                self._create(server, [sample(n) for n in range(start, min(start + 1000, size))])
+        return True
+
+    def _create(self, server: Connection, records: Sequence[Sample]) -> str:
+        entities = [
+            {"name": one.title, "entityType": "note", "observations": [one.content]}
+            for one in records
+        ]
+        return server.call("create_entities", entities=entities)
+
+
+class BasicMemory(Server):
+    name, program, files = "basic-memory", "basic-memory", "*.md"
+
+    def start(self) -> Connection:
+        cache = self.home / "models"
+        _copy_model(cache / "fast-all-MiniLM-L6-v2")
+        settings = {
+            "AUTO_UPDATE": "false",
+            "NO_PROMOS": "1",
+            "FORCE_LOCAL": "true",
+            "LOGFIRE_ENABLED": "false",
+            "SEMANTIC_EMBEDDING_MODEL": "sentence-transformers/all-MiniLM-L6-v2",
+            "SEMANTIC_EMBEDDING_CACHE_DIR": str(cache),
+        }
+        env = {f"BASIC_MEMORY_{key}": value for key, value in settings.items()}
+        env |= {"HOME": str(self.home), "FASTMCP_CHECK_FOR_UPDATES": "off", "HF_HUB_OFFLINE": "1"}
+        return Connection([self.program, "mcp"], env)
+
+    def save(self, server: Connection, record: Sample) -> str:
+        return server.call("write_note", directory="notes", **vars(record))
+
+    def search(self, server: Connection, query: str) -> str:
+        return server.call("search_notes", query=query)
+
+    def brief(self, server: Connection) -> str:
+        return server.call("recent_activity")
+
+
+class MemoryService(Server):
+    name, program, files = "mcp-memory-service", "memory", "*.db*"
+
+    def start(self) -> Connection:
+        _copy_model(self.home / ".cache/mcp_memory/onnx_models/all-MiniLM-L6-v2/onnx")
+        settings = {
+            "MEMORY_STORAGE_BACKEND": "sqlite_vec",
+            "MEMORY_USE_ONNX": "1",
+            "MEMORY_ONNX_ALLOW_DOWNLOAD": "0",
+            "MDNS_ENABLED": "false",
+            "HTTP_ENABLED": "false",
+            "SEMANTIC_DEDUP_ENABLED": "false",
+        }
+        env = {f"MCP_{key}": value for key, value in settings.items()}
+        return Connection([self.program, "server"], env | {"HOME": str(self.home)})
+
+    def save(self, server: Connection, record: Sample) -> str:
+        return server.call("memory_store", content=f"{record.title}\n{record.content}")
+
+    def search(self, server: Connection, query: str) -> str:
+        return server.call("memory_search", query=query)
+
+
+def _copy_model(folder: Path) -> None:
+    """Give a peer the same model as ours, where it looks for one."""
+    from huggingface_hub import hf_hub_download
+
+    folder.mkdir(parents=True, exist_ok=True)
+    configs = ("config.json", "tokenizer_config.json", "special_tokens_map.json")
+    for file in ("onnx/model.onnx", "tokenizer.json", *configs):
+        if not (target := folder / Path(file).name).exists():
+            shutil.copy(hf_hub_download(MODEL, file), target)
+
+
+PEERS: tuple[type[Server], ...] = (Reference, MemoryService, BasicMemory)
