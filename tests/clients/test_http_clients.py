@@ -53,12 +53,8 @@ def test_an_agent_connects_with_a_token_and_saves_in_the_headers_repo(
 
     session = getattr(clients, program)("Note it.", ("remember", {**RECORD, "content": content}))
 
-    texts = [path.read_text("utf-8") for path in server.home.rglob("*.md")]
-    saved = [text for text in texts if content in text]
-    assert any(re.search(rf"(?m)^repo: \W?{repo}\W?$", text) for text in saved), (
-        session.results,
-        saved,
-    )
+    assert f'in "{repo}"' in session.results[0]
+    assert content in server.ok("recall", query=program, repo=repo)
     for path in box.root.rglob("*"):
         assert not path.is_file() or server.token.encode() not in path.read_bytes(), path
 
