@@ -9,7 +9,7 @@ from crystal_records.disk import Change, Disk
 from crystal_records.document import render
 from crystal_records.files import is_index_note
 from crystal_records.names import folder_of
-from crystal_records.queries import NEWEST
+from crystal_records.queries import NEWEST, namespaces
 from crystal_records.record import KINDS
 from crystal_records.related import wikilink
 
@@ -60,21 +60,6 @@ def write_generated(disk: Disk, database: Database, folder: str) -> None:
                 disk.commit([Change(path, before, note)], Deadline())
         if not os.path.lexists(disk.root / DASHBOARD_PATH):
             disk.commit([Change(DASHBOARD_PATH, None, _DASHBOARD)], Deadline())
-
-
-def namespaces(database: Database) -> list[str]:
-    # Steps from one name to the next through the index, where DISTINCT would read all of it.
-    rows = database.rows(
-        """
-        WITH RECURSIVE found (name) AS (
-            SELECT min(namespace) FROM records
-            UNION ALL
-            SELECT (SELECT min(namespace) FROM records WHERE namespace > name)
-            FROM found WHERE name IS NOT NULL
-        ) SELECT name FROM found WHERE name IS NOT NULL
-        """
-    )
-    return [name for (name,) in rows]
 
 
 def _index_note(database: Database, names: list[str]) -> bytes:

@@ -29,12 +29,9 @@ class Indexer:
     def outdated(self, folder: str = "") -> list[str]:
         """The paths in a folder that differ from the index: handoffs first, then the newest."""
         prefix = f"{folder}/" if folder else ""
-        known = dict(
-            self._database.rows(
-                "SELECT path, stamp FROM files WHERE path >= ? AND path < ?",
-                [prefix, f"{folder}0" if folder else "\U0010ffff"],
-            )
-        )
+        # "0" is the character after "/".
+        inside, bounds = ("path >= ? AND path < ?", [prefix, f"{folder}0"]) if folder else ("1", [])
+        known = dict(self._database.rows(f"SELECT path, stamp FROM files WHERE {inside}", bounds))
         found = walk(self._root, prefix) if self._is_scanned(folder) else ()
         changed = [path for path, stamp in found if known.pop(path, None) != stamp]
         changed.sort(key=lambda path: ("/handoff/" in path, path.rpartition("/")[2]), reverse=True)

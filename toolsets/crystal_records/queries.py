@@ -80,7 +80,7 @@ class Where:
             stored = "SELECT json_extract(fields, ?) FROM texts WHERE texts.n = records.n"
             conditions.append((f"({stored}) = ?", [f"$.{key}", value]))
         if self.owner:
-            conditions.append(("(owner IS NULL OR owner = ?)", [self.owner]))
+            conditions.append(("owner IN ('', ?)", [self.owner]))
         equal = {
             "records.id": self.id,
             "code": self.code and self.code.upper(),
@@ -140,14 +140,21 @@ def listed(database: Database, where: Where, order: str, limit: int, offset: int
 
 
 def count(database: Database, where: Where) -> int:
-    condition, values = where.sql()
-    return int(database.rows(f"SELECT count(*) FROM records WHERE {condition}", values)[0][0])
+    return sum(count_by_type(database, where).values())
 
 
 def count_by_type(database: Database, where: Where) -> dict[str, int]:
     condition, values = where.sql()
-    sql = f"SELECT type, count(*) FROM records WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
-    return dict(database.rows(sql, values))
+    untallied = (where.id, where.code, where.agent, where.recipient, where.priority)
+    in_tallies = not (any(untallied) or where.tags or where.fields)
+    counted = "sum(amount) FROM tallies AS records" if in_tallies else "count(*) FROM records"
+    sql = f"SELECT type, {counted} WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
+    return {name: amount for name, amount in database.rows(sql, values) if amount}
+
+
+def namespaces(database: Database) -> list[str]:
+    rows = database.rows("SELECT DISTINCT namespace FROM tallies WHERE amount ORDER BY 1")
+    return [name for (name,) in rows]
 
 
 def matching(

@@ -19,7 +19,7 @@ from crystal_records import candidates
 from crystal_records.database import Database
 from crystal_records.passages import sentences, windows
 from crystal_records.periods import named_period
-from crystal_records.queries import Where, load
+from crystal_records.queries import Where, count, load
 from crystal_records.question import Question, forms_of
 from crystal_records.record import Record
 from crystal_records.terms import terms
@@ -64,15 +64,15 @@ class _Reading:
 class _TextScorer:
     def __init__(self, holding: dict[str, int], total: int, readings: Sequence[_Reading]) -> None:
         self.unit = _rarity(1, total)
-        self._rarity = {word: _rarity(count, total) for word, count in holding.items()}
+        self._rarity = {word: _rarity(n, total) for word, n in holding.items()}
         self._mean_length = fmean(reading.length for reading in readings) or 1
         # The index counts records, so how words spread over passages is judged from these.
         passages = total * fmean(len(reading.passages) for reading in readings)
         in_records = Counter(word for reading in readings for word in reading.counts)
         in_passages = Counter(word for one in readings for p in one.passages for word in set(p))
         self._passage_rarity = {
-            word: _rarity(holding[word] * in_passages[word] / count, passages)
-            for word, count in in_records.items()
+            word: _rarity(holding[word] * in_passages[word] / n, passages)
+            for word, n in in_records.items()
         }
 
     def whole(self, reading: _Reading) -> float:
@@ -99,9 +99,7 @@ def rank(
     records = load(database, list(dict.fromkeys(by_text + by_meaning)))
     if not records:
         return []
-    ((total,),) = database.rows(
-        "SELECT count(*) FROM records WHERE namespace = ?", [where.namespace]
-    )
+    total = count(database, Where(where.namespace, private=True))
     similarities = meaning.similarities(records) if meaning else {}
     floor = _least_similarity(total)
     related = set(by_text) | {n for n, each in similarities.items() if max(each) >= floor}

@@ -12,9 +12,19 @@ from crystal_records.record import Record
 from crystal_records.terms import terms
 
 # Raise this with any change to the tables or to how their values are derived.
-VERSION = 2
+VERSION = 3
 
-SCHEMA = """
+
+def _tally(row: str, change: int) -> str:
+    columns = "namespace, kind, type, status, owner, private, current, duplicate, pending"
+    values = ", ".join(f"{row}.{column}" for column in columns.split(", "))
+    return (
+        f"INSERT INTO tallies VALUES ({values}, {change}) "
+        f"ON CONFLICT ({columns}) DO UPDATE SET amount = amount + {change}"
+    )
+
+
+SCHEMA = f"""
 CREATE TABLE files (
     n INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT NOT NULL UNIQUE, name TEXT, stamp TEXT,
     checksum INTEGER, issue TEXT
@@ -36,6 +46,16 @@ CREATE INDEX records_by_kind ON records (namespace, kind, created, modified);
 CREATE INDEX records_by_type ON records (namespace, type, importance, created, modified);
 CREATE INDEX records_by_importance ON records (namespace, importance, created, modified);
 CREATE INDEX duplicates ON records (id) WHERE duplicate;
+
+-- How many records there are of each sort, so that a briefing's counts read a few rows, not all.
+CREATE TABLE tallies (
+    namespace, kind, type, status, owner, private, current, duplicate, pending, amount,
+    PRIMARY KEY (namespace, kind, type, status, owner, private, current, duplicate, pending)
+) WITHOUT ROWID;
+CREATE TRIGGER added AFTER INSERT ON records BEGIN {_tally("new", 1)}; END;
+CREATE TRIGGER removed AFTER DELETE ON records BEGIN {_tally("old", -1)}; END;
+CREATE TRIGGER changed AFTER UPDATE ON records BEGIN {_tally("old", -1)}; {_tally("new", 1)}; END;
+
 CREATE TABLE texts (n INTEGER PRIMARY KEY, title TEXT, fields TEXT, content TEXT);
 CREATE VIRTUAL TABLE search USING fts5 (
     title, content, tags, refs, tokenize = "ascii tokenchars '#+'"
@@ -108,7 +128,7 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "tags": json.dumps(tags),
         "recipient": record.text("to").casefold(),
         "pending": record.pending,
-        "owner": record.text("owner") or None,
+        "owner": record.text("owner"),
         "importance": record.importance,
         "priority": record.priority,
         "type": record.type,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from crystal_host import Context, Deadline, HostError, ToolError, redact
-from crystal_records import candidates, generated, graph, queries, ranking
+from crystal_records import candidates, graph, queries, ranking
 from crystal_records.database import Database, DatabaseLost
 from crystal_records.document import Document
 from crystal_records.files import read_bytes
@@ -193,7 +193,7 @@ class Vault:
         ]
 
     def namespaces(self) -> list[str]:
-        return self._ask(generated.namespaces)
+        return self._ask(queries.namespaces)
 
     @contextmanager
     def writing(self, *, reads: bool = True) -> Iterator[Writer]:
