@@ -38,6 +38,7 @@ def finds(box, word):
 def contents(store):
     queries = [
         "SELECT path, issue, checksum FROM files",
+        "SELECT * FROM tallies WHERE amount",
         "SELECT path, id, duplicate, current, weights FROM records LEFT JOIN files USING (n)",
         "SELECT path, title, fields, content FROM texts LEFT JOIN files USING (n)",
         "SELECT path, content FROM search LEFT JOIN files ON n = search.rowid",

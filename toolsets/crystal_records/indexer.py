@@ -16,7 +16,7 @@ from crystal_records.files import VaultFile, read_bytes, stamp_of, understand, w
 from crystal_records.record import kind_of_folder
 from crystal_records.yaml_text import Unusable
 
-BATCH_SECONDS = 0.1
+BATCH_SECONDS = 0.2
 # File times tick coarsely, so a file this young could change again and keep its stamp.
 RACY_NS = 20_000_000
 

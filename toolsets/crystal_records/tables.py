@@ -60,6 +60,7 @@ CREATE TABLE texts (n INTEGER PRIMARY KEY, title TEXT, fields TEXT, content TEXT
 CREATE VIRTUAL TABLE search USING fts5 (
     title, content, tags, refs, tokenize = "ascii tokenchars '#+'"
 );
+INSERT INTO search (search, rank) VALUES ('automerge', 8);
 
 CREATE TABLE links (n INTEGER, position INTEGER, target TEXT, name TEXT,
     PRIMARY KEY (n, position)) WITHOUT ROWID;
