@@ -6,6 +6,7 @@ is a transcript: commands after "$ ", each followed by exactly what it prints.
 
 import os
 import re
+import runpy
 import shlex
 from dataclasses import fields
 
@@ -13,7 +14,7 @@ import click
 import pytest
 
 import crystal_host
-from crystal_host import Context, Manifest, ToolRules, hooks
+from crystal_host import Caller, Context, Manifest, ToolRules, hooks
 from crystal_host.cli.root import root
 from crystal_host.config import Config, SourcePolicies
 from crystal_host.runners import exec as exec_runner
@@ -107,3 +108,12 @@ def test_the_manual_names_every(kind):
 def test_links_lead_to_files_that_exist(path):
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", BLOCK.sub("", path.read_text("utf-8")))
     assert [target for target in targets if not (DOCS / target).exists()] == []
+
+
+def test_the_tools_page_is_what_the_schemas_give(box):
+    generator = runpy.run_path(str(DOCS / "generate_tools.py"))
+    assert page("tools.md") == generator["render"](), "run `python docs/generate_tools.py`"
+    every = {tool.name for tool in box.host.catalog().tools}
+    assert set(re.findall(r"(?m)^### (.+)", page("tools.md"))) == every
+    listed = {tool.name for tool in box.host.tools(Caller())}
+    assert set(generator["CONDITIONS"]) == every - listed
