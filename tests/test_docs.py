@@ -110,6 +110,16 @@ def test_links_lead_to_files_that_exist(path):
     assert [target for target in targets if not (DOCS / target).exists()] == []
 
 
+@pytest.mark.parametrize("path", sorted(DOCS.glob("*.md")), ids=lambda path: path.name)
+def test_links_lead_to_headings_that_exist(path):
+    def anchors(name):
+        headings = re.findall(r"(?m)^#+ (.+)", BLOCK.sub("", page(name or path.name)))
+        return {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+
+    links = re.findall(r"\]\(([\w-]+\.md)?#([^)]+)\)", BLOCK.sub("", page(path.name)))
+    assert [(name, anchor) for name, anchor in links if anchor not in anchors(name)] == []
+
+
 def test_the_tools_page_is_what_the_schemas_give(box):
     generator = runpy.run_path(str(DOCS / "generate_tools.py"))
     assert page("tools.md") == generator["render"](), "run `python docs/generate_tools.py`"
