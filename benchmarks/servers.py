@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -82,6 +83,13 @@ class Crystal(Server):
 class CrystalWithModel(Crystal):
     name, semantic = "crystal-host + model", True
 
+    def ask(self, server: Connection, question: str) -> str:
+        for _ in range(600):
+            if "words only:" not in (reply := super().ask(server, question)):
+                return reply
+            time.sleep(0.5)
+        raise RuntimeError(f"The embeddings never became ready: {reply[-300:]}")
+
     def embed(self, size: int) -> None:
         """Above a thousand records embedding takes too long, so random vectors stand in."""
         (self.home / "host.json").write_text("{}")
@@ -93,7 +101,6 @@ class CrystalWithModel(Crystal):
         from crystal_host import Host
         from crystal_records import Vault
         from crystal_records.passages import passages
-        from crystal_records.semantic.vectors import Vectors
 
         random = np.random.default_rng(0)
         with Host(self.home, self.home) as host:
@@ -101,11 +108,11 @@ class CrystalWithModel(Crystal):
             assert store.embedder and store.embedder.load(may_download=True)
             meaning = store.embedder.meaning("", "")
             assert meaning
-            vectors: Vectors = meaning.vectors
             sql = "SELECT digest, title, content FROM records JOIN texts USING (n)"
             for digest, title, content in store.database.rows(sql):
                 shape = len(passages(title, content)), len(meaning.vector)
-                vectors.add(digest, random.standard_normal(shape, np.float32) / shape[1] ** 0.5)
+                vectors = random.standard_normal(shape, np.float32) / shape[1] ** 0.5
+                meaning.vectors.add(digest, vectors)
 
 
 class Reference(Server):
