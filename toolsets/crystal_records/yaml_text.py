@@ -54,6 +54,8 @@ def read_entries(text: str) -> list[Entry]:
         # The file's first line is the opening fence.
         where = f" (line {mark.line + 2}: {getattr(error, 'problem', '')})" if mark else ""
         raise Unusable(f"unparseable frontmatter: {type(error).__name__}{where}") from None
+    except (ValueError, OverflowError):  # PyYAML lets these through, as for the tag !%ed%a0%80.
+        raise Unusable("unparseable frontmatter: an escape in it is not valid Unicode") from None
 
 
 class _Reader:
