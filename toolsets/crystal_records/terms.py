@@ -13,6 +13,8 @@ _UNSPACED += "\U00020000-\U0003134f"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"
 _SIGNS = r"(?:(?:\+\+|#)(?![\w#+]))?"  # as in C++ and C#
 _ASCII_WORD = re.compile(f"[a-z0-9]++{_SIGNS}")
+# Normalising sorts each run of combining marks in quadratic time, so long runs are cut up.
+_MANY_MARKS = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){32}")
 _BARE_LETTERS = str.maketrans("łøđħıðŧ", "lodhidt") | dict.fromkeys(range(0x300, 0x370))
 
 MAX_TERM_CHARS = 100
@@ -58,6 +60,7 @@ def _stem(word: str) -> str:
 def _words(text: str, for_query: bool) -> list[str]:
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
+    text = _MANY_MARKS.sub(r"\g<0> ", text)
     unaccented = unicodedata.normalize("NFKD", text).casefold().translate(_BARE_LETTERS)
     words: list[str] = []
     for run, word in _any_word().findall(unicodedata.normalize("NFC", unaccented)):

@@ -33,7 +33,7 @@ class GitFailed(HostError):
 
 def shown(text: str) -> str:
     """Text without the user, password and query of any URL in it."""
-    text = re.sub(r"(?<=://)\S*@", "", text)
+    text = re.sub(r"(?<!\S)((?>\S*?://))\S*@", r"\1", text)
     return one_line(redact(re.sub(r"\?[^\s']+", "", text)), 600)
 
 
