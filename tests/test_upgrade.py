@@ -4,7 +4,6 @@ fixtures/write_release.py made them. If a test here fails, mend the code, never 
 """
 
 import json
-import os
 import subprocess
 
 import pytest
@@ -16,8 +15,6 @@ from support import REPOSITORY, write
 RELEASE = REPOSITORY / "tests" / "fixtures" / "release-0.1"
 FILES = [path for path in RELEASE.rglob("*") if path.is_file()]
 IDS = json.loads((RELEASE / "ids.json").read_text("utf-8"))
-
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="the trust hash covers POSIX paths")
 
 
 @pytest.fixture(autouse=True)

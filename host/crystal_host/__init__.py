@@ -3,23 +3,16 @@
 from crystal_host.activity import recent_calls
 from crystal_host.attachments import find_attachments
 from crystal_host.caller import Caller, Remote
-from crystal_host.cli.options import open_host, pass_host, place_options
+from crystal_host.cli.options import json_option, open_host, pass_host, place_options
 from crystal_host.cli.output import echo, echo_json, warn
 from crystal_host.context import Context
 from crystal_host.deadline import Deadline
+from crystal_host.durable import atomic_write, make_dirs, sync_dir
 from crystal_host.errors import HostError, LockBusy, ToolError
-from crystal_host.files import (
-    atomic_write,
-    decode_text,
-    locked,
-    make_dirs,
-    read_json,
-    read_text,
-    sync_dir,
-    update_json,
-)
+from crystal_host.files import decode_text, read_json, read_text, update_json
 from crystal_host.hooks import BriefingRequest, CallRecord, Check, ReviewRequest, Section, hookimpl
 from crystal_host.host import Host
+from crystal_host.locks import locked
 from crystal_host.manifest import Manifest, ToolRules
 from crystal_host.redaction import redact
 from crystal_host.resources import Resource
@@ -61,6 +54,7 @@ __all__ = [
     "echo_json",
     "find_attachments",
     "hookimpl",
+    "json_option",
     "locked",
     "make_dirs",
     "one_line",

@@ -7,8 +7,9 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from crystal_host.files import locked, make_dirs
+from crystal_host.durable import make_dirs
 from crystal_host.hooks import CallRecord, hookimpl
+from crystal_host.locks import locked
 
 if TYPE_CHECKING:
     from crystal_host.host import Host

@@ -1,22 +1,19 @@
-"""Reading files as people save them, and writing them so that a crash tears nothing."""
+"""Reading files as people save them, and editing JSON ones."""
 
 import codecs
 import json
-import os
 import stat
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from crystal_host.deadline import POLL_SECONDS, Deadline
-from crystal_host.errors import HostError, LockBusy
+from crystal_host.durable import atomic_write
+from crystal_host.errors import HostError
+from crystal_host.locks import locked
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 64
-LOCK_SECONDS = 5
 
 # UTF-32 comes first because its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -105,97 +102,3 @@ def update_json(path: Path, lock: Path | None = None) -> Iterator[dict[str, Any]
         mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600
         text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
         atomic_write(target, text.encode(errors="backslashreplace"), mode=mode)
-
-
-def atomic_write(
-    path: Path,
-    data: bytes,
-    *,
-    mode: int = 0o600,
-    staging: Path | None = None,
-    before_commit: Callable[[], None] | None = None,
-) -> None:
-    """Replace `path` whole and durably, or not at all.
-
-    The bytes are staged in `staging` (by default beside `path`). `before_commit` runs
-    at the last moment and may raise to leave the old file in place.
-    """
-    make_dirs(path.parent)
-    staged = (staging or path.parent) / f".{os.urandom(8).hex()}.tmp"
-    try:
-        with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            if mode != 0o600:
-                os.chmod(staged, mode)  # The umask would narrow a mode that is being kept.
-            file.write(data)
-            file.flush()
-            _flush(file.fileno())
-        if before_commit:
-            before_commit()
-        _replace(staged, path)
-    except BaseException:
-        with suppress(OSError):
-            staged.unlink()
-        raise
-    sync_dir(path.parent)
-
-
-def make_dirs(path: Path) -> None:
-    """Create an owner-only directory and its parents so that they survive a power cut."""
-    if not path.is_dir():
-        make_dirs(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
-        sync_dir(path.parent)
-
-
-def sync_dir(path: Path) -> None:
-    """Make a directory's entries durable, where the system has a way to ask."""
-    with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            _flush(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _flush(descriptor: int) -> None:
-    if sys.platform == "darwin":
-        import fcntl
-
-        # On macOS, fsync stops at the drive's cache. Not every file system has the stronger call.
-        with suppress(OSError):
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            return
-    os.fsync(descriptor)
-
-
-def _replace(source: Path, target: Path) -> None:
-    # Windows refuses to replace a file while another process is reading it.
-    for _ in range(40 if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            return os.replace(source, target)
-        time.sleep(POLL_SECONDS)
-    return os.replace(source, target)
-
-
-@contextmanager
-def locked(path: Path, deadline: Deadline | None = None, name: str | None = None) -> Iterator[None]:
-    """Hold a lock across threads and processes. The system frees it if the holder dies."""
-    import filelock
-
-    make_dirs(path.parent)
-    lock = filelock.FileLock(path)
-    give_up = time.monotonic() + LOCK_SECONDS
-    while not lock.is_locked:
-        if deadline:
-            deadline.check()
-        if time.monotonic() > give_up:
-            raise LockBusy(
-                f"could not lock {name or path} within {LOCK_SECONDS}s; another process is "
-                "writing. Try again."
-            )
-        with suppress(filelock.Timeout):
-            lock.acquire(timeout=POLL_SECONDS, poll_interval=0.002)
-    try:
-        yield
-    finally:
-        lock.release()

@@ -89,7 +89,7 @@ class Trust:
             )
         digest = hashlib.sha256()
         for path in files:
-            digest.update(os.fsencode(path.relative_to(self._places.workspace)) + b"\0")
+            digest.update(os.fsencode(path.relative_to(self._places.workspace).as_posix()) + b"\0")
             if path.is_file():
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -138,3 +138,11 @@ def test_an_archive_is_hidden_when_an_editor_makes_its_task_private(box, root):
     eventually(lambda: "zebra" not in seen(box, "task-read", status="all"))
     assert_nothing_shows(box, task, archive)
     assert "zebra" in seen(box, "read_record", TRUSTED, id=archive)
+
+
+def test_a_remote_callers_counts_leave_the_index_as_it_is(box):
+    box.ok("remember", title="Shared fact", content="Everyone may read this.")
+    before = set(box.home.glob("cache/**/*.db"))
+    remote = Caller(remote=Remote("ci", read_only=True, private=False))
+    assert "1 total" in box.call("recall", caller=remote).text
+    assert set(box.home.glob("cache/**/*.db")) == before

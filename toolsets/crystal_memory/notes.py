@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from crystal_host import Deadline, ToolError, atomic_write, locked, read_text
+from crystal_host import Deadline, ToolError, atomic_write, locked, read_text, sync_dir
 
 MAX_NOTES = 200
 NAME = re.compile(r"[a-z0-9-]{1,64}")
@@ -68,6 +68,7 @@ class Notes:
                 self._path(name).unlink()
             except FileNotFoundError:
                 return False
+            sync_dir(self._folder)
         return True
 
     def _lock(self) -> Path:

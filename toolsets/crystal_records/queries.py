@@ -146,7 +146,7 @@ def count(database: Database, where: Where) -> int:
 def count_by_type(database: Database, where: Where) -> dict[str, int]:
     condition, values = where.sql()
     untallied = (where.id, where.code, where.agent, where.recipient, where.priority)
-    in_tallies = not (any(untallied) or where.tags or where.fields)
+    in_tallies = where.copies_of_private and not (any(untallied) or where.tags or where.fields)
     counted = "sum(amount) FROM tallies AS records" if in_tallies else "count(*) FROM records"
     sql = f"SELECT type, {counted} WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
     return {name: amount for name, amount in database.rows(sql, values) if amount}

@@ -2,25 +2,20 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from crystal_host import Deadline, Host, HostError, echo, echo_json, pass_host
+from crystal_host import Deadline, Host, HostError, echo, echo_json, json_option, pass_host
 from crystal_records import KINDS, Record, Vault, Where
-from crystal_vault.importing.command import import_command
 from crystal_vault.progress import progress_bar
 from crystal_vault.searching import filters, listed, searched
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
 def vault() -> None:
     """Search, show and maintain the vault's records."""
-
-
-vault.add_command(import_command)
 
 
 def _listing_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -112,6 +107,35 @@ def sync(host: Host, remote: str | None) -> None:
     from crystal_records.sync import sync_vault
 
     sync_vault(open_vault(host, catch_up=False), remote, echo)
+
+
+@vault.command("import")
+@click.argument("source", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--format",
+    type=click.Choice(["memory-jsonl", "basic-memory", "markdown"], case_sensitive=False),
+    help="Default: detected.",
+)
+@click.option("--namespace", help="Default: this workspace's.")
+@click.option("--dry-run", is_flag=True, help="Show what would be added, and add nothing.")
+@json_option
+@pass_host
+def import_records(
+    host: Host,
+    source: Path,
+    format: str | None,
+    namespace: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Copy in the memory that another tool holds.
+
+    SOURCE is the reference MCP memory server's JSONL file, a basic-memory project, or a Markdown
+    file or folder. It is never changed, and a second run adds only what is new or changed.
+    """
+    from crystal_vault.importing.command import import_source
+
+    import_source(open_vault(host, catch_up=False), source, format, namespace, dry_run, as_json)
 
 
 def open_vault(host: Host, catch_up: bool = True) -> Vault:

@@ -12,8 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from crystal_host.clients import jsonc
+from crystal_host.durable import atomic_write
 from crystal_host.errors import HostError
-from crystal_host.files import atomic_write, decode_text
+from crystal_host.files import decode_text
 
 # Claude Code keeps history in its file, which can grow far beyond any file of ours.
 MAX_BYTES = 64 * 1024 * 1024

@@ -1,4 +1,4 @@
-"""The `vault import` command."""
+"""What `vault import` does: reading a source, importing it and reporting."""
 
 import os
 from collections import Counter
@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from crystal_host import Host, HostError, echo, echo_json, pass_host, warn
+from crystal_host import HostError, echo, echo_json, warn
 from crystal_records import Vault, arguments
 from crystal_vault.importing.graph_file import read_graph
 from crystal_vault.importing.importer import Step, run_import
@@ -18,34 +18,14 @@ from crystal_vault.progress import progress_bar
 _OUTCOMES = ("new", "changed", "present", "forgotten")
 
 
-@click.command("import")
-@click.argument("source", type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "--format",
-    type=click.Choice(["memory-jsonl", "basic-memory", "markdown"], case_sensitive=False),
-    help="Default: detected.",
-)
-@click.option("--namespace", help="Default: this workspace's.")
-@click.option("--dry-run", is_flag=True, help="Show what would be added, and add nothing.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@pass_host
-def import_command(
-    host: Host,
+def import_source(
+    vault: Vault,
     source: Path,
     format: str | None,
     namespace: str | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Copy in the memory that another tool holds.
-
-    SOURCE is the reference MCP memory server's JSONL file, a basic-memory project, or a Markdown
-    file or folder. It is never changed, and a second run adds only what is new or changed.
-    """
-    # Imported here because that module registers this command.
-    from crystal_vault.commands import open_vault
-
-    vault = open_vault(host, catch_up=False)
     namespace = vault.namespace(_checked(namespace))
     try:
         found = _read(source.resolve(), format, vault)
