@@ -1,6 +1,7 @@
 """Damaged input gives an answer or a clear error. The cases are those that fuzzing found."""
 
 import json
+import sys
 from contextlib import suppress
 
 import pytest
@@ -85,6 +86,18 @@ def test_words_are_found_around_a_long_run_of_combining_marks(marks):
 )
 def test_git_messages_lose_only_the_user_of_each_url(text, expected):
     assert shown(text) == expected
+
+
+@pytest.mark.parametrize("dialect", [1.5, [{}], "http://["])
+def test_a_tool_runs_whatever_its_schema_names_as_a_dialect(box, dialect):
+    command = [sys.executable, "-c", "print('ran')"]
+    box.add_set("s", runner="exec", command=command, description="d", schema={"$schema": dialect})
+    assert "ran" in box.ok("s")
+
+
+def test_a_schema_that_is_only_a_reference_to_itself_is_named_as_the_fault(box):
+    box.add_set("s", runner="exec", command=["unused"], description="d", schema={"$ref": "#"})
+    assert "refers to itself" in box.error("s")
 
 
 @quick

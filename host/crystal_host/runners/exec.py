@@ -21,6 +21,9 @@ from crystal_host.tools import LoadedSet, Result, Tool
 from crystal_host.validation import MAX_REPORTED, dotted, parse
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
 _SHORTHAND_KEYS = ("description", "schema", "argv", "pathArguments", "output")
@@ -93,7 +96,7 @@ class ExecTool(Tool):
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         problems: list[str] = []
-        for error in self._validator.iter_errors(arguments) if self._validator else ():
+        for error in self._errors(arguments):
             closed = error.validator == "additionalProperties" and not error.path
             if closed and "patternProperties" not in self.schema():
                 refuse_unknown(arguments, self.schema().get("properties", {}))
@@ -131,15 +134,26 @@ class ExecTool(Tool):
             content_result(finished, context.host.places) if as_content else text_result(finished)
         )
 
+    def _errors(self, arguments: dict[str, Any]) -> "Iterator[ValidationError]":
+        try:
+            yield from self._validator.iter_errors(arguments) if self._validator else ()
+        except RecursionError:
+            raise ToolError(
+                f"The schema of '{self.name}' refers to itself without end. "
+                "Correct its $ref in tools.json."
+            ) from None
+
     @cached_property
     def _validator(self) -> "Validator | None":
         from jsonschema import Draft202012Validator, SchemaError, validators
         from referencing import Registry
 
-        kind = validators.validator_for(self.schema(), default=Draft202012Validator)
+        if not isinstance(self.schema().get("$schema", ""), str):
+            return None
         try:
+            kind = validators.validator_for(self.schema(), default=Draft202012Validator)
             kind.check_schema(self.schema())
-        except SchemaError:
+        except (SchemaError, ValueError):
             # Crystal Code takes any object as a schema, and its sets must still run.
             return None
         # An empty registry keeps jsonschema from fetching references.
