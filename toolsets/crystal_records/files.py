@@ -104,19 +104,20 @@ def understand(path: str, data: bytes, modified_ns: int) -> VaultFile:
         with suppress(Unusable):
             links = link_targets(decode(data)[0])
         return VaultFile(path, issue=str(reason) if expected else None, links=links)
-    fields = tidy(document.fields)
     if is_index_note(path, data):
         # An index note links to thousands of records and changes with each; see graph.py.
         return VaultFile(path)
     record, issue = None, None
     try:
         record = Record.of(path, document, modified_ns)
+        fields = record.fields
     except Unusable as reason:
+        fields = tidy(document.fields)
         if expected or {"id", "kind", "namespace"} <= fields.keys():
             issue = str(reason)
     if record and (created := record.text("created")) and not parse_time(created):
         issue = f"created is not a time: write {one_line(created, 40)} as YYYY-MM-DDTHH:MM:SSZ"
-    texts = strings(document.fields)
+    texts = strings(document.fields) if "[[" in document.yaml else []
     in_fields = [target for text in texts if "[[" in text for target in link_targets(text)]
     aliases = strings(fields.get("aliases")) + strings(fields.get("alias"))
     links = list(dict.fromkeys(in_fields + link_targets(document.body)))

@@ -6,8 +6,10 @@ import re
 import unicodedata
 import uuid
 from datetime import UTC, datetime
+from typing import Literal
 
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
+_MANY_MARKS = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){32}")
 _CLOCK_DIGITS = 9
 _CLOCK_SPAN = 16**_CLOCK_DIGITS
 
@@ -49,9 +51,14 @@ def record_path(namespace: str, kind: str, title: str, created: datetime, record
     return f"{folder_of(namespace)}/{kind}/{day}-{name}-{_slug(record_id)[:8]}.md"
 
 
+def normalised(form: Literal["NFC", "NFKD"], text: str) -> str:
+    # Normalising sorts each run of combining marks in quadratic time, so long runs are cut up.
+    return text if text.isascii() else unicodedata.normalize(form, _MANY_MARKS.sub(r"\g<0> ", text))
+
+
 def link_key(path: str) -> str:
     """A path or link in the form in which Obsidian compares them."""
-    return unicodedata.normalize("NFC", path).lower().removesuffix(".md")
+    return normalised("NFC", path).lower().removesuffix(".md")
 
 
 def _slug(text: str) -> str:

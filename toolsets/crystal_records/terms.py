@@ -2,10 +2,11 @@
 
 import re
 import threading
-import unicodedata
 from functools import cache, lru_cache
 
 import Stemmer
+
+from crystal_records.names import normalised
 
 # Scripts that put no spaces between words: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -13,8 +14,6 @@ _UNSPACED += "\U00020000-\U0003134f"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"
 _SIGNS = r"(?:(?:\+\+|#)(?![\w#+]))?"  # as in C++ and C#
 _ASCII_WORD = re.compile(f"[a-z0-9]++{_SIGNS}")
-# Normalising sorts each run of combining marks in quadratic time, so long runs are cut up.
-_MANY_MARKS = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){32}")
 _BARE_LETTERS = str.maketrans("łøđħıðŧ", "lodhidt") | dict.fromkeys(range(0x300, 0x370))
 
 MAX_TERM_CHARS = 100
@@ -60,10 +59,9 @@ def _stem(word: str) -> str:
 def _words(text: str, for_query: bool) -> list[str]:
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
-    text = _MANY_MARKS.sub(r"\g<0> ", text)
-    unaccented = unicodedata.normalize("NFKD", text).casefold().translate(_BARE_LETTERS)
+    unaccented = normalised("NFKD", text).casefold().translate(_BARE_LETTERS)
     words: list[str] = []
-    for run, word in _any_word().findall(unicodedata.normalize("NFC", unaccented)):
+    for run, word in _any_word().findall(normalised("NFC", unaccented)):
         if word:
             words.append(word)
             continue

@@ -30,7 +30,7 @@ EMBED_SECONDS = 2
 
 REDACTED = "Secrets were redacted before saving."
 
-_WIKILINK = re.compile(r"\[\[([^\[\]|#]+)[^\[\]]*\]\]")
+_WIKILINK = re.compile(r"\[\[([^\[\]|#]++)[^\[\]]*+\]\]")
 
 
 class Vault:

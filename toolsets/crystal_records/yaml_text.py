@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -34,8 +33,7 @@ class Plain(str):
     """A scalar that was written without quotes, and so might mean true or null."""
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """A top-level key, its value, and where they stand in the text."""
 
     key: str
@@ -48,7 +46,7 @@ class Entry:
 def read_entries(text: str) -> list[Entry]:
     """The top-level entries, with every scalar as the text that was written."""
     try:
-        return _Reader(yaml.parse(text, _LOADER)).entries()
+        return _Reader(iter(_LOADER(text).get_event, None)).entries()
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         # The file's first line is the opening fence.
@@ -83,12 +81,13 @@ class _Reader:
         return found
 
     def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.ScalarEvent) and not event.anchor:
+            return self._scalar(event, depth)
         values, characters = self._values, self._characters
         deepest, self._deepest = self._deepest, depth
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style else Plain(event.value)
-            self._count(event, 1, len(value), depth)
+            value = self._scalar(event, depth)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise Unusable(f"unparseable frontmatter: unknown alias *{event.anchor}")
@@ -108,6 +107,10 @@ class _Reader:
             self._anchors[event.anchor] = (value, *size, self._deepest - depth)
         self._deepest = max(self._deepest, deepest)
         return value
+
+    def _scalar(self, event: Any, depth: int) -> str:
+        self._count(event, 1, len(event.value), depth)
+        return str(event.value) if event.style else Plain(event.value)
 
     def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
         self._end = event.end_mark.index
