@@ -28,10 +28,12 @@ def main(
     if "speed" in parts:
         rows = []
         ours = (speed.crystal(size) for size in sizes)
-        for row in chain([speed.floor()], *ours, *(speed.peer(kind, sizes) for kind in peers)):
+        for row in chain(*ours, *(speed.peer(kind, sizes) for kind in peers)):
             print(*row.values(), sep="  ", file=sys.stderr)
             rows.append(row)
-        report.print_table("Speed (calls: p50 / p95 in ms)", rows)
+        figures = ({key: row[key] for key in row if key != "floor"} for row in rows)
+        report.print_table("Speed (calls: p50 / p95 in ms)", figures)
+        report.print_table("Multiples of the floor", map(speed.as_multiples, rows))
         if plot:
             report.plot(rows, plot)
     if "survival" in parts:

@@ -24,10 +24,9 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((9, 3.6), layout="constrained")
-    sized = [row for row in rows if "Records" in row]
     for axes, measure in zip(figure.subplots(1, 2, sharey=True), ("Save", "Search"), strict=True):
-        for name in dict.fromkeys(row["Server"] for row in sized):
-            points = [(row["Records"], row[measure].p50) for row in sized if row["Server"] == name]
+        for name in dict.fromkeys(row["Server"] for row in rows):
+            points = [(row["Records"], row[measure].p50) for row in rows if row["Server"] == name]
             axes.loglog(*zip(*points, strict=True), marker="o", label=name)
         axes.set(title=f"{measure}, median ms (lower is better)", xlabel="Records")
         axes.grid(alpha=0.3)

@@ -1,11 +1,13 @@
 """Start-up, latency and memory at each size, beside the floor."""
 
+import os
 import random
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -20,23 +22,13 @@ Row = dict[str, Any]
 
 CALLS, PEER_CALLS = 200, 40
 STARTS = 5
-LOAD_SECONDS = 150
+LOAD_SECONDS = 120
 SMALLEST = 100
 
 
-def floor() -> Row:
-    starts = []
-    for _ in range(STARTS):
-        with Connection(FLOOR) as server:
-            starts.append(server.start_seconds)
-    with Connection(FLOOR) as server:
-        call = latency(lambda _: server.call("echo"), range(5 * CALLS))
-        return {
-            "Server": "floor",
-            "Start, s": median(starts),
-            "Save": call,
-            "MiB": server.memory_mib(),
-        }
+def _floor_start() -> float:
+    with Connection(FLOOR) as floor:
+        return floor.start_seconds
 
 
 def crystal(size: int) -> Iterator[Row]:
@@ -44,17 +36,20 @@ def crystal(size: int) -> Iterator[Row]:
         home = Path(folder)
         subject = Crystal(home)
         subject.load(size)
+        if hasattr(os, "sync"):
+            os.sync()  # Or flushing these files would be charged to the first saves.
         with subject.start() as server:
             first_index = seconds(lambda: _wait_for_index(server))
-        hook = ours(home, "hook", "session-start", "--client=codex")
-        hooks = [
-            seconds(lambda: subprocess.run(hook, input=b"{}", capture_output=True, check=True))
-            for _ in range(STARTS)
-        ]
-        yield _measure(subject, size, CALLS, 0) | {
+        hook = partial(
+            subprocess.run, ours(home, "hook", "session-start"), input=b"{}", capture_output=True
+        )
+        hooks, floors = zip(*((seconds(hook), _floor_start()) for _ in range(STARTS)), strict=True)
+        row = _measure(subject, size, CALLS, 0) | {
             "Index, s": first_index,
             "Hook, s": median(hooks),
         }
+        row["floor"] |= {"Index, s": median(floors), "Hook, s": median(floors)}
+        yield row
         if CrystalWithModel.is_installed():
             with_model = CrystalWithModel(home)
             with_model.embed(size)
@@ -102,22 +97,42 @@ def _wait_for_index(server: Connection) -> None:
 
 
 def _measure(subject: Server, size: int, calls: int, saved_before: int) -> Row:
-    starts = []
-    for _ in range(STARTS - 1):
+    """The machine's speed drifts, so the floor is measured in turn with each figure."""
+    starts, floor_starts = [], []
+    for _ in range(STARTS):
         with subject.start() as server:
             starts.append(server.start_seconds)
+        floor_starts.append(_floor_start())
     sought = [sample(number) for number in random.Random(1).choices(range(size), k=calls)]
     new = [sample(size + saved_before + number) for number in range(calls)]
-    row: Row = {"Server": subject.name, "Records": size}
-    with subject.start() as server:
+    row: Row = {"Server": subject.name, "Records": size, "Start, s": median(starts)}
+    beside = {"Start, s": median(floor_starts)}
+    with subject.start() as server, Connection(FLOOR) as floor:
+
+        def time_calls(name: str, call: Callable[[Any], object], inputs: Iterable[Any]) -> None:
+            before = latency(lambda _: floor.call("echo"), range(CALLS))
+            row[name] = latency(call, inputs)
+            beside[name] = (
+                before.p50 + latency(lambda _: floor.call("echo"), range(CALLS)).p50
+            ) / 2
+
         subject.ask(server, "warm up")
         server.settle()
-        row["Start, s"] = median([*starts, server.start_seconds])
-        row["Search"] = latency(lambda one: subject.search(server, one.keywords(2)), sought)
+        time_calls("Search", partial(subject.search, server), [one.keywords(2) for one in sought])
         if isinstance(subject, Crystal):
             questions = [f"what did we decide about {one.keywords(4)}" for one in sought]
-            row["Recall"] = latency(lambda question: subject.ask(server, question), questions)
+            time_calls("Recall", partial(subject.ask, server), questions)
         if subject.brief(server):
-            row["Briefing"] = latency(lambda _: subject.brief(server), range(PEER_CALLS))
-        row["Save"] = latency(lambda one: subject.save(server, one), new)
-        return row | {"MiB": server.memory_mib(), "tools/list, KB": server.tools_bytes / 1000}
+            time_calls("Briefing", lambda _: subject.brief(server), range(PEER_CALLS))
+        time_calls("Save", partial(subject.save, server), new)
+        row |= {"MiB": server.memory_mib(), "tools/list, KB": server.tools_bytes / 1000}
+        return row | {"floor": beside | {"MiB": floor.memory_mib()}}
+
+
+def as_multiples(row: Row) -> Row:
+    """A row's medians as multiples of the floor's."""
+    ratios = {
+        key: getattr(row[key], "p50", row[key]) / floor for key, floor in row["floor"].items()
+    }
+    named = {key.removesuffix(", s"): ratio for key, ratio in ratios.items()}
+    return {"Server": row["Server"], "Records": row["Records"], **named}

@@ -36,7 +36,7 @@ def page(link):
         page = browser.new_page(base_url=link.partition("/?")[0])
         errors = []
         page.on("console", lambda said: said.type == "error" and errors.append(said.text))
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error.message))
         page.on("dialog", lambda dialog: errors.append("a script ran") or dialog.dismiss())
         page.goto(link)
         yield page

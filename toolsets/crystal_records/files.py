@@ -51,15 +51,17 @@ def walk(root: Path, folder: str = "") -> Iterator[tuple[str, str]]:
             yield prefix.rstrip("/"), "unreadable"
             continue
         for entry in entries:
-            if not is_visible(entry.name):
+            name = entry.name
+            # This runs for every file at every start, so the usual case skips the full check.
+            if (name[0] == "." or not name.isascii()) and not is_visible(name):
                 continue
             if entry.is_dir(follow_symlinks=False):
-                pending.append(f"{prefix}{entry.name}/")
+                pending.append(f"{prefix}{name}/")
                 continue
             try:
-                yield prefix + entry.name, stamp_of(entry.stat(follow_symlinks=False))
+                yield prefix + name, stamp_of(entry.stat(follow_symlinks=False))
             except OSError:
-                yield prefix + entry.name, "unreadable"
+                yield prefix + name, "unreadable"
 
 
 def read_bytes(root: Path, path: str) -> tuple[bytes, os.stat_result]:

@@ -198,8 +198,9 @@ def locate(database: Database, key: str) -> list[str]:
     """The paths of the records with this id, or else with this short code."""
     rows = database.rows(
         "SELECT path FROM records JOIN files USING (n) "
-        "WHERE (id IN (?1, lower(?1)) OR code = ?2) AND NOT duplicate ORDER BY id != ?1, created",
-        [key, key.upper()],
+        "WHERE (id IN (:id, lower(:id)) OR code = :code) AND NOT duplicate "
+        "ORDER BY id != :id, created",
+        {"id": key, "code": key.upper()},
     )
     return [path for (path,) in rows]
 

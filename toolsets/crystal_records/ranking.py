@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from crystal_records import candidates
@@ -65,9 +64,9 @@ class _TextScorer:
     def __init__(self, holding: dict[str, int], total: int, readings: Sequence[_Reading]) -> None:
         self.unit = _rarity(1, total)
         self._rarity = {word: _rarity(n, total) for word, n in holding.items()}
-        self._mean_length = fmean(reading.length for reading in readings) or 1
+        self._mean_length = sum(reading.length for reading in readings) / len(readings) or 1
         # The index counts records, so how words spread over passages is judged from these.
-        passages = total * fmean(len(reading.passages) for reading in readings)
+        passages = total * sum(len(reading.passages) for reading in readings) / len(readings)
         in_records = Counter(word for reading in readings for word in reading.counts)
         in_passages = Counter(word for one in readings for p in one.passages for word in set(p))
         self._passage_rarity = {
@@ -102,7 +101,8 @@ def rank(
     total = count(database, Where(where.namespace, private=True))
     similarities = meaning.similarities(records) if meaning else {}
     floor = _least_similarity(total)
-    related = set(by_text) | {n for n, each in similarities.items() if max(each) >= floor}
+    close = {n: max(each) for n, each in similarities.items() if max(each) >= floor}
+    related = {*by_text, *sorted(close, key=close.__getitem__, reverse=True)[: 2 * limit]}
     if not related:
         return []
     wanted = {form: word for word in holding for form in forms_of(word)}

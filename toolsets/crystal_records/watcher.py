@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from crystal_records.disk import STATE
 from crystal_records.files import is_visible
 
 POLL_SECONDS = 0.5
@@ -36,6 +37,8 @@ def changes(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
 def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
     import watchfiles
 
+    # Each of our own writes makes several events in here.
+    state = os.path.join(root, STATE, "")
     identity, rescan_at = root.stat().st_ino, 0.0
     for events in watchfiles.watch(
         root,
@@ -54,7 +57,7 @@ def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
             rescan_at = time.monotonic() + RESCAN_SECONDS
             yield None
         # The watch follows links to folders, and may then name a file by its path through one.
-        names = (Path(name) for _, name in events)
+        names = {Path(name) for _, name in events if not name.startswith(state)}
         real = (Path(os.path.realpath(name.parent), name.name) for name in names)
         paths = (name.relative_to(root).as_posix() for name in real if name.is_relative_to(root))
         yield set(filter(is_visible, paths))

@@ -6,21 +6,12 @@ import logging
 import os
 import sys
 from functools import cached_property
+from importlib import import_module
+from typing import cast
 
 import click
 from click.shell_completion import get_completion_class
 
-from crystal_host.cli import (
-    attachments,
-    calls,
-    config,
-    doctor,
-    install,
-    permissions,
-    serve,
-    tokens,
-    tools,
-)
 from crystal_host.cli.options import place_options
 from crystal_host.cli.output import warn
 from crystal_host.errors import HostError, describe
@@ -28,6 +19,22 @@ from crystal_host.plugins import Plugins
 from crystal_host.text import printable
 
 PROGRAM = "crystal-host"
+
+# Each built-in command's module. Only the one that is run is imported, to keep start-up short.
+_MODULES = {
+    "call": "calls",
+    "config": "config",
+    "doctor": "doctor",
+    "grant": "permissions",
+    "install": "install",
+    "log": "calls",
+    "prompt-attachments": "attachments",
+    "serve": "serve",
+    "token": "tokens",
+    "tools": "tools",
+    "trust": "permissions",
+    "uninstall": "install",
+}
 
 
 class _Root(click.Group):
@@ -43,9 +50,12 @@ class _Root(click.Group):
         return {command.name: command for command in added if command.name}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*self.commands, *self._from_plugins})
+        return sorted({*_MODULES, *self.commands, *self._from_plugins})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _MODULES:
+            module = import_module(f"crystal_host.cli.{_MODULES[cmd_name]}")
+            return cast(click.Command, getattr(module, cmd_name.replace("-", "_")))
         command = self.commands.get(cmd_name) or self._from_plugins.get(cmd_name)
         if command is None and not ctx.resilient_parsing:
             # The command may belong to a plugin that failed to load.
@@ -71,23 +81,6 @@ def completion(shell: str) -> None:
     """
     if complete := get_completion_class(shell):
         click.echo(complete(root, {}, PROGRAM, "_CRYSTAL_HOST_COMPLETE").source())
-
-
-for _command in (
-    serve.serve,
-    calls.call,
-    calls.log,
-    tools.tools,
-    attachments.prompt_attachments,
-    permissions.trust,
-    permissions.grant,
-    config.config,
-    tokens.token,
-    doctor.doctor,
-    install.install,
-    install.uninstall,
-):
-    root.add_command(_command)
 
 
 class _Warnings(logging.Formatter):

@@ -155,7 +155,7 @@ class PythonTool(Tool):
                 raise HostError(f"the parameter '{name}' has no type. Annotate it.")
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[field] = (Annotated[self._hints[name], Field(alias=name)], default)
-        config = ConfigDict(extra="forbid", allow_inf_nan=False)
+        config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
         return create_model("Arguments", __config__=config, **fields)
 
 
