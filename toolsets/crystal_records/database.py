@@ -152,7 +152,10 @@ class Database:
         self.close()
         self._connected_to = generation
         connection = sqlite3.connect(
-            self.folder / f"{generation}.db", 0, isolation_level=None, check_same_thread=False
+            self.folder / f"{generation}.db",
+            timeout=0,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             self._prepare(connection)
