@@ -135,6 +135,10 @@ class Vault:
         """Tasks by status, then priority, then age."""
         return self._ask(queries.listed, self._allowed(where), queries.URGENT, limit, offset)
 
+    def count_all(self) -> int:
+        """The records of every namespace, private ones too."""
+        return sum(self.count(Where(name, private=True)) for name in self.namespaces())
+
     def count_by_type(self, where: Where) -> dict[str, int]:
         return self._ask(queries.count_by_type, self._allowed(where))
 

@@ -6,7 +6,7 @@ from typing import Any
 from crystal_host import Context, Result, one_line
 from crystal_records import Hit, Record, Where, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
-from crystal_session.scope import PageSize, Repo, Scope, paged, reply, table, title_of
+from crystal_session.scope import PageSize, Repo, Scope, paged, reply, repo_of, table, title_of
 
 MAX_RECAP = 50
 MAX_DEPTH = 500
@@ -65,7 +65,7 @@ def described(record: Record) -> dict[str, Any]:
         "status": record.text("status") or "active",
         "tags": record.tags,
         "content": record.content,
-        "scope": {"owner": record.text("owner") or None, "repo": _repo(record)},
+        "scope": {"owner": record.text("owner") or None, "repo": repo_of(record.namespace)},
         "created_at": f"{record.created:%Y-%m-%dT%H:%M:%SZ}",
         "updated_at": f"{record.updated:%Y-%m-%dT%H:%M:%SZ}",
     }
@@ -138,7 +138,7 @@ def _detail(scope: Scope, keys: list[str], room: int, offset: int) -> tuple[str,
             "Files and commits": ", ".join(record.references),
             "Created": f"{record.created:%Y-%m-%dT%H:%M:%SZ}",
             "Updated": f"{record.updated:%Y-%m-%dT%H:%M:%SZ}",
-            "Repo": _repo(record),
+            "Repo": repo_of(record.namespace),
         }
         head = f"{labelled_lines(labelled)}\n\n--- Content ---\n"
         pages.append(replies.page(record, room // len(records) - 2, offset, head, "recall"))
@@ -148,10 +148,6 @@ def _detail(scope: Scope, keys: list[str], room: int, offset: int) -> tuple[str,
 
 def labelled_lines(values: dict[str, object]) -> str:
     return "\n".join(f"{label}: {one_line(str(v), 500)}" for label, v in values.items() if v)
-
-
-def _repo(record: Record) -> str:
-    return record.namespace.removeprefix("project/")
 
 
 def _row(record: Record) -> list[Any]:

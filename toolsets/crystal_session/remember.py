@@ -16,6 +16,7 @@ from crystal_session.scope import (
     Scope,
     refuse_retired,
     reply,
+    repo_of,
     title_of,
 )
 
@@ -196,4 +197,4 @@ def _joined(scope: Scope, content: str | None, sections: dict[str, str]) -> str:
 
 
 def _identity(record: Record) -> dict[str, Any]:
-    return {"id": record.id, "code": record.code, "repo": record.namespace.removeprefix("project/")}
+    return {"id": record.id, "code": record.code, "repo": repo_of(record.namespace)}

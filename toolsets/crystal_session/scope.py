@@ -23,7 +23,7 @@ class Scope:
         self.owner = self.vault.redact(owner) if owner else None
         name = (repo or "").strip("/").rpartition("/")[2]
         self.namespace = self.vault.namespace(name and f"project/{name}")
-        self.repo = self.namespace.removeprefix("project/")
+        self.repo = repo_of(self.namespace)
         self._is_named = bool(name)
 
     def where(self, **conditions: Any) -> Where:
@@ -69,6 +69,10 @@ def refuse_retired(record: Record) -> None:
     if record.superseded or record.rejected:
         state = "superseded" if record.superseded else "rejected"
         raise ToolError(f"{record.code} is {state}. Change its successor, or save a new one.")
+
+
+def repo_of(namespace: str) -> str:
+    return namespace.removeprefix("project/")
 
 
 def title_of(record: Record) -> str:

@@ -10,7 +10,16 @@ from crystal_host import Context, Result, ToolError, tool
 from crystal_records import ACTIVE, Record, Status, Value, Where, Writer
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100, Text500
 from crystal_session import history
-from crystal_session.scope import LongText, OneToFive, Repo, Scope, refuse_retired, reply, title_of
+from crystal_session.scope import (
+    LongText,
+    OneToFive,
+    Repo,
+    Scope,
+    refuse_retired,
+    reply,
+    repo_of,
+    title_of,
+)
 
 Title = Annotated[str, Field(min_length=3, max_length=100), CLEAN]
 Comment = Annotated[str, Field(max_length=10_000), CLEAN]
@@ -147,7 +156,7 @@ def _update(scope: Scope, writer: Writer, task: Record, edit: _Edit) -> tuple[st
     task = writer.update(task, fields, content)
     if new == "completed":
         _archive(writer, task, edit.agent)
-    repo = task.namespace.removeprefix("project/")
+    repo = repo_of(task.namespace)
     named = f'[{task.code}] "{title_of(task)}" {move}'.rstrip()
     data = {"id": task.id, "repo": repo, "status": task.status, "updatedFields": changed}
     return f'Updated {named} in "{repo}" — {", ".join(changed)}.', data | {"updatedCount": 1}

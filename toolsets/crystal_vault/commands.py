@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from crystal_host import Deadline, Host, HostError, echo, echo_json, json_option, pass_host
-from crystal_records import KINDS, Record, Vault, Where
+from crystal_records import KINDS, Record, Vault
 from crystal_vault.progress import progress_bar
 from crystal_vault.searching import filters, listed, searched
 
@@ -76,8 +76,7 @@ def reindex(host: Host) -> None:
     opened = open_vault(host, catch_up=False)
     with progress_bar("Indexing") as progress:
         opened.rebuild(progress)
-    records = sum(opened.count(Where(name, private=True)) for name in opened.namespaces())
-    echo(f"Indexed {records} record(s) in {opened.root}.")
+    echo(f"Indexed {opened.count_all()} record(s) in {opened.root}.")
     for path, reason in opened.issues():
         echo(f"- {path}: {reason}")
     if embedder := opened.store.embedder:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from crystal_host import Check, Host, HostError
-from crystal_records import Vault, Where
+from crystal_records import Vault
 
 CATCH_UP_SECONDS = 20
 MAX_ISSUES_SHOWN = 20
@@ -37,8 +37,7 @@ def _index(vault: Vault) -> Iterator[Check]:
         left = f"{vault.store.files_left:,} files are not indexed yet."
         yield Check("Index", "warning", left, "Run `crystal-host vault reindex`.")
         return
-    records = sum(vault.count(Where(name, private=True)) for name in vault.namespaces())
-    yield Check("Index", "ok", f"Up to date, with {records:,} record(s).")
+    yield Check("Index", "ok", f"Up to date, with {vault.count_all():,} record(s).")
     issues = vault.issues()
     for path, reason in issues[:MAX_ISSUES_SHOWN]:
         yield Check("Index", "warning", f"{path}: {reason}", "Edit the file, or move it out.")
