@@ -179,6 +179,20 @@ def test_edits_are_seen_in_a_folder_that_links_lead_to(box, vault):
     for word in ("heron", "stoat", "vole"):
         write(path, record(word))
         eventually(lambda word=word: finds(box, word))
+    eventually(lambda: equals_a_rebuild(box.home))
+
+
+def test_a_file_saved_while_it_is_being_read_gets_the_time_of_that_save(box, vault, monkeypatch):
+    path = write(vault / "default/note/a.md", record("otter"))
+    os.utime(path, (0, 0))
+
+    def open_after_a_save(name, mode):
+        write(path, record("heron"))
+        return open(name, mode)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("crystal_records.files.open", open_after_a_save, raising=False)
+        assert finds(box, "heron")
     assert equals_a_rebuild(box.home)
 
 

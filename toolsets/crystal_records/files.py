@@ -74,7 +74,9 @@ def read_bytes(root: Path, path: str) -> tuple[bytes, os.stat_result]:
     if not stat.S_ISREG(status.st_mode):
         raise Unusable("unreadable: not a regular file")
     with open(name, "rb") as file:
-        return file.read(MAX_BYTES + 1) if status.st_size > MAX_BYTES else file.read(), status
+        data = file.read(MAX_BYTES + 1) if status.st_size > MAX_BYTES else file.read()
+        # Asked again, since an editor may have saved in between.
+        return data, os.fstat(file.fileno())
 
 
 def read_document(root: Path, path: str) -> Document | None:
