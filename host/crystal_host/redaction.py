@@ -33,7 +33,7 @@ _TOKENS = r"""(?ax)
       | AIza[\w-]{35,} | (?:ya29\.|GOCSPX-|hvs\.)[\w-]{20,} | pypi-AgE[\w-]{30,}
       | (?:hf_|npm_|gsk_|r8_|xai-|pplx-|do[opr]_v1_|shp(?:at|ca|ss)_|lin_api_|ntn_)[A-Za-z0-9]{30,}
       | dckr_pat_[\w-]{20,} | tskey-[a-z]{3,8}-[\w-]{20,} | AGE-SECRET-KEY-1[A-Z0-9]{50,}
-      | SG\.[\w-]{16,64}+\.[\w-]{16,}
+      | SG\.[\w-]{16,64}+\.[\w-]{16,} | crystal_[0-9a-f]{64,}
       | (?<=hooks\.slack\.com/services/)T[A-Za-z0-9/]{20,}
       | eyJ(?:(?!-eyJ|_eyJ)[\w-]){8,}+\.[\w-]*+(?:\.[\w-]++|\.(?=\.)){1,3}
     )

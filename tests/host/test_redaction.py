@@ -26,6 +26,11 @@ def test_provider_tokens_are_replaced(token, around):
     assert redact(around.format(token)) == around.format(TOKEN)
 
 
+def test_our_own_http_tokens_are_replaced(box):
+    token = box.run("token", "new", "ci").stdout.strip()
+    assert redact(f"crystal_host takes {token} here") == f"crystal_host takes {TOKEN} here"
+
+
 @pytest.mark.parametrize(
     ("around", "secret"),
     [
