@@ -87,13 +87,11 @@ def install(
         options += ["--attach", name]
     change = Change(chosen, "project" if project else "user", host.places)
     change.install(options)
-    if _apply(change, dry_run, f"Already installed in {client}; nothing changed."):
-        echo(f"Installed in {client}. Restart it to connect.")
-        for note in filter(None, (chosen.note, chosen.hook_note, project and chosen.project_note)):
-            echo(str(note))
-        if not chosen.starts_in_project and "--workspace" not in options:
-            flag = "--project" if chosen.project else "--workspace FOLDER"
-            echo(f"It may start the server outside your project. To tie it to one, use {flag}.")
+    notes = [chosen.note, chosen.hook_note, chosen.project_note if project else ""]
+    if not chosen.starts_in_project and "--workspace" not in options:
+        flag = "--project" if chosen.project else "--workspace FOLDER"
+        notes.append(f"It may start the server outside your project. To tie it to one, use {flag}.")
+    _apply_install(change, dry_run, notes)
 
 
 def _install_url(
@@ -101,10 +99,7 @@ def _install_url(
 ) -> None:
     change = Change(client, "project" if project else "user", host.places)
     change.install_url(endpoint)
-    if _apply(change, dry_run, f"Already installed in {client.name}; nothing changed."):
-        echo(f"Installed in {client.name}. Restart it to connect.")
-        for note in filter(None, (client.note, project and client.project_note)):
-            echo(str(note))
+    _apply_install(change, dry_run, [client.note, client.project_note if project else ""])
     echo(f"Set {endpoint.token_env} to a token of that server's wherever {client.name} starts.")
     if not endpoint.repo:
         echo("The entry names no repository. To name one, use --repo NAME.")
@@ -130,6 +125,12 @@ def uninstall(host: Host, client: str, project: bool, dry_run: bool) -> None:
     where = f"{client}'s {'project' if project else 'user'} settings"
     if _apply(change, dry_run, f"Not installed in {where}; nothing changed."):
         echo(f"Removed from {where}.")
+
+
+def _apply_install(change: Change, dry_run: bool, notes: list[str]) -> None:
+    name = change.client.name
+    if _apply(change, dry_run, f"Already installed in {name}; nothing changed."):
+        echo("\n".join([f"Installed in {name}. Restart it to connect.", *filter(None, notes)]))
 
 
 def _apply(change: Change, dry_run: bool, nothing_to_do: str) -> bool:
