@@ -20,10 +20,9 @@ def handoffs(visit: Visit) -> Response:
         where = replace(every, pending=pending)
         found = visit.vault.newest(where, PAGE_SIZE + 1, visit.offset)
         more |= len(found) > PAGE_SIZE
-        by_agent: dict[str, list[tuple[Record, str]]] = {}
+        by_agent: dict[str, list[Record]] = {}
         for one in found[:PAGE_SIZE]:
-            summary = one.content.removeprefix("## Summary").partition("## Full Context")[0]
-            by_agent.setdefault(one.text("to"), []).append((one, summary))
+            by_agent.setdefault(one.text("to"), []).append(one)
         groups.append((pending, visit.vault.count(where), by_agent))
     return visit.render("handoffs.html", groups=groups, more=more)
 

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from crystal_host import Caller
+from support import write
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
 
@@ -15,6 +16,17 @@ def data(box, tool, **arguments):
 
 def remember(box, title="Session store", content="Chose Redis for sessions", **more):
     return data(box, "remember", title=title, content=content, **more)
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [("2026-03-01T01:30:00+02:00", "2026-02-28T23:30:00Z"), ("0987-06-05", "0987-06-05T00:00:00Z")],
+)
+def test_times_are_shown_in_iso_form(box, written, shown):
+    box.configure(settings={"vault": {"path": "notes"}})
+    text = f"---\nid: old\nkind: note\nnamespace: default\ncreated: {written}\n---\n"
+    write(box.home / "notes/default/note/old.md", text)
+    assert data(box, "recall", id="old")["memory"]["created_at"] == shown
 
 
 def test_a_question_finds_what_either_family_saved(box):

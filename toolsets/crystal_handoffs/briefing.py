@@ -24,7 +24,7 @@ def _is_for(record: Record, agent: str) -> bool:
 
 def _item(record: Record, is_ours: bool) -> str:
     to = one_line(record.text("to"), 100)
-    summary, _, rest = record.content.removeprefix("## Summary").partition("## Full Context")
+    summary, rest = record.handoff_parts
     line = f"- To {to} ({record.created.date()}, id: {record.id}): {one_line(summary, 200)}"
     if not is_ours:
         return line

@@ -1,6 +1,6 @@
 """The record store under the vault, handoff and session sets: Markdown files and their index."""
 
-from crystal_records import arguments, replies
+from crystal_records import arguments, history, replies
 from crystal_records.cards import read_card, write_cards
 from crystal_records.document import MAX_BYTES, Document
 from crystal_records.files import read_document, walk
@@ -13,7 +13,7 @@ from crystal_records.related import wikilink
 from crystal_records.settings import Endpoint, Settings
 from crystal_records.store import open_store
 from crystal_records.tasks import ACTIVE, Status
-from crystal_records.times import parse_time, show_time
+from crystal_records.times import iso_time, parse_time, show_time
 from crystal_records.trash import TRASH, forget, restore
 from crystal_records.vault import REDACTED, Vault
 from crystal_records.writer import Writer
@@ -39,6 +39,8 @@ __all__ = [
     "Writer",
     "arguments",
     "forget",
+    "history",
+    "iso_time",
     "link_key",
     "link_targets",
     "markdown_parser",

@@ -204,3 +204,9 @@ class Record:
     @property
     def pending(self) -> bool:
         return self.kind == "handoff" and self.fields.get("read") is not True
+
+    @property
+    def handoff_parts(self) -> tuple[str, str]:
+        """A handoff's summary and its full context."""
+        summary, _, context = self.content.removeprefix("## Summary").partition("## Full Context")
+        return summary, context

@@ -49,6 +49,11 @@ def _after_midnight(clock: re.Match[str]) -> timedelta:
     return local + zone if clock["sign"] == "-" else local - zone
 
 
+def iso_time(time: datetime) -> str:
+    """To the second, in UTC, as files hold it."""
+    return f"{time.astimezone(UTC).replace(tzinfo=None).isoformat(timespec='seconds')}Z"
+
+
 def show_time(time: datetime) -> str:
     clock = f"{time.hour % 12 or 12}:{time:%M:%S} {'AM' if time.hour < 12 else 'PM'}"
     return f"{time.month}/{time.day}/{time.year}, {clock}"

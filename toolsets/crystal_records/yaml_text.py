@@ -2,10 +2,11 @@
 
 import json
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from crystal_host import ToolError
+from crystal_records.times import iso_time
 
 # What a caller may store. None, "" and [] remove the key.
 Value = str | int | bool | datetime | list[str] | None
@@ -48,8 +49,7 @@ def as_read(value: Value) -> str | list[str]:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, datetime):
-        value = value.astimezone(UTC)
-        return f"{value.year:04}-{value:%m-%dT%H:%M:%SZ}"
+        return iso_time(value)
     return value if isinstance(value, list) else str(value)
 
 

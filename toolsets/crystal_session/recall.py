@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from crystal_host import Context, Result, one_line
-from crystal_records import Hit, Record, Where, replies
+from crystal_records import Hit, Record, Where, iso_time, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
 from crystal_session.scope import PageSize, Repo, Scope, paged, reply, repo_of, table, title_of
 
@@ -66,8 +66,8 @@ def described(record: Record) -> dict[str, Any]:
         "tags": record.tags,
         "content": record.content,
         "scope": {"owner": record.text("owner") or None, "repo": repo_of(record.namespace)},
-        "created_at": f"{record.created:%Y-%m-%dT%H:%M:%SZ}",
-        "updated_at": f"{record.updated:%Y-%m-%dT%H:%M:%SZ}",
+        "created_at": iso_time(record.created),
+        "updated_at": iso_time(record.updated),
     }
 
 
@@ -136,8 +136,8 @@ def _detail(scope: Scope, keys: list[str], room: int, offset: int) -> tuple[str,
             "Tags": ", ".join(record.tags),
             "Next action": record.text("next_action"),
             "Files and commits": ", ".join(record.references),
-            "Created": f"{record.created:%Y-%m-%dT%H:%M:%SZ}",
-            "Updated": f"{record.updated:%Y-%m-%dT%H:%M:%SZ}",
+            "Created": iso_time(record.created),
+            "Updated": iso_time(record.updated),
             "Repo": repo_of(record.namespace),
         }
         head = f"{labelled_lines(labelled)}\n\n--- Content ---\n"

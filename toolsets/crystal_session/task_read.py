@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from crystal_host import Context, Result, ToolError, one_line, tool
-from crystal_records import ACTIVE, Record, Status, Where, replies
+from crystal_records import ACTIVE, Record, Status, Where, history, iso_time, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Text100
-from crystal_session import history
 from crystal_session.recall import labelled_lines, search
 from crystal_session.scope import OneToFive, PageSize, Repo, Scope, paged, reply, table, title_of
 
@@ -135,5 +134,5 @@ def _fitted(scope: Scope, head: str, lines: list[str], offset: int, total: int) 
 
 
 def _row(task: Record) -> list[Any]:
-    updated = f"{task.updated:%Y-%m-%dT%H:%M:%SZ}"
+    updated = iso_time(task.updated)
     return [task.id, task.code, task.title, task.status, task.priority, task.text("phase"), updated]

@@ -7,9 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from crystal_host import Context, Result, ToolError, tool
-from crystal_records import ACTIVE, Record, Status, Value, Where, Writer
+from crystal_records import ACTIVE, Record, Status, Value, Where, Writer, history
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100, Text500
-from crystal_session import history
 from crystal_session.scope import (
     LongText,
     OneToFive,

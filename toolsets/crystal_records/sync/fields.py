@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from crystal_records import related
+from crystal_records import history, related
 from crystal_records.document import Document
 from crystal_records.record import Record
 from crystal_records.yaml_text import Unusable, Value
@@ -14,8 +14,6 @@ _BOOKKEEPING = (
     *("updated", "created", "revision", "read", "visibility", "superseded_by"),
     *("read_at", "in_progress_at", "finished_at", "canceled_at"),
 )
-_HISTORY = "\n## History\n"
-_HISTORY_ENTRY = re.compile(r"^(?=- \d{4}-\d\d-\d\dT)", re.MULTILINE)
 _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 
 
@@ -77,18 +75,10 @@ def _merge_content(kind: str, base: str, one: str, two: str) -> tuple[str, bool]
         return two, False
     if kind != "task":
         return one, True
-    texts, histories = zip(*map(_split_history, (base, one, two)), strict=True)
+    texts, histories = zip(*map(history.split, (base, one, two)), strict=True)
     text, clash = _merge_content("", *texts)
-    entries = "\n".join(sorted(_merge_sets(*histories), key=lambda entry: entry[:22]))
-    return f"{text}\n{_HISTORY}\n{entries}".strip() if entries else text, clash
-
-
-def _split_history(content: str) -> tuple[str, list[str]]:
-    text, found, listed = f"\n{content}".rpartition(_HISTORY)
-    stray, *entries = _HISTORY_ENTRY.split(listed.strip())
-    if not found or stray or not entries:
-        return content, []
-    return text.strip(), [entry.rstrip() for entry in entries]
+    entries = _merge_sets(*map(history.dated, histories))
+    return history.join(text, *sorted(entries, key=lambda entry: entry[:22])), clash
 
 
 def _related_lines(document: Document) -> list[str]:

@@ -4,10 +4,11 @@ import re
 from datetime import UTC, datetime
 
 from crystal_host import one_line
+from crystal_records.times import iso_time
 
 HEADING = "## History"
 
-_ENTRY = re.compile(r"- \d{4}-\d\d-\d\dT")
+_ENTRY = re.compile(r"^(?=- \d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 
 def split(content: str) -> tuple[str, str]:
@@ -18,6 +19,11 @@ def split(content: str) -> tuple[str, str]:
     return content, ""
 
 
+def dated(entries: str) -> list[str]:
+    """Each entry, with any undated lines that a person wrote under it."""
+    return [one.rstrip() for one in _ENTRY.split(entries)[1:]]
+
+
 def join(description: str, *entries: str) -> str:
     listed = "\n".join(filter(None, entries))
     return f"{description}\n\n{HEADING}\n\n{listed}".strip() if listed else description
@@ -25,7 +31,7 @@ def join(description: str, *entries: str) -> str:
 
 def entry(agent: str, move: str, comment: str) -> str:
     text = "\n  ".join(": ".join(filter(None, [move, comment])).splitlines())
-    return f"- {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {one_line(agent)}: {text}"
+    return f"- {iso_time(datetime.now(UTC))} {one_line(agent)}: {text}"
 
 
 def comments(content: str) -> list[str]:
