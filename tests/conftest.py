@@ -1,7 +1,16 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support import Sandbox
+
+# Each of these would lead a test out of its sandbox, to the user's own settings or files.
+for inherited in (
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "CRYSTAL_TOKEN", "CRYSTAL_DEBUG"),
+    *("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),
+):
+    os.environ.pop(inherited, None)
 
 settings.register_profile(
     "seeded",

@@ -59,12 +59,7 @@ class Clients:
 
     def install(self, client, *flags):
         """Run `crystal-host install`."""
-        # These would send `install` to the user's real settings.
-        unset = ["CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"]
-        with pytest.MonkeyPatch.context() as patch:
-            for name in unset:
-                patch.delenv(name, raising=False)
-            return self.box.run("install", client, *flags)
+        return self.box.run("install", client, *flags)
 
     def run(self, program, *arguments, env=None, check=True):
         """Run a program from node_modules in the workspace. With `check`, it must succeed."""

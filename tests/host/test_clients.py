@@ -28,12 +28,6 @@ JSONC = '// mine\n{\n\t"mcpServers": {\n\t\t"é": {"env": {"K": "s3cret"}}, // w
 TOML = '# mine\n[mcp_servers.other]\nenv = { K = "s3cret" } # why\n\n# next\n[tui]\na = 1\n'
 
 
-@pytest.fixture(autouse=True)
-def no_real_client_folders(monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.delenv(name, raising=False)
-
-
 def run(*arguments):
     done = CliRunner().invoke(root, list(map(str, arguments)), catch_exceptions=False)
     assert done.exit_code == 0, done.output

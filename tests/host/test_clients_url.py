@@ -27,12 +27,6 @@ SHAPES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def no_real_client_settings(monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "CRYSTAL_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
-
-
 def run(*arguments, ok=True):
     done = CliRunner().invoke(root, list(arguments))
     assert (done.exit_code == 0) == ok, (done.output, done.exception)
