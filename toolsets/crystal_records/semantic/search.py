@@ -3,6 +3,7 @@
 import threading
 from array import array
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -63,11 +64,15 @@ class Shortlister:
 
 @dataclass(frozen=True)
 class Meaning:
-    """One question, embedded."""
+    """One question's embedding, which may still be in the making."""
 
-    vector: NDArray[np.float32]
+    embedding: Future[NDArray[np.float32]]
     vectors: Vectors
     shortlister: Shortlister
+
+    @property
+    def vector(self) -> NDArray[np.float32]:
+        return np.asarray(self.embedding.result()[0])
 
     def nearest(self) -> list[int]:
         """Row numbers of records that may be close, roughly best first."""
@@ -81,4 +86,5 @@ class Meaning:
         except DatabaseLost:
             self.shortlister.behind = True
             return {}
-        return {n: (found[d] @ self.vector).tolist() for n, d in digests.items() if d in found}
+        vector = self.vector
+        return {n: (found[d] @ vector).tolist() for n, d in digests.items() if d in found}
