@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from crystal_host.arguments import refuse_unknown
@@ -106,13 +107,25 @@ def _tool(function: Callable[..., Any], manifest: Manifest, keys: _Keys) -> "Pyt
     return PythonTool(name, "\n\n".join(paragraphs), rules, function, available)
 
 
+class _QuickSchema(GenerateJsonSchema):
+    """Every tool's schema is built before the first reply, so needless work is left out."""
+
+    def encode_default(self, dft: Any) -> Any:
+        # Pydantic builds a serialiser for each default, however plain.
+        plain = dft is None or type(dft) in (str, int, bool)
+        return dft if plain else super().encode_default(dft)
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
 @dataclass
 class PythonTool(Tool):
     function: Callable[..., Any]
     condition: Callable[[Context], bool] | None
 
     def schema(self) -> dict[str, Any]:
-        return self._model.model_json_schema()
+        return self._model.model_json_schema(schema_generator=_QuickSchema)
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         names = self._argument_names
