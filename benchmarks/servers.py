@@ -13,7 +13,7 @@ from benchmarks.corpus import Sample, sample, write_vault
 from benchmarks.wire import Connection, ours
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
-REALLY_EMBEDDED = 1000
+REALLY_EMBEDDED = 10_000
 
 
 class Server(ABC):
@@ -91,7 +91,7 @@ class CrystalWithModel(Crystal):
         raise RuntimeError(f"The embeddings never became ready: {reply[-300:]}")
 
     def embed(self, size: int) -> None:
-        """Above a thousand records embedding takes too long, so random vectors stand in."""
+        """Above REALLY_EMBEDDED records embedding takes too long, so random vectors stand in."""
         (self.home / "host.json").write_text("{}")
         if size <= REALLY_EMBEDDED:
             subprocess.run(ours(self.home, "vault", "reindex"), check=True, capture_output=True)

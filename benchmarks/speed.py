@@ -21,7 +21,7 @@ from benchmarks.wire import FLOOR, Connection, ours
 Row = dict[str, Any]
 
 CALLS, PEER_CALLS = 200, 40
-STARTS = 5
+STARTS = 15
 LOAD_SECONDS = 120
 SMALLEST = 100
 
