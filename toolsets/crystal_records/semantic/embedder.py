@@ -6,7 +6,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,7 +42,6 @@ class Embedder:
         self._done = 0
         self._missed = False
         self._shortlisters: dict[str, Shortlister] = {}
-        self._questions = ThreadPoolExecutor(2, "vault-question")
 
     def load(self, may_download: bool, threads: int = 0) -> bool:
         """Load the model if that is possible. If not, `failure` says why."""
@@ -100,7 +98,7 @@ class Embedder:
         self._notice_rebuilds(vectors)
         fresh = Shortlister(self._index, vectors, namespace)
         shortlister = self._shortlisters.setdefault(namespace, fresh)
-        return Meaning(self._questions.submit(model.embed, [query]), vectors, shortlister)
+        return Meaning(model.start_embedding(query), vectors, shortlister)
 
     def keep_up(self, stop: threading.Event, index_is_ready: Callable[[], bool]) -> None:
         """A server's background work. Nothing is downloaded or loaded for an empty vault."""

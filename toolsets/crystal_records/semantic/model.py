@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +28,17 @@ class Model:
             os.fspath(weights), options, providers=["CPUExecutionProvider"]
         )
         self._inputs = [given.name for given in self._session.get_inputs()]
+        self._background = ThreadPoolExecutor(2, "vault-question")
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One unit vector for each text."""
         # One at a time: padding wastes a CPU's work, and would make results depend on the batch.
         vectors = np.stack([self._mean_of_tokens(text) for text in texts])
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), np.float32)
+
+    def start_embedding(self, text: str) -> Future[NDArray[np.float32]]:
+        """One text's unit vector, made on another thread."""
+        return self._background.submit(lambda: self.embed([text])[0])
 
     def _mean_of_tokens(self, text: str) -> NDArray[np.float32]:
         encoded = self._tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS))

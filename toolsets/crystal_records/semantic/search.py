@@ -72,7 +72,7 @@ class Meaning:
 
     @property
     def vector(self) -> NDArray[np.float32]:
-        return np.asarray(self.embedding.result()[0])
+        return self.embedding.result()
 
     def nearest(self) -> list[int]:
         """Row numbers of records that may be close, roughly best first."""
