@@ -82,7 +82,7 @@ class Visit:
             raise HostError("No set that keeps records is active. The Tool sets page shows why.")
         return Vault(self.host.context("vault"))
 
-    @property
+    @cached_property
     def namespace(self) -> str:
         return self.vault.namespace(self.query.get("namespace"))
 
