@@ -1,73 +1,25 @@
-"""The tool host's public API. A plugin imports from here and from nowhere deeper."""
+"""The tool host's public API. A plugin imports from here and from nowhere deeper.
 
-from crystal_host.activity import recent_calls
-from crystal_host.attachments import find_attachments
-from crystal_host.caller import Caller, Remote
-from crystal_host.cli.options import json_option, open_host, pass_host, place_options
-from crystal_host.cli.output import echo, echo_json, warn
-from crystal_host.context import Context
-from crystal_host.deadline import Deadline
-from crystal_host.durable import atomic_write, make_dirs, sync_dir
-from crystal_host.errors import HostError, LockBusy, ToolError
-from crystal_host.files import decode_text, read_json, read_text, update_json
-from crystal_host.hooks import BriefingRequest, CallRecord, Check, ReviewRequest, Section, hookimpl
-from crystal_host.host import Host
-from crystal_host.locks import locked
-from crystal_host.manifest import Manifest, ToolRules
-from crystal_host.redaction import redact
-from crystal_host.resources import Resource
-from crystal_host.runners.python import tool
-from crystal_host.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
-from crystal_host.text import one_line
-from crystal_host.tools import Image, LoadedSet, Result, Tool
-from crystal_host.validation import parse as parse_settings
+`exports` lists the names. They load on first use, because a server answers its client's
+handshake before it imports anything slow.
+"""
 
-__all__ = [
-    "BriefingRequest",
-    "CallRecord",
-    "Caller",
-    "Check",
-    "Context",
-    "Deadline",
-    "Host",
-    "HostError",
-    "Image",
-    "LoadedSet",
-    "LockBusy",
-    "Manifest",
-    "Message",
-    "Remote",
-    "Resource",
-    "Result",
-    "ReviewRequest",
-    "Sampling",
-    "Section",
-    "Tool",
-    "ToolError",
-    "ToolOffer",
-    "ToolOutput",
-    "ToolRules",
-    "ToolUse",
-    "atomic_write",
-    "decode_text",
-    "echo",
-    "echo_json",
-    "find_attachments",
-    "hookimpl",
-    "json_option",
-    "locked",
-    "make_dirs",
-    "one_line",
-    "open_host",
-    "parse_settings",
-    "pass_host",
-    "place_options",
-    "read_json",
-    "read_text",
-    "recent_calls",
-    "redact",
-    "sync_dir",
-    "tool",
-    "update_json",
-    "warn",
-]
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crystal_host.exports import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # `from crystal_host import hooks` also asks here first, and means the submodule.
+        if name.isidentifier() and not find_spec(f"{__name__}.{name}"):
+            exports = import_module(f"{__name__}.exports")
+            globals().update({key: getattr(exports, key) for key in ("__all__", *exports.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

@@ -8,7 +8,7 @@ from typing import Literal
 
 from crystal_host.config import ApprovalMode
 from crystal_host.deadline import Deadline
-from crystal_host.manifest import CatalogName
+from crystal_host.manifest import CatalogName, Profile
 from crystal_host.sampling import Message, Sampling
 
 Answer = Literal["once", "session", "always", "deny"]
@@ -52,3 +52,5 @@ class Caller:
     """None where there is no session to remember an answer in."""
 
     remote: Remote | None = None
+    profile: Profile = "full"
+    """Which tools are listed. The others can still be called."""

@@ -176,9 +176,16 @@ class Catalog:
 
     def _host(self, tool: Tool, tool_set: ToolSet) -> HostedTool:
         rules = tool.rules
+        if tool_set.source != "installed":
+            rules = rules.model_copy(update={"core": True})
         in_project = tool_set.source == "project"
         if self.config.external_tool_approval.of(tool_set.source) == "host":
-            hints = {"read_only": False, "destructive": True, "idempotent": False}
+            hints = {
+                "read_only": False,
+                "destructive": True,
+                "idempotent": False,
+                "open_world": True,
+            }
             rules = rules.model_copy(
                 update={"approval": "inherit", **(hints if in_project else {})}
             )

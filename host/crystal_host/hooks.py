@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,6 +12,7 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
+    from crystal_host.caller import Caller
     from crystal_host.context import Context
     from crystal_host.host import Host
     from crystal_host.manifest import Manifest
@@ -97,6 +98,43 @@ class Check:
     fix: str = ""
 
 
+@dataclass(frozen=True)
+class ClientEvent:
+    """A moment in a client's session, which the client reported by running `crystal-host hook`."""
+
+    caller: Caller
+    """Whom to call tools as: the client's name, its session and the profile that it was given."""
+
+    room: int
+    """How much text the client passes on to its model uncut."""
+
+    size: Callable[[str], int]
+    """Measures text in the unit of `room`, which differs from client to client."""
+
+
+@dataclass(frozen=True)
+class EventHandler:
+    """A plugin's interest in one kind of client event."""
+
+    event: str
+    """Such as "session-start". `install` registers it with every client that has the event."""
+
+    handle: Callable[[Host, ClientEvent], str | None]
+    """Returns text for the model, if there is any."""
+
+    if_late: str = ""
+    """Told to the model instead, when `handle` takes longer than a session should wait."""
+
+
+@dataclass(frozen=True)
+class SetupStep:
+    """Something that `setup` lists in its plan, and does once the person has agreed."""
+
+    plan: str
+    run: Callable[[], str]
+    """Returns a sentence about what it did. A HostError is reported, and `setup` goes on."""
+
+
 @hookspec
 def crystal_tool_sets() -> Mapping[str, Path] | None:
     """Name installed sets, each with the directory that holds its `tools.json`."""
@@ -130,3 +168,13 @@ def crystal_commands() -> Sequence[click.Command] | None:
 @hookspec
 def crystal_doctor(host: Host) -> Sequence[Check] | None:
     """Add checks to `doctor`."""
+
+
+@hookspec
+def crystal_client_events() -> Sequence[EventHandler] | None:
+    """Ask to hear of events in clients' sessions."""
+
+
+@hookspec
+def crystal_setup(host: Host) -> Sequence[SetupStep] | None:
+    """Add steps to `setup`. Change nothing here: the person has not yet seen the plan."""

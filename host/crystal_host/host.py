@@ -62,12 +62,13 @@ class Host:
         self.close()
 
     def tools(self, caller: Caller) -> list[HostedTool]:
-        """The tools that this caller may see and call."""
+        """The tools that are listed to this caller."""
         catalog = self.catalog()
         return [
             hosted
             for hosted in catalog.tools
-            if not why_unavailable(
+            if (hosted.rules.core or caller.profile == "full")
+            and not why_unavailable(
                 hosted, Context(self, caller, catalog, hosted.tool_set.data_name)
             )
         ]

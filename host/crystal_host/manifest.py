@@ -26,6 +26,7 @@ MANIFEST_FILE = "tools.json"
 MAX_TIMEOUT_SECONDS = 4_294_967
 
 CatalogName = Literal["plan", "work"]
+Profile = Literal["core", "full"]
 
 
 def check_set_name(name: str) -> str:
@@ -70,6 +71,14 @@ class ToolRules(ManifestKeys):
     read_only: bool = False
     destructive: bool = True
     idempotent: bool = False
+    open_world: bool = True
+    """Whether it may reach anything beyond this machine's own data."""
+
+    removes: bool = False
+    """Whether its job is to remove things. `install --allow` leaves such a tool its prompt."""
+
+    core: bool = True
+    """Whether the `core` profile lists it. Only an installed set's tools can be left out."""
 
 
 class Manifest(ManifestKeys):
@@ -105,6 +114,6 @@ class Manifest(ManifestKeys):
 
     def rules(self, entry: Mapping[str, Any], at: Location = ()) -> ToolRules:
         """The rules of the tool described by `entry`, over the set's defaults."""
-        defaults = {key: self.raw.get(key) for key in ("catalogs", "approval")}
+        defaults = {key: self.raw.get(key) for key in ("catalogs", "approval", "openWorld", "core")}
         own = {key: value for key, value in entry.items() if value is not None}
         return parse(ToolRules, defaults | own, self.path, at)

@@ -23,6 +23,7 @@ def listed_tool(hosted: HostedTool) -> types.Tool:
             read_only_hint=rules.read_only,
             destructive_hint=rules.destructive and not rules.read_only,
             idempotent_hint=rules.idempotent or rules.read_only,
+            open_world_hint=rules.open_world,
         ),
     )
 

@@ -89,6 +89,13 @@ catalog_option = click.option(
     show_default=True,
     help="Which tools to offer.",
 )
+profile_option = click.option(
+    "--profile",
+    type=click.Choice(["core", "full"], case_sensitive=False),
+    default="full",
+    show_default=True,
+    help="List one shipped tool for each job, or all of them.",
+)
 approval_option = click.option(
     "--approval",
     type=_Mode(get_args(ApprovalMode)),

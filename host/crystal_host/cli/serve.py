@@ -7,14 +7,21 @@ import click
 
 from crystal_host.caller import Caller
 from crystal_host.cli.attachments import complete_attachment
-from crystal_host.cli.options import approval_option, catalog_option, open_host, place_options
+from crystal_host.cli.options import (
+    approval_option,
+    catalog_option,
+    open_host,
+    place_options,
+    profile_option,
+)
 from crystal_host.cli.output import claim_stdin, claim_stdout
 from crystal_host.config import ApprovalMode
-from crystal_host.manifest import CatalogName
+from crystal_host.manifest import CatalogName, Profile
 
 
 @click.command()
 @catalog_option
+@profile_option
 @approval_option
 @click.option("--toolsets", metavar="A,B", help="Load only these sets.")
 @click.option(
@@ -36,6 +43,7 @@ from crystal_host.manifest import CatalogName
 def serve(
     ctx: click.Context,
     catalog: CatalogName,
+    profile: Profile,
     approval: ApprovalMode | None,
     toolsets: str | None,
     attach: tuple[str, ...],
@@ -53,7 +61,7 @@ def serve(
     gc.disable()
     host = open_host(ctx)
     host.serve(toolsets.replace(",", " ").split() if toolsets is not None else None)
-    session = Caller(catalog=catalog, approval=approval)
+    session = Caller(catalog=catalog, approval=approval, profile=profile)
     if address:
         from crystal_host.adapter.http import serve_http
         from crystal_host.adapter.remote import RemoteServer

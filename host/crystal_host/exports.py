@@ -1,0 +1,86 @@
+"""Where each public name lives. `crystal_host` imports this when a name is first used."""
+
+from crystal_host.activity import recent_calls
+from crystal_host.attachments import find_attachments
+from crystal_host.caller import Caller, Remote
+from crystal_host.cli.options import json_option, open_host, pass_host, place_options
+from crystal_host.cli.output import echo, echo_json, warn
+from crystal_host.context import Context
+from crystal_host.deadline import Deadline
+from crystal_host.durable import atomic_write, make_dirs, sync_dir
+from crystal_host.errors import HostError, LockBusy, ToolError
+from crystal_host.files import decode_text, read_json, read_text, update_json
+from crystal_host.hooks import (
+    BriefingRequest,
+    CallRecord,
+    Check,
+    ClientEvent,
+    EventHandler,
+    ReviewRequest,
+    Section,
+    SetupStep,
+    hookimpl,
+)
+from crystal_host.host import Host
+from crystal_host.locks import locked
+from crystal_host.manifest import Manifest, ToolRules
+from crystal_host.redaction import redact
+from crystal_host.resources import Resource
+from crystal_host.runners.python import tool
+from crystal_host.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
+from crystal_host.text import one_line
+from crystal_host.tools import Image, LoadedSet, Result, Tool
+from crystal_host.validation import parse as parse_settings
+
+__all__ = [
+    "BriefingRequest",
+    "CallRecord",
+    "Caller",
+    "Check",
+    "ClientEvent",
+    "Context",
+    "Deadline",
+    "EventHandler",
+    "Host",
+    "HostError",
+    "Image",
+    "LoadedSet",
+    "LockBusy",
+    "Manifest",
+    "Message",
+    "Remote",
+    "Resource",
+    "Result",
+    "ReviewRequest",
+    "Sampling",
+    "Section",
+    "SetupStep",
+    "Tool",
+    "ToolError",
+    "ToolOffer",
+    "ToolOutput",
+    "ToolRules",
+    "ToolUse",
+    "atomic_write",
+    "decode_text",
+    "echo",
+    "echo_json",
+    "find_attachments",
+    "hookimpl",
+    "json_option",
+    "locked",
+    "make_dirs",
+    "one_line",
+    "open_host",
+    "parse_settings",
+    "pass_host",
+    "place_options",
+    "read_json",
+    "read_text",
+    "recent_calls",
+    "redact",
+    "sync_dir",
+    "tool",
+    "update_json",
+    "warn",
+]
