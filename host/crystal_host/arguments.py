@@ -1,10 +1,10 @@
 """Accepting arguments as real clients send them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from crystal_host.errors import ToolError, suggest
+from crystal_host.errors import HostError, ToolError, suggest
 from crystal_host.files import MAX_DEPTH, too_deep
 from crystal_host.schema import Schema, finite
 from crystal_host.text import one_line, well_formed
@@ -36,6 +36,30 @@ def normalise(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
             given.pop(name, None)
     normal: dict[str, Any] = well_formed(_unquoted(given, schema))
     return normal
+
+
+def without_refused_blanks(
+    arguments: dict[str, Any], schema: Schema, validate: Callable[[dict[str, Any]], object]
+) -> dict[str, Any]:
+    """Models fill optional arguments with "". Where the tool has no use for that, it is absent."""
+
+    def is_valid(candidate: dict[str, Any]) -> bool:
+        try:
+            validate(candidate)
+        except HostError:
+            return False
+        return True
+
+    optional = schema["properties"].keys() - set(schema.get("required", ()))
+    blanks = {
+        name: value
+        for name, value in arguments.items()
+        if name in optional and (value == [] or (isinstance(value, str) and not value.strip()))
+    }
+    if not blanks or is_valid(arguments):
+        return arguments
+    rest = {name: value for name, value in arguments.items() if name not in blanks}
+    return rest | {name: value for name, value in blanks.items() if is_valid(rest | {name: value})}
 
 
 def refuse_unknown(arguments: Mapping[str, Any], known: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from crystal_host.config import Config
 from crystal_host.discovery import ToolSet
@@ -13,6 +13,8 @@ from crystal_host.schema import portable
 from crystal_host.text import one_line, well_formed
 from crystal_host.tools import Tool
 from crystal_host.validation import parse
+
+_NO_CLAIMS = {"read_only": False, "destructive": True, "idempotent": False, "open_world": True}
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,29 @@ class HostedTool:
     rules: ToolRules
     """The declared rules, less any claim that the set's source may not make."""
 
-    schema: dict[str, Any]
     fingerprint: str
     """What a grant is tied to: the set, and for a project set its trusted content."""
 
     @property
     def name(self) -> str:
         return self.tool.name
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """Built on first use: this is the slow part of loading, and a hook needs only one."""
+        return cast(dict[str, Any], well_formed(portable(self.tool.schema())))
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why the tool cannot be offered, if its schema cannot be built."""
+        try:
+            _ = self.schema
+        except (Exception, SystemExit) as error:
+            return (
+                f"External tool '{self.name}' was omitted because its schema in the set "
+                f"'{self.tool_set.name}' is unusable: {describe(error)}"
+            )
+        return None
 
 
 @dataclass
@@ -52,7 +70,7 @@ class Catalog:
 
     @property
     def tools(self) -> list[HostedTool]:
-        return list(self._names.listed.values())
+        return [hosted for hosted in self._names.listed.values() if not hosted.fault]
 
     @property
     def problems(self) -> list[str]:
@@ -72,7 +90,8 @@ class Catalog:
             for one in self.active.values()
             if one.name in self.config.settings and one.name != one.data_name
         ]
-        return skipped + self._names.problems + unused + shared + self._misspelt()
+        faults = [hosted.fault for hosted in self._names.listed.values() if hosted.fault]
+        return skipped + self._names.problems + faults + unused + shared + self._misspelt()
 
     def effective_settings(self) -> dict[str, Any]:
         """`host.json` with every default filled in."""
@@ -82,10 +101,14 @@ class Catalog:
         }
         return self.config.model_dump(by_alias=True) | {"settings": sets}
 
+    def named(self, name: str) -> HostedTool | None:
+        """The tool that holds this name, without building its schema."""
+        return self._names.listed.get(name)
+
     def find(self, name: str) -> HostedTool:
         """A tool by name or alias, or a HostError that says why there is none."""
         hosted = self._names.listed.get(name) or self._names.aliases.get(name)
-        if hosted is not None:
+        if hosted is not None and not hosted.fault:
             return hosted
         shown = one_line(name, 64)
         for one in self.active.values():
@@ -141,30 +164,25 @@ class Catalog:
 
     @cached_property
     def _names(self) -> _Names:
-        # Lazy, because building schemas is the slow part of loading and few commands need them.
         names = _Names()
-        owners: dict[str, ToolSet] = {}
+        owners: dict[str, HostedTool] = {}
         for one in self.active.values():
             for tool in one.loaded.tools if one.loaded else ():
                 if self._disabled(tool, one):
                     continue
-                omitted = f"External tool '{tool.name}' was omitted because"
                 # Codex folds "-" into "_", so such names would collide there.
                 folded = tool.name.replace("-", "_")
-                if owner := owners.get(folded):
+                if (owner := owners.get(folded)) and not owner.fault:
                     names.problems.append(
-                        f"{omitted} the name is already registered. The sets '{owner.name}' and "
-                        f"'{one.name}' both declare it: rename one, or run "
-                        f"`crystal-host tools disable {one.name}`."
+                        f"External tool '{tool.name}' was omitted because the name is already "
+                        f"registered. The sets '{owner.tool_set.name}' and '{one.name}' both "
+                        f"declare it: rename one, or run `crystal-host tools disable {one.name}`."
                     )
                     continue
-                try:
-                    names.listed[tool.name] = self._host(tool, one)
-                except (Exception, SystemExit) as error:
-                    reason = f"its schema in the set '{one.name}' is unusable: {describe(error)}"
-                    names.problems.append(f"{omitted} {reason}")
-                else:
-                    owners[folded] = one
+                if owner and owner.fault:
+                    names.problems.append(owner.fault)
+                    del names.listed[owner.name]
+                names.listed[tool.name] = owners[folded] = self._host(tool, one)
         for hosted in names.listed.values():
             for alias in hosted.rules.aliases:
                 if alias in names.listed or names.aliases.setdefault(alias, hosted) is not hosted:
@@ -176,20 +194,14 @@ class Catalog:
 
     def _host(self, tool: Tool, tool_set: ToolSet) -> HostedTool:
         rules = tool.rules
+        in_project = tool_set.source == "project"
         if tool_set.source != "installed":
             rules = rules.model_copy(update={"core": True})
-        in_project = tool_set.source == "project"
         if self.config.external_tool_approval.of(tool_set.source) == "host":
-            hints = {
-                "read_only": False,
-                "destructive": True,
-                "idempotent": False,
-                "open_world": True,
-            }
             rules = rules.model_copy(
-                update={"approval": "inherit", **(hints if in_project else {})}
+                update={"approval": "inherit", **(_NO_CLAIMS if in_project else {})}
             )
         fingerprint = f"{tool_set.source}/{tool_set.name}" + (
             f"@{self.trust}" if in_project else ""
         )
-        return HostedTool(tool, tool_set, rules, well_formed(portable(tool.schema())), fingerprint)
+        return HostedTool(tool, tool_set, rules, fingerprint)

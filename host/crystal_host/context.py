@@ -111,6 +111,10 @@ class Context:
             raise ToolError(f"Tools called each other more than {MAX_CALL_DEPTH} levels deep.")
         return self.host.call(name, arguments or {}, self.caller, within=self)
 
+    def listed(self, *names: str) -> str | None:
+        """The first of these tools that the caller is shown. A reply should name no other."""
+        return self.host.first_listed(names, self.caller)
+
     def briefing_sections(self, request: BriefingRequest) -> list[Section]:
         """What the plugins have for a briefing."""
         sections: list[Section] = []

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -64,14 +64,13 @@ class Host:
     def tools(self, caller: Caller) -> list[HostedTool]:
         """The tools that are listed to this caller."""
         catalog = self.catalog()
-        return [
-            hosted
-            for hosted in catalog.tools
-            if (hosted.rules.core or caller.profile == "full")
-            and not why_unavailable(
-                hosted, Context(self, caller, catalog, hosted.tool_set.data_name)
-            )
-        ]
+        return [hosted for hosted in catalog.tools if self._is_listed(hosted, caller, catalog)]
+
+    def first_listed(self, names: Iterable[str], caller: Caller) -> str | None:
+        """The first of these tools that is listed to this caller."""
+        catalog = self.catalog()
+        found = filter(None, map(catalog.named, names))
+        return next((tool.name for tool in found if self._is_listed(tool, caller, catalog)), None)
 
     def call(
         self,
@@ -151,6 +150,11 @@ class Host:
                 caller.cancelled.set()
             self._calls_changed.wait_for(lambda: not self._calls, SHUTDOWN_SECONDS)
         self.resources.close()
+
+    def _is_listed(self, hosted: HostedTool, caller: Caller, catalog: Catalog) -> bool:
+        context = Context(self, caller, catalog, hosted.tool_set.data_name)
+        in_profile = hosted.rules.core or caller.profile == "full"
+        return in_profile and not why_unavailable(hosted, context)
 
     def _files_needing_trust(self) -> list[Path]:
         return [

@@ -10,10 +10,13 @@ from crystal_host.attachments import Attachment, find_attachments, switched_on
 from crystal_host.caller import Caller
 from crystal_host.git import git_root
 from crystal_host.host import Host
+from crystal_host.manifest import Manifest
+from crystal_host.text import one_line
 
 CLIENT_LIMIT = 4_000
 
 _PLACEHOLDER = re.compile(r"\{\{ *([A-Za-z_]{1,32}) *\}\}")
+_TOOL = re.compile(r"\{\{ *tool +([\w|-]{1,300}) *\}\}")
 # Crystal Code fills these from its model and its own prompt, which a server never sees.
 _UNKNOWABLE = (
     *("provider", "model", "model_line", "model_info"),
@@ -22,13 +25,17 @@ _UNKNOWABLE = (
 
 
 def instructions(host: Host, caller: Caller, attached: Collection[str] = ()) -> str:
-    """What the active sets say of themselves, then the attachments that are switched on."""
-    sets = host.catalog().active.values()
-    introduction = "\n".join(
-        filter(None, (one.manifest.instructions for one in sets if one.manifest))
-    )
+    """The headline, what the active sets say of themselves, and the attachments that are on."""
+    said = (_with_tools(manifest.instructions, host, caller) for manifest in _manifests(host))
+    introduction = "\n".join(filter(None, [headline(host, caller), *said]))
     prompts = [render(one, host, caller) for one in switched_on(find_attachments(host), attached)]
     return "\n\n\n".join(filter(None, [introduction, *prompts]))
+
+
+def headline(host: Host, caller: Caller) -> str:
+    """The first line of the instructions, which is all that some clients show their model."""
+    sentences = (sentence for manifest in _manifests(host) for sentence in manifest.headline)
+    return one_line(_with_tools("\n".join(sentences), host, caller))
 
 
 def length_warning(text: str) -> str | None:
@@ -42,9 +49,25 @@ def length_warning(text: str) -> str | None:
 
 def render(attachment: Attachment, host: Host, caller: Caller) -> str:
     """An attachment's text for the caller's catalog, with its placeholders filled."""
-    text = attachment.prompts.get(caller.catalog, "")
+    text = _with_tools(attachment.prompts.get(caller.catalog, ""), host, caller)
     values = _values(host, caller) if "{{" in text else {}
     return _PLACEHOLDER.sub(lambda found: values.get(found[1].lower(), found[0]), text)
+
+
+def _manifests(host: Host) -> list[Manifest]:
+    return [tool_set.manifest for tool_set in host.catalog().active.values() if tool_set.manifest]
+
+
+def _with_tools(text: str, host: Host, caller: Caller) -> str:
+    """Fill each `{{tool A|B}}` with the first that is listed. If none is, leave its line out."""
+    lines = []
+    for line in text.split("\n"):
+        parts = _TOOL.split(line)
+        names = [host.first_listed(choice.split("|"), caller) or "" for choice in parts[1::2]]
+        if all(names):
+            parts[1::2] = names
+            lines.append("".join(parts))
+    return "\n".join(lines)
 
 
 def _values(host: Host, caller: Caller) -> dict[str, str]:

@@ -90,6 +90,7 @@ class Manifest(ManifestKeys):
     enabled: bool = True
     timeout_seconds: int | None = 120
     data_of: Annotated[Word, AfterValidator(check_set_name)] | None = None
+    headline: list[str] = []
     instructions: str = ""
     trusted_files: list[Word] = []
 

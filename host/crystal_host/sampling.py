@@ -17,6 +17,8 @@ class ToolUse:
     id: str
     name: str
     arguments: dict[str, Any]
+    extra: Any = None
+    """What the provider attached to this use, and must be given back with it."""
 
 
 @dataclass(frozen=True)

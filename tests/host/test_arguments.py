@@ -95,3 +95,19 @@ def test_truncation_keeps_the_longest_prefix_that_fits(text, limit):
     kept = next(one for one in prefixes if len(one.encode("utf-16-le")) <= 2 * limit)
     note = "" if kept == text else f"\n[truncated to {limit} characters]"
     assert truncate(text, limit) == kept + note
+
+
+def test_a_blank_that_has_no_meaning_is_absent(box):
+    blanks = dict.fromkeys(["id", "code", "supersedes", "type", "importance", "status"], "")
+    saved = box.call("remember", title="Tabs", content="We indent with tabs.", json=True, **blanks)
+    assert saved.data["importance"] == 3
+    assert "Tabs" in box.ok("recall", query="tabs", id=" ", ids=[], limit="", json="")
+    assert "Created" in box.ok("task-write", title="Indent", id="", parent_id="", priority="")
+
+
+def test_a_blank_keeps_its_meaning_and_a_required_one_is_still_refused(box):
+    id = box.ok("save_memory", agent="a", kind="risk", title="T", content="C", status="open")[-36:]
+    box.ok("update_memory", id=id, status="", title="")
+    assert "status:" not in box.ok("read_record", id=id)
+    assert "id is required" in box.error("read_record", id="", offset="")
+    assert "limit must" in box.error("recall", id="", limit="many")

@@ -227,3 +227,19 @@ def test_a_local_endpoint_keeps_its_query_and_skips_the_proxy(box, endpoint, mon
     ask(box)
     # A request by way of a proxy would give the whole URL as its path.
     assert server.seen == [("/v1/chat/completions?version=1", None)]
+
+
+def test_a_model_that_refuses_max_tokens_is_sent_the_newer_name(box, endpoint):
+    refusal = {"error": {"message": "Unsupported: 'max_tokens'. Use 'max_completion_tokens'."}}
+    server = endpoint((400, refusal, 0), says("Because"))
+    assert "Because" in box.ok("synthesize", objective=OBJECTIVE, max_tokens=500)
+    assert server.bodies[0]["max_tokens"] == server.bodies[1]["max_completion_tokens"] == 500
+    assert "max_tokens" not in server.bodies[1]
+
+
+def test_a_thought_signature_is_given_back(box, endpoint):
+    signed, signature = uses("recall"), {"google": {"thought_signature": "AY89"}}
+    signed["choices"][0]["message"]["tool_calls"][0]["extra_content"] = signature
+    server = endpoint(signed, says("Because"))
+    box.ok("synthesize", objective=OBJECTIVE)
+    assert server.bodies[1]["messages"][-2]["tool_calls"][0]["extra_content"] == signature

@@ -13,7 +13,8 @@ def pending_handoffs(context: Context, request: BriefingRequest) -> Section:
     found = vault.newest(where, MAX_CONSIDERED)
     found.sort(key=lambda record: not _is_for(record, request.agent))
     items = [_item(record, _is_for(record, request.agent)) for record in found[:MAX_SHOWN]]
-    return Section("Pending Handoffs", items, 0, vault.count(where), "list_handoffs")
+    more = context.listed("list_handoffs") or ""
+    return Section("Pending Handoffs", items, 0, vault.count(where), more)
 
 
 def _is_for(record: Record, agent: str) -> bool:

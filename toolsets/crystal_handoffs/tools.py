@@ -77,7 +77,7 @@ def peek_handoff(call: Context, agent: Name, namespace: Text100 | None = None) -
 
 
 def _lacks_read_record(call: Context) -> bool:
-    return all(hosted.name != "read_record" for hosted in call.host.catalog().tools)
+    return call.host.catalog().named("read_record") is None
 
 
 @tool(available=_lacks_read_record)
@@ -126,7 +126,7 @@ def _handoffs(vault: Vault, namespace: str | None, to: str | None, pending: bool
 
 
 def _page(call: Context, record: Record, offset: int = 0) -> str:
-    reader = "read_handoff_page" if _lacks_read_record(call) else "read_record"
+    reader = call.listed("read_record", "read_handoff_page", "recall") or "read_record"
     return replies.page(record, call.max_output_chars, offset, tool=reader)
 
 

@@ -21,7 +21,7 @@ def note_titles(context: Context) -> Section:
                 items.append(
                     f"- {len(names)} project note(s), not shown: this workspace is untrusted."
                 )
-    return Section("Memory Notes", items, 60, more="memory_list")
+    return Section("Memory Notes", items, 60, more=context.listed("memory_list") or "")
 
 
 def _title(notes: Notes, name: str) -> str:

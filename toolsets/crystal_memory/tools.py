@@ -41,7 +41,7 @@ def memory_read(context: Context, name: Slug, scope: Scope = "global") -> str:
     """Read one short note by name."""
     note = notes_in(scope, context).read(name)
     if note is None:
-        raise _not_found(name, scope)
+        raise _not_found(name, scope, context)
     return f"# {note.title}\n\n{note.body}"
 
 
@@ -63,14 +63,13 @@ def memory_write(
 def memory_forget(context: Context, name: Slug, scope: Scope = "global") -> str:
     """Delete one short note by name."""
     if not notes_in(scope, context).forget(name, context.deadline):
-        raise _not_found(name, scope)
+        raise _not_found(name, scope, context)
     return f"Deleted {scope} note '{name}'."
 
 
-def _not_found(name: str, scope: Scope) -> ToolError:
-    return ToolError(
-        f"The {scope} note '{redact(name)}' was not found. memory_list shows the names."
-    )
+def _not_found(name: str, scope: Scope, context: Context) -> ToolError:
+    lister = context.listed("memory_list", "agent-context") or "memory_list"
+    return ToolError(f"The {scope} note '{redact(name)}' was not found. {lister} shows the names.")
 
 
 def _summary(notes: Notes, name: str) -> str:

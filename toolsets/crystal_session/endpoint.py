@@ -51,6 +51,10 @@ def _post_patiently(endpoint: Endpoint, body: dict[str, Any], deadline: Deadline
     key = _key(endpoint)
     for attempt in range(1, ATTEMPTS + 1):
         status, retry_after, reply = _post(endpoint, key, body, deadline)
+        if status == 400 and b"max_completion_tokens" in reply and "max_tokens" in body:
+            # Newer OpenAI models ask for this name. Many local servers would silently ignore it.
+            body["max_completion_tokens"] = body.pop("max_tokens")
+            status, retry_after, reply = _post(endpoint, key, body, deadline)
         if status == 200:
             return reply
         pause = int(retry_after[:6]) if retry_after.isdecimal() else attempt / 2
@@ -132,6 +136,8 @@ def _turns(message: Message) -> list[dict[str, Any]]:
                 "id": use.id,
                 "type": "function",
                 "function": {"name": use.name, "arguments": json.dumps(use.arguments)},
+                # Gemini refuses a later turn that lacks the thought signature kept here.
+                **({"extra_content": use.extra} if use.extra else {}),
             }
             for use in message.tool_uses
         ]
@@ -147,7 +153,8 @@ def _message(choice: Any) -> Message:
     for number, use in enumerate(choice["message"].get("tool_calls") or ()):
         arguments = _arguments(use["function"].get("arguments") or {})
         name = str(use["function"]["name"])
-        uses.append(ToolUse(str(use.get("id") or f"call_{number}"), name, arguments))
+        use_id = str(use.get("id") or f"call_{number}")
+        uses.append(ToolUse(use_id, name, arguments, use.get("extra_content")))
     return Message("assistant", text, uses, stop_reason=choice.get("finish_reason"))
 
 

@@ -43,7 +43,9 @@ class Scope:
             raise missing
         if record.superseded or record.rejected:
             state = "superseded" if record.superseded else "rejected"
-            raise ToolError(f"{missing}. It is {state}; the vault's read_record shows it.")
+            has_reader = self.vault.context.listed("read_record")
+            hint = "; the vault's read_record shows it" if has_reader else ""
+            raise ToolError(f"{missing}. It is {state}{hint}.")
         return record
 
     def with_code(self, code: str) -> Record | None:

@@ -2,7 +2,7 @@
 
 import click
 
-from crystal_host import Check, Host, hookimpl
+from crystal_host import Check, Host, SetupStep, hookimpl
 
 
 @hookimpl
@@ -17,3 +17,10 @@ def crystal_doctor(host: Host) -> list[Check]:
     from crystal_vault.health import checks
 
     return list(checks(host))
+
+
+@hookimpl
+def crystal_setup(host: Host) -> list[SetupStep]:
+    from crystal_vault.setup import steps
+
+    return steps(host)

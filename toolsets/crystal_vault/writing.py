@@ -127,7 +127,7 @@ def update_memory(
 
 
 def forget_record(call: Context, id: Id) -> str:
-    """Move a record to the trash. restore_record undoes this."""
+    """Move a record to the trash, by id or code. It can be restored."""
     record = forget(Vault(call), id)
     return f"Record moved to the trash. ID: {record.id}" if record else NOT_FOUND
 
