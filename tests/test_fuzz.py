@@ -8,8 +8,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from crystal_clients.files import jsonc
 from crystal_host import HostError, redact
-from crystal_host.clients import jsonc
 from crystal_host.schema import portable
 from crystal_records import Document, Unusable, Vault
 from crystal_records.files import understand

@@ -2,16 +2,14 @@
 
 import json
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from crystal_host.attachments import Attachment, find_attachments
 from crystal_host.caller import Caller
-from crystal_host.clients import InstalledEntry, installed_entries
-from crystal_host.clients.endpoint import cleartext_warning
 from crystal_host.discovery import ToolSet
 from crystal_host.errors import HostError, describe
 from crystal_host.files import read_json
@@ -29,6 +27,7 @@ def checks(host: Host) -> Iterator[Check]:
     except (HostError, OSError) as error:
         fix = "Edit the file, or remove the key with `crystal-host config set KEY null`."
         yield Check("Settings", "broken", describe(error), fix)
+        yield from _plugins_that_need_no_settings(host)
     else:
         yield from _settings(host)
         yield from _sets(host)
@@ -37,7 +36,13 @@ def checks(host: Host) -> Iterator[Check]:
         for some in host.plugins.each("crystal_doctor", host=host):
             yield from some
         yield _handshake(host)
-    yield from _clients(host)
+
+
+def _plugins_that_need_no_settings(host: Host) -> Iterator[Check]:
+    for plugin in host.plugins.hook.crystal_doctor.get_hookimpls():
+        # Any other plugin fails for the cause that was just reported.
+        with suppress(Exception, SystemExit):
+            yield from cast(list[Check], plugin.function(*(host for _ in plugin.argnames)) or [])
 
 
 def _places(host: Host) -> Iterator[Check]:
@@ -126,51 +131,3 @@ def _handshake(host: Host) -> Check:
         fix = "Run `crystal-host serve` to see why, or reinstall crystal-host."
         return Check("Server", "broken", describe(error), fix)
     return Check("Server", "ok", f"The handshake succeeded, with {len(tools)} tools.")
-
-
-def _clients(host: Host) -> Iterator[Check]:
-    entries = installed_entries(host)
-    configured = [entry for entry in entries if entry.command or entry.url or entry.problem]
-    yield from (_entry(entry, host.places.home) for entry in configured)
-    present = {entry.client for entry in entries if entry.present}
-    for client in sorted(present - {entry.client for entry in configured}):
-        yield Check(
-            "Clients", "note", f"{client}: not set up.", f"Run `crystal-host install {client}`."
-        )
-    if not (present or configured):
-        yield Check("Clients", "note", "No known client was found on this machine.")
-
-
-def _entry(entry: InstalledEntry, home: Path) -> Check:
-    """Judged without running it: a workspace's entry could name any program."""
-    name = f"{entry.client} ({entry.scope})"
-    flag = " --project" if entry.scope == "project" else ""
-    flag += " --url URL" if entry.url else ""
-    again = f"Run `crystal-host install {entry.client}{flag}`."
-    if entry.problem:
-        return Check("Clients", "broken", f"{name}: {entry.problem}", f"Mend that file. {again}")
-    if entry.url:
-        return _url_entry(entry, f"{name}: uses {entry.url}", again)
-    if not shutil.which(str(entry.command)):
-        return Check("Clients", "broken", f"{name}: {entry.command} cannot be run.", again)
-    if not {str(home), f"--home={home}"} & set(entry.args):
-        return Check("Clients", "warning", f"{name}: its entry does not name this home.", again)
-    if entry.hook_file and not entry.hook:
-        return Check("Clients", "warning", f"{name}: the session-start hook is missing.", again)
-    return Check("Clients", "ok", f"{name}: set up in {entry.file}")
-
-
-def _url_entry(entry: InstalledEntry, uses: str, again: str) -> Check:
-    """Judged without a request: a workspace's entry could name any address."""
-    if problem := cleartext_warning(str(entry.url)):
-        fix = "Put the server behind TLS, and install its https URL."
-    elif not entry.token_env:
-        problem, fix = "Its token does not come from an environment variable.", again
-    elif entry.hook:
-        problem, fix = "Its session-start hook briefs from the local home instead.", again
-    elif not os.environ.get(entry.token_env, "").strip():
-        problem = f"{entry.token_env} is not set here."
-        fix = "Set it to a token of that server's, wherever the client starts."
-    else:
-        return Check("Clients", "ok", f"{uses} (not contacted), set up in {entry.file}")
-    return Check("Clients", "warning", f"{uses}. {problem}", fix)

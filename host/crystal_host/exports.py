@@ -1,15 +1,18 @@
 """Where each public name lives. `crystal_host` imports this when a name is first used."""
 
 from crystal_host.activity import recent_calls
-from crystal_host.attachments import find_attachments
-from crystal_host.caller import Caller, Remote
+from crystal_host.attachments import find_attachments, usable_attachment
+from crystal_host.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
+from crystal_host.cli.attachments import complete_attachment
 from crystal_host.cli.options import json_option, open_host, pass_host, place_options
-from crystal_host.cli.output import echo, echo_json, warn
+from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.context import Context
 from crystal_host.deadline import Deadline
 from crystal_host.durable import atomic_write, make_dirs, sync_dir
-from crystal_host.errors import HostError, LockBusy, ToolError
+from crystal_host.errors import HostError, LockBusy, ToolError, describe
 from crystal_host.files import decode_text, read_json, read_text, update_json
+from crystal_host.git import repository_name
+from crystal_host.handshake import listed_tools
 from crystal_host.hooks import (
     BriefingRequest,
     CallRecord,
@@ -33,6 +36,8 @@ from crystal_host.tools import Image, LoadedSet, Result, Tool
 from crystal_host.validation import parse as parse_settings
 
 __all__ = [
+    "ATTACH_HEADER",
+    "REPO_HEADER",
     "BriefingRequest",
     "CallRecord",
     "Caller",
@@ -62,12 +67,16 @@ __all__ = [
     "ToolRules",
     "ToolUse",
     "atomic_write",
+    "complete_attachment",
     "decode_text",
+    "describe",
     "echo",
     "echo_json",
+    "echo_table",
     "find_attachments",
     "hookimpl",
     "json_option",
+    "listed_tools",
     "locked",
     "make_dirs",
     "one_line",
@@ -79,8 +88,10 @@ __all__ = [
     "read_text",
     "recent_calls",
     "redact",
+    "repository_name",
     "sync_dir",
     "tool",
     "update_json",
+    "usable_attachment",
     "warn",
 ]

@@ -2,7 +2,7 @@
 
 import click
 
-from crystal_host import hookimpl
+from crystal_host import EventHandler, hookimpl
 
 
 @hookimpl
@@ -10,3 +10,15 @@ def crystal_commands() -> list[click.Command]:
     from crystal_session.commands import brief, hook
 
     return [brief, hook]
+
+
+@hookimpl
+def crystal_client_events() -> list[EventHandler]:
+    from crystal_session.hook import CATCH_UP_SECONDS, briefing_for
+
+    return [
+        EventHandler(
+            "session-start",
+            lambda host, event: briefing_for(host, event.caller.client, CATCH_UP_SECONDS),
+        )
+    ]

@@ -21,6 +21,7 @@ def hook() -> None:
 
 @hook.command("session-start")
 @click.option("--client", default="unknown", help="The client's name, such as claude-code.")
+@click.option("--profile", type=click.Choice(["core", "full"]), expose_value=False)
 @place_options
 def start(client: str) -> None:
     """Print the briefing as hook JSON, for the `cwd` given on standard input. Never fails."""

@@ -26,14 +26,12 @@ _MODULES = {
     "config": "config",
     "doctor": "doctor",
     "grant": "permissions",
-    "install": "install",
     "log": "calls",
     "prompt-attachments": "attachments",
     "serve": "serve",
     "token": "tokens",
     "tools": "tools",
     "trust": "permissions",
-    "uninstall": "install",
 }
 
 

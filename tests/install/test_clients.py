@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from crystal_clients.entries import installed_entries
+from crystal_clients.files import jsonc
+from crystal_clients.files.document import Document
+from crystal_clients.known import CLIENTS
+from crystal_clients.launch import hook_event, shell_line
 from crystal_host import HostError
 from crystal_host.cli.root import root
-from crystal_host.clients import installed_entries, jsonc
-from crystal_host.clients.document import Document
-from crystal_host.clients.known import CLIENTS
-from crystal_host.clients.launch import is_our_hook, shell_line
 from support import text_of, write
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -66,7 +67,7 @@ def test_install_adds_one_entry_and_uninstall_removes_it(box, client, file, key,
     ours = loads((box.root / file).read_text("utf-8"))[key]["crystal-host"]
     assert Path(ours["command"]).is_absolute()
     assert ours["args"][ours["args"].index("--home") + 1] == str(box.home)
-    assert ours.get("required", False) == (client == "codex")
+    assert "required" not in ours
     assert ("--workspace" in ours["args"]) == (scope == "project" and not hook)
     found = entry(box, client, scope)
     assert (found.command, list(found.args), found.hook) == (ours["command"], ours["args"], hook)
@@ -125,17 +126,17 @@ def test_the_users_keys_and_hooks_survive_an_update_and_only_ours_are_removed(bo
     stale = {"command": "/old/crystal-host hook session-start --client gemini", "timeout": 5}
     settings = {
         "mcpServers": {"crystal-host": {"url": "http://127.0.0.1", "trust": True}},
-        "hooks": {"SessionStart": [{"matcher": "startup", "hooks": [stale, theirs]}, 7]},
+        "hooks": {"BeforeAgent": [{"matcher": "startup", "hooks": [stale, theirs]}, 7]},
     }
     path = write(box.user / ".gemini/settings.json", json.dumps(settings))
     run("install", "gemini")
     now = json.loads(path.read_text())
     assert set(now["mcpServers"]["crystal-host"]) == {"trust", "command", "args"}
-    [group, _] = now["hooks"]["SessionStart"]
+    [group, _] = now["hooks"]["BeforeAgent"]
     assert group["hooks"][0]["timeout"] == 5 and str(box.home) in group["hooks"][0]["command"]
     run("uninstall", "gemini")
     left = [{"matcher": "startup", "hooks": [theirs]}, 7]
-    assert json.loads(path.read_text()) == {"hooks": {"SessionStart": left}}
+    assert json.loads(path.read_text()) == {"hooks": {"BeforeAgent": left}}
 
 
 @pytest.mark.parametrize(
@@ -234,7 +235,7 @@ def test_a_shell_reads_an_awkward_home_in_the_hook_as_one_word(box):
     home = box.root / 'it\'s $HOME; `a` & "é" #'
     for _ in range(2):
         run("install", "gemini", "--home", home)
-    [group] = json.loads(entry(box, "gemini").file.read_bytes())["hooks"]["SessionStart"]
+    [group] = json.loads(entry(box, "gemini").file.read_bytes())["hooks"]["BeforeAgent"]
     script = "printf '%s\\n' " + group["hooks"][0]["command"]
     words = subprocess.check_output(["sh", "-c", script], encoding="utf-8").splitlines()
     assert words[-6:] == ["hook", "session-start", "--client", "gemini", "--home", str(home)]
@@ -246,8 +247,8 @@ def test_a_shell_reads_an_awkward_home_in_the_hook_as_one_word(box):
 )
 def test_our_hook_is_recognised_in_each_form(program, powershell):
     words = [*program, "hook", "session-start"]
-    assert is_our_hook({"command": shell_line(words, powershell)})
-    assert not is_our_hook({"command": shell_line(["echo", *words], powershell)})
+    assert hook_event({"command": shell_line(words, powershell)})
+    assert not hook_event({"command": shell_line(["echo", *words], powershell)})
 
 
 def test_attachments_are_checked_and_passed_to_the_server(box):

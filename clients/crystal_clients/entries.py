@@ -1,15 +1,16 @@
-"""The settings of MCP clients, and our place in them."""
+"""What the settings of each client say about us."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from crystal_host.clients.changes import ENTRY, HOOKS, our_hooks
-from crystal_host.clients.document import Document
-from crystal_host.clients.endpoint import shown_url
-from crystal_host.clients.known import CLIENTS, Client, Files, Scope
-from crystal_host.errors import HostError, describe
-from crystal_host.host import Host
+from crystal_clients.changes import ENTRY
+from crystal_clients.client import Client, Files, Scope
+from crystal_clients.endpoint import shown_url
+from crystal_clients.files.document import Document
+from crystal_clients.hook_settings import HOOKS, our_hooks
+from crystal_clients.known import CLIENTS
+from crystal_host import Host, HostError, describe
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,10 @@ def _inspect(client: Client, scope: Scope, files: Files) -> InstalledEntry:
         problems.append(describe(error))
     try:
         if files.hooks:
-            found = replace(found, hook=bool(our_hooks(Document(files.hooks).get(HOOKS, list))))
+            document = Document(files.hooks)
+            for event in client.events.values():
+                document.get((HOOKS, event), list)
+            found = replace(found, hook=bool(our_hooks(document.value)))
     except (HostError, OSError) as error:
         problems.append(describe(error))
     return replace(found, problem=" ".join(dict.fromkeys(problems)) or None)

@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from crystal_host.clients.known import Client
+from crystal_clients.client import Client
 
 _PROGRAM = re.compile(r"(?i)(.*[/\\])?crystal-host(\.exe)?")
 _OPERATOR = re.compile(r"[;&|<>()]+")
@@ -29,8 +29,8 @@ def own_command() -> list[str]:
     return [os.path.abspath(sys.executable), "-P", "-m", "crystal_host"]
 
 
-def hook_line(client: Client, home: Path) -> str:
-    words = [*own_command(), "hook", "session-start", "--client", client.name, "--home", str(home)]
+def hook_line(client: Client, event: str, options: Sequence[str]) -> str:
+    words = [*own_command(), "hook", event, "--client", client.name, *options]
     return shell_line(words, powershell=client.powershell and sys.platform == "win32")
 
 
@@ -42,20 +42,22 @@ def shell_line(words: Sequence[str], powershell: bool) -> str:
     return "& " + " ".join(f"'{word}'" for word in quoted)
 
 
-def is_our_hook(hook: object) -> bool:
-    """Whether a hook runs our command and nothing else, from whichever installation."""
+def hook_event(hook: object) -> str | None:
+    """Our name for its event, if a hook runs our command and nothing else, from wherever."""
     line = hook.get("command") if isinstance(hook, dict) else None
-    if not isinstance(line, str) or "session-start" not in line:
-        return False
+    if not isinstance(line, str):
+        return None
     lexer = shlex.shlex(line.removeprefix("& "), posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
         program, *words = lexer
     except ValueError:
-        return False
+        return None
     words = words[1:] if words[:1] == ["-P"] else words
     if words[:2] == ["-m", "crystal_host"]:
         words = words[2:]
     elif not _PROGRAM.fullmatch(program):
-        return False
-    return words[:2] == ["hook", "session-start"] and not any(map(_OPERATOR.fullmatch, words))
+        return None
+    if len(words) < 2 or words[0] != "hook" or any(map(_OPERATOR.fullmatch, words)):
+        return None
+    return words[1]

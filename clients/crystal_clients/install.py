@@ -4,17 +4,25 @@ from dataclasses import asdict
 
 import click
 
-from crystal_host.attachments import find_attachments, usable_attachment
-from crystal_host.cli.attachments import complete_attachment
-from crystal_host.cli.options import json_option, pass_host
-from crystal_host.cli.output import echo, echo_json, echo_table, warn
-from crystal_host.clients import installed_entries
-from crystal_host.clients.changes import Change
-from crystal_host.clients.endpoint import TOKEN_ENV, Endpoint, cleartext_warning
-from crystal_host.clients.known import CLIENTS, Client
-from crystal_host.errors import HostError
-from crystal_host.git import repository_name
-from crystal_host.host import Host
+from crystal_clients.changes import Change
+from crystal_clients.client import Client
+from crystal_clients.endpoint import TOKEN_ENV, Endpoint, cleartext_warning
+from crystal_clients.entries import installed_entries
+from crystal_clients.known import CLIENTS
+from crystal_host import (
+    Host,
+    HostError,
+    complete_attachment,
+    echo,
+    echo_json,
+    echo_table,
+    find_attachments,
+    json_option,
+    pass_host,
+    repository_name,
+    usable_attachment,
+    warn,
+)
 
 _client = click.Choice(list(CLIENTS), case_sensitive=False)
 _project_option = click.option(
@@ -85,7 +93,7 @@ def install(
                 f"or move it to {host.places.home / 'prompt-attachments'}."
             )
         options += ["--attach", name]
-    change = Change(chosen, "project" if project else "user", host.places)
+    change = Change(chosen, "project" if project else "user", host)
     change.install(options)
     notes = [chosen.note, chosen.hook_note, chosen.project_note if project else ""]
     if not chosen.starts_in_project and "--workspace" not in options:
@@ -97,7 +105,7 @@ def install(
 def _install_url(
     host: Host, client: Client, endpoint: Endpoint, project: bool, dry_run: bool
 ) -> None:
-    change = Change(client, "project" if project else "user", host.places)
+    change = Change(client, "project" if project else "user", host)
     change.install_url(endpoint)
     _apply_install(change, dry_run, [client.note, client.project_note if project else ""])
     echo(f"Set {endpoint.token_env} to a token of that server's wherever {client.name} starts.")
@@ -120,7 +128,7 @@ def _install_url(
 @pass_host
 def uninstall(host: Host, client: str, project: bool, dry_run: bool) -> None:
     """Remove the server and its hook from a client. Your memory stays."""
-    change = Change(CLIENTS[client], "project" if project else "user", host.places)
+    change = Change(CLIENTS[client], "project" if project else "user", host)
     change.uninstall()
     where = f"{client}'s {'project' if project else 'user'} settings"
     if _apply(change, dry_run, f"Not installed in {where}; nothing changed."):

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from crystal_host.caller import ATTACH_HEADER, REPO_HEADER
-from crystal_host.clients.document import Document
-from crystal_host.clients.endpoint import Endpoint
-from crystal_host.clients.known import Client, Scope
-from crystal_host.clients.launch import hook_line, is_our_hook, own_command
-from crystal_host.errors import HostError
-from crystal_host.places import Places
+from crystal_clients.client import Client, Scope
+from crystal_clients.endpoint import Endpoint
+from crystal_clients.files.document import Document
+from crystal_clients.hook_settings import HOOKS, our_hooks, set_hooks, wanted_events
+from crystal_clients.launch import hook_line, own_command
+from crystal_host import ATTACH_HEADER, REPO_HEADER, Host, HostError
 
 ENTRY = "crystal-host"
-HOOKS = ("hooks", "SessionStart")
 
 # An entry has one transport, so another's keys cannot stay beside ours.
 _TRANSPORT = ("type", "command", "args", "url", "httpUrl", "bearer_token", "bearer_token_env_var")
@@ -23,21 +21,12 @@ _OUR_HEADERS = ("authorization", REPO_HEADER.lower(), ATTACH_HEADER.lower())
 _SHOWN = ("type", "command", "args", "required", "timeout")
 
 
-def our_hooks(groups: object) -> list[dict[str, Any]]:
-    groups = groups if isinstance(groups, list) else []
-    return [hook for group in groups for hook in _hooks_in(group) if is_our_hook(hook)]
-
-
-def _hooks_in(group: object) -> list[Any]:
-    hooks = group.get("hooks") if isinstance(group, dict) else None
-    return hooks if isinstance(hooks, list) else []
-
-
 class Change:
     """A change to one client's files in one scope, made in memory."""
 
-    def __init__(self, client: Client, scope: Scope, places: Places) -> None:
-        self.client, self.places = client, places
+    def __init__(self, client: Client, scope: Scope, host: Host) -> None:
+        places = host.places
+        self.client, self.host, self.places = client, host, places
         files = client.files(scope, places.workspace)
         if files is None:
             raise HostError(f"{client.name} has no project settings. Leave out --project.")
@@ -63,13 +52,10 @@ class Change:
         command = [*own_command(), "serve", "--home", str(self.places.home), *serve_options]
         self._servers.put(self._keys, self._kept(_HTTP_ONLY) | self.client.entry(command))
         if self._hooks:
-            groups = self._hooks.get(HOOKS, list) or []
-            line = hook_line(self.client, self.places.home)
-            for hook in (ours := our_hooks(groups)):
-                hook["command"] = line
-            if not ours:
-                hook = {"type": "command", "command": line, **self.client.hook_keys}
-                self._hooks.put(HOOKS, [*groups, {"hooks": [hook]}])
+            options = ["--home", str(self.places.home)]
+            events = wanted_events(self.host, self.client)
+            lines = {event: hook_line(self.client, event, options) for event in events}
+            set_hooks(self._hooks, self.client, lines)
 
     def install_url(self, endpoint: Endpoint) -> None:
         self._written = self.client.url_entry(endpoint)
@@ -84,7 +70,8 @@ class Change:
 
     def _kept(self, dropped: Sequence[str]) -> dict[str, Any]:
         old = self._servers.get(self._keys, dict) or {}
-        return {key: value for key, value in old.items() if key not in (*_TRANSPORT, *dropped)}
+        dropped = (*_TRANSPORT, *self.client.dropped_keys, *dropped)
+        return {key: value for key, value in old.items() if key not in dropped}
 
     def uninstall(self) -> None:
         if ENTRY in (self._servers.get(self._keys[:1], dict) or {}):
@@ -92,18 +79,8 @@ class Change:
         self._remove_hook()
 
     def _remove_hook(self) -> None:
-        if self._hooks and our_hooks(groups := self._hooks.get(HOOKS, list)):
-            kept = []
-            for group in groups:
-                others = [hook for hook in _hooks_in(group) if not is_our_hook(hook)]
-                if others == _hooks_in(group):
-                    kept.append(group)
-                elif others:
-                    kept.append({**group, "hooks": others})
-            if kept:
-                self._hooks.put(HOOKS, kept)
-            else:
-                self._hooks.remove(HOOKS)
+        if self._hooks:
+            set_hooks(self._hooks, self.client, {})
 
     def diff(self, document: Document) -> str:
         """A diff of our own part of a file. The file's lines could hold anyone's secrets."""
@@ -127,9 +104,9 @@ class Change:
             }
 
         part: dict[str, Any] = {}
-        servers, hooks = value.get(self.client.servers_key), value.get(HOOKS[0])
+        servers = value.get(self.client.servers_key)
         if isinstance(servers, dict) and ENTRY in servers:
             part[self.client.servers_key] = {ENTRY: masked(servers[ENTRY], self._written)}
-        if isinstance(hooks, dict) and (ours := our_hooks(hooks.get(HOOKS[1]))):
-            part[HOOKS[0]] = {HOOKS[1]: [{"hooks": [masked(hook, {}) for hook in ours]}]}
+        for event, hooks in our_hooks(value).items():
+            part.setdefault(HOOKS, {})[event] = [{HOOKS: [masked(hook, {}) for hook in hooks]}]
         return part

@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
-from crystal_host.caller import ATTACH_HEADER, REPO_HEADER
-from crystal_host.errors import HostError
+from crystal_host import ATTACH_HEADER, REPO_HEADER, HostError
 
 TOKEN_ENV = "CRYSTAL_TOKEN"
 MAX_REPO = 200

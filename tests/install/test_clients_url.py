@@ -8,10 +8,10 @@ import tomllib
 import pytest
 from click.testing import CliRunner
 
+from crystal_clients.entries import installed_entries
+from crystal_clients.known import CLIENTS
 from crystal_host import HostError
 from crystal_host.cli.root import root
-from crystal_host.clients import installed_entries
-from crystal_host.clients.known import CLIENTS
 from support import write
 
 URL = "https://memory.example.com/mcp"
@@ -20,7 +20,7 @@ PLAIN = {"headers": {"Authorization": "Bearer ${MINE}", **SENT}}
 PREFIXED = {"headers": {"Authorization": "Bearer ${env:MINE}", **SENT}}
 SHAPES = {
     "claude-code": {"type": "http", **PLAIN},
-    "codex": {"required": True, "bearer_token_env_var": "MINE", "http_headers": SENT},
+    "codex": {"bearer_token_env_var": "MINE", "http_headers": SENT},
     "gemini": {"type": "http", **PLAIN},
     "cursor": PREFIXED,
     "vscode": {"type": "http", **PREFIXED},
@@ -73,7 +73,6 @@ def test_a_users_own_keys_stay_unless_they_belong_to_the_other_transport(box):
     run("install", "codex", "--url", URL)
     assert set(entry(box, "codex")) == {
         "url",
-        "required",
         "bearer_token_env_var",
         "tool_timeout_sec",
     }

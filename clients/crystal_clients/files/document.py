@@ -11,10 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from crystal_host.clients import jsonc
-from crystal_host.durable import atomic_write
-from crystal_host.errors import HostError
-from crystal_host.files import decode_text
+from crystal_clients.files import jsonc
+from crystal_host import HostError, atomic_write, decode_text
 
 # Claude Code keeps history in its file, which can grow far beyond any file of ours.
 MAX_BYTES = 64 * 1024 * 1024
@@ -136,6 +134,6 @@ class Document:
     def _syntax(self) -> ModuleType:
         if not self._is_toml:
             return jsonc
-        from crystal_host.clients import toml
+        from crystal_clients.files import toml
 
         return toml

@@ -1,0 +1,19 @@
+"""The `clients` plugin: it connects coding agents to the server, and checks that they are."""
+
+import click
+
+from crystal_host import Check, Host, hookimpl
+
+
+@hookimpl
+def crystal_commands() -> list[click.Command]:
+    from crystal_clients.install import install, uninstall
+
+    return [install, uninstall]
+
+
+@hookimpl
+def crystal_doctor(host: Host) -> list[Check]:
+    from crystal_clients.doctor import client_checks
+
+    return list(client_checks(host))

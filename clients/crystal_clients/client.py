@@ -1,0 +1,100 @@
+"""What we need to know about a client. `known` has one module for each."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from crystal_clients.endpoint import Endpoint
+from crystal_host import HostError
+
+Scope = Literal["user", "project"]
+
+_BEARER = re.compile(r"Bearer \$\{(?:env:)?(\w+)\}")
+
+
+def utf16_units(text: str) -> int:
+    """The length of a text as JavaScript counts it."""
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2
+
+
+@dataclass(frozen=True)
+class Http:
+    """How a client's entry names a server's URL."""
+
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    headers_key: str = "headers"
+    variable: str = "${%s}"
+    """How a header refers to an environment variable."""
+    token_key: str | None = None
+    """The key that names the token's variable, where the client makes the header itself."""
+
+    def token_env(self, entry: Mapping[str, Any]) -> str | None:
+        if self.token_key:
+            return name if isinstance(name := entry.get(self.token_key), str) else None
+        headers = entry.get(self.headers_key)
+        value = headers.get("Authorization") if isinstance(headers, dict) else None
+        return found[1] if (found := _BEARER.fullmatch(str(value))) else None
+
+
+@dataclass(frozen=True)
+class Files:
+    servers: Path
+    hooks: Path | None = None
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    program: str | None
+    folder: Callable[[], Path]
+    """The client's own folder of settings for this user."""
+    user: Callable[[Path], Files]
+    project: Callable[[Path], Files] | None
+    servers_key: str = "mcpServers"
+    stdio_keys: Mapping[str, Any] = field(default_factory=dict)
+    dropped_keys: Sequence[str] = ()
+    """Keys that an earlier release wrote into the entry, and that must go."""
+    http: Http | None = None
+    events: Mapping[str, str] = field(default_factory=dict)
+    """From our name for an event to the client's."""
+    context_room: int = 10_000
+    """How much of a hook's text reaches the model uncut, as `context_size` measures it."""
+    context_size: Callable[[str], int] = utf16_units
+    workspace_in_hook: Callable[[Mapping[str, Any]], str | None] | None = None
+    """For a client that runs another's hooks: the workspace that a hook's input names, "" if it
+    names none, or None if the input is not this client's."""
+    hook_keys: Mapping[str, Any] = field(default_factory=dict)
+    powershell: bool = False
+    """Whether PowerShell runs its hooks on Windows."""
+    starts_in_project: bool = True
+    note: str = ""
+    hook_note: str = ""
+    project_note: str = ""
+
+    def entry(self, command: Sequence[str]) -> dict[str, Any]:
+        return {"command": command[0], "args": list(command[1:]), **self.stdio_keys}
+
+    def url_entry(self, endpoint: Endpoint) -> dict[str, Any]:
+        if not (http := self.http):
+            raise HostError(
+                f"{self.name} cannot use --url: its settings file holds only local commands. "
+                "Leave out --url, and share the vault with `crystal-host vault sync`."
+            )
+        entry, headers = {"url": endpoint.url, **http.keys}, endpoint.headers
+        if http.token_key:
+            entry[http.token_key] = endpoint.token_env
+        else:
+            headers = {"Authorization": f"Bearer {http.variable % endpoint.token_env}", **headers}
+        return entry | ({http.headers_key: headers} if headers else {})
+
+    def files(self, scope: Scope, workspace: Path) -> Files | None:
+        if scope == "user":
+            return self.user(self.folder())
+        return self.project(workspace) if self.project else None
+
+    def present(self) -> bool:
+        return os.path.isdir(self.folder()) or bool(self.program and shutil.which(self.program))

@@ -1,0 +1,66 @@
+"""Our hooks among a client's own: finding, adding and removing them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from crystal_clients.client import Client
+from crystal_clients.files.document import Document
+from crystal_clients.launch import hook_event
+from crystal_host import Host
+
+HOOKS = "hooks"
+
+
+def wanted_events(host: Host, client: Client) -> list[str]:
+    """The events that a plugin asks for and that the client has."""
+    answers = host.plugins.each("crystal_client_events")
+    asked = {handler.event for handlers in answers for handler in handlers}
+    return [event for event in client.events if event in asked]
+
+
+def our_hooks(settings: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """Our hooks, by the client's name for their event."""
+    events = settings.get(HOOKS)
+    found = {
+        event: [hook for group in groups for hook in _hooks_in(group) if hook_event(hook)]
+        for event, groups in (events.items() if isinstance(events, dict) else ())
+        if isinstance(groups, list)
+    }
+    return {event: hooks for event, hooks in found.items() if hooks}
+
+
+def set_hooks(document: Document, client: Client, lines: Mapping[str, str]) -> None:
+    """Leave exactly these hooks of ours: a command line for each of our events."""
+    groups = {event: document.get((HOOKS, name), list) for event, name in client.events.items()}
+    present = our_hooks(document.value)
+    kept = []
+    for event, line in lines.items():
+        name = client.events[event]
+        if not (ours := [hook for hook in present.get(name, ()) if hook_event(hook) == event]):
+            ours = [{"type": "command", "command": line, **client.hook_keys}]
+            document.put((HOOKS, name), [*(groups[event] or ()), {HOOKS: ours[:]}])
+        for hook in ours:
+            hook["command"] = line
+        kept += ours
+    for name, hooks in present.items():
+        if surplus := [hook for hook in hooks if not any(hook is wanted for wanted in kept)]:
+            _remove(document, name, surplus)
+
+
+def _remove(document: Document, event: str, surplus: list[dict[str, Any]]) -> None:
+    groups = []
+    for group in document.get((HOOKS, event), list):
+        others = [hook for hook in _hooks_in(group) if hook not in surplus]
+        if others == _hooks_in(group):
+            groups.append(group)
+        elif others:
+            groups.append({**group, HOOKS: others})
+    if groups:
+        document.put((HOOKS, event), groups)
+    else:
+        document.remove((HOOKS, event))
+
+
+def _hooks_in(group: object) -> list[Any]:
+    hooks = group.get(HOOKS) if isinstance(group, dict) else None
+    return hooks if isinstance(hooks, list) else []

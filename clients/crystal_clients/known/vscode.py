@@ -1,0 +1,28 @@
+"""VS Code. It has no hook of ours, but runs Claude Code's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from crystal_clients.client import Client, Files, Http
+from crystal_clients.folders import application_folder
+
+
+def _workspace(hook_input: Mapping[str, Any]) -> str | None:
+    # The other clients spell this key `hook_event_name`.
+    if "hookEventName" not in hook_input:
+        return None
+    return folder if isinstance(folder := hook_input.get("cwd"), str) else ""
+
+
+CLIENT = Client(
+    "vscode",
+    program="code",
+    folder=lambda: application_folder("Code"),
+    user=lambda folder: Files(folder / "User" / "mcp.json"),
+    project=lambda root: Files(root / ".vscode" / "mcp.json"),
+    servers_key="servers",
+    stdio_keys={"type": "stdio"},
+    http=Http({"type": "http"}, variable="${env:%s}"),
+    workspace_in_hook=_workspace,
+    starts_in_project=False,
+)
