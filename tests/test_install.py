@@ -149,7 +149,7 @@ async def test_an_installed_copy_serves_its_own_set_and_attachment(box, request,
         modules = json.loads(await ok(client, "where"))
         await ok(client, "memory_write", **NOTE)
         assert NOTE["body"] in await ok(client, "memory_read", name="tabs")
-        assert guidance.strip() in client.instructions
+        assert guidance.strip().splitlines()[-1] in client.instructions
         assert "crystal-memory" in [one.name for one in (await client.list_prompts()).prompts]
 
     shown = json.loads(

@@ -51,8 +51,9 @@ def remember(
     repo: Repo | None = None,
     json: bool = False,
 ) -> Result:
-    """Save something for later sessions (English), or update it by id or code. A decision may
-    add context, rationale, alternatives; a task_archive, key_decisions, next_steps."""
+    """Save a memory (English) for later sessions and other agents: a decision, fact, fix or
+    pitfall, with title and content. Or update one by id or code. A decision may add context,
+    rationale, alternatives; a task_archive, key_decisions, next_steps."""
     scope = Scope(call, owner, repo)
     parts: dict[str, Parts] = {
         "decision": {"context": context, "rationale": rationale, "alternatives": alternatives},
