@@ -7,9 +7,11 @@ from crystal_host import Check, Host, hookimpl
 
 @hookimpl
 def crystal_commands() -> list[click.Command]:
+    from crystal_clients.demo import demo
+    from crystal_clients.hook import brief, hook
     from crystal_clients.install import install, uninstall
 
-    return [install, uninstall]
+    return [brief, demo, hook, install, uninstall]
 
 
 @hookimpl

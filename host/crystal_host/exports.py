@@ -4,7 +4,13 @@ from crystal_host.activity import recent_calls
 from crystal_host.attachments import find_attachments, usable_attachment
 from crystal_host.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
 from crystal_host.cli.attachments import complete_attachment
-from crystal_host.cli.options import json_option, open_host, pass_host, place_options
+from crystal_host.cli.options import (
+    json_option,
+    open_host,
+    pass_host,
+    place_options,
+    profile_option,
+)
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.context import Context
 from crystal_host.deadline import Deadline
@@ -84,6 +90,7 @@ __all__ = [
     "parse_settings",
     "pass_host",
     "place_options",
+    "profile_option",
     "read_json",
     "read_text",
     "recent_calls",

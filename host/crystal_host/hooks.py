@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from crystal_host.caller import Caller
     from crystal_host.context import Context
+    from crystal_host.deadline import Deadline
     from crystal_host.host import Host
     from crystal_host.manifest import Manifest
     from crystal_host.places import Source
@@ -110,6 +111,9 @@ class ClientEvent:
 
     size: Callable[[str], int]
     """Measures text in the unit of `room`, which differs from client to client."""
+
+    deadline: Deadline
+    """When the session stops waiting for an answer."""
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,10 @@ class Call:
             self._host.catalog().find(self._name)
 
         self._outcome = "error"
-        self._host.places.make_data_dirs(tool_set.data_name, context.project_data_dir)
+        # A briefing or a search must not leave a folder behind in every repository.
+        only_looks = tool_set.source == "installed" and hosted.rules.read_only
+        project_data = None if only_looks else context.project_data_dir
+        self._host.places.make_data_dirs(tool_set.data_name, project_data)
         seconds = tool_set.manifest.timeout_seconds if tool_set.manifest else None
         deadline = Deadline(seconds, self._caller.cancelled, parent=context.deadline)
         deadline.check()

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import pytest
@@ -75,3 +76,55 @@ def test_broken_settings_do_not_fail_the_session(box):
 def test_a_set_that_hangs_does_not_hold_the_session(box):
     box.add_set("stuck", "import time\ntime.sleep(600)")
     assert "Call agent-context" in briefing(box.run(*HOOK).stdout)
+
+
+def test_the_briefing_fits_each_clients_own_unit(box):
+    for number in range(12):
+        box.ok("create_handoff", to="codex", summary=f"{number} " + "窑" * 190, context="火" * 400)
+        box.ok("create_handoff", to="claude", summary=f"{number} " + "窑" * 190, context="火" * 400)
+    for_codex = briefing(box.run(*HOOK).stdout)
+    assert 7000 < len(for_codex.encode()) <= 10_000 and "more omitted" in for_codex
+    assert len(briefing(box.run(*HOOK[:-1], "claude-code").stdout).encode()) > 10_000
+
+
+@pytest.mark.parametrize("client", ["cursor", "vscode"])
+def test_an_editor_that_runs_claude_codes_hook_is_briefed_as_itself(box, client):
+    (repository := box.root / "kiln").joinpath(".git").mkdir(parents=True)
+    for to in (client, "claude-code"):
+        hand_off(box, to, f"For {to}", namespace="project/kiln")
+    given = {
+        "cursor": {"hook_event_name": "sessionStart", "workspace_roots": [str(repository)]},
+        "vscode": {"hookEventName": "SessionStart", "cwd": str(repository)},
+    }[client]
+    text = briefing(box.run(*HOOK[:-1], "claude-code", input=json.dumps(given)).stdout)
+    assert f'agent="{client}" and namespace="project/kiln"' in text
+    assert 'agent="claude-code"' not in text
+
+
+def test_gemini_is_briefed_on_a_sessions_first_prompt_and_again_after_a_long_pause(box):
+    def answer(session):
+        given = {"hook_event_name": "BeforeAgent", "session_id": session, "prompt": "x" * 200_000}
+        return box.run(*HOOK[:-1], "gemini", input=json.dumps(given)).stdout
+
+    assert json.loads(answer("one"))["hookSpecificOutput"]["hookEventName"] == "BeforeAgent"
+    assert answer("one") == ""
+    [mark] = (box.home / "host" / "started").iterdir()
+    assert "Active Context" in answer("../two")
+    os.utime(mark, (0, 0))
+    assert "Active Context" in answer("one")
+
+
+def test_the_hook_goes_through_the_pipeline(box):
+    box.configure(approval="ask", externalToolApproval={"home": "host"})
+    box.run(*HOOK)
+    [call] = json.loads(box.run("log", "--json").stdout)
+    assert (call["tool"], call["client"], call["outcome"]) == ("agent-context", "codex", "ok")
+    box.configure(disabledTools=["agent-context"])
+    assert box.run(*HOOK).stdout == ""
+
+
+def test_in_the_core_profile_the_briefing_names_no_unlisted_tool(box):
+    for number in range(11):
+        hand_off(box, "codex", f"Step {number}")
+    assert "(1 more omitted: list_handoffs)" in briefing(box.run(*HOOK).stdout)
+    assert "(1 more omitted)" in briefing(box.run(*HOOK, "--profile", "core").stdout)

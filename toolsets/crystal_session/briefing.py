@@ -14,7 +14,7 @@ from crystal_session.recall import search
 from crystal_session.scope import MemoryType, PageSize, Repo, Scope, reply, title_of
 from crystal_session.task_read import shown_status
 
-DEFAULT_BUDGET = 9000
+DEFAULT_BUDGET, MIN_BUDGET = 9000, 1000
 MAX_TASKS = 10
 HURRIED_SECONDS = 10
 RELEVANCE_SHARE, IMPORTANCE_SHARE = 0.3, 0.7
@@ -38,7 +38,7 @@ def agent_context(
     query: Query | None = None,
     type_filter: MemoryType | None = None,
     limit: PageSize = 5,
-    max_chars: Annotated[int, Field(ge=1000)] = DEFAULT_BUDGET,
+    max_chars: Annotated[int, Field(ge=MIN_BUDGET)] = DEFAULT_BUDGET,
     agent: Text100 | None = None,
     owner: Text100 | None = None,
     repo: Repo | None = None,

@@ -1,0 +1,30 @@
+"""The briefing as a session's start delivers it."""
+
+import math
+from dataclasses import replace
+
+from crystal_host import ClientEvent, Host, HostError
+from crystal_records import Vault
+from crystal_session.briefing import DEFAULT_BUDGET, MIN_BUDGET
+from crystal_session.layout import length
+
+
+def brief_client(host: Host, event: ClientEvent) -> str:
+    """The briefing, short enough to reach this client's model uncut."""
+    session = host.catalog().active.get("session")
+    if session is None:
+        raise HostError("The session set is not active. `crystal-host tools list` shows why.")
+    context = replace(host.context(session.data_name, event.caller), deadline=event.deadline)
+    if event.deadline.remaining() == math.inf:
+        # A tool call would give up on a large first index.
+        Vault(context).catch_up(None)
+    budget = DEFAULT_BUDGET
+    while True:
+        result = context.call("agent-context", {"max_chars": budget})
+        if result.is_error:
+            raise HostError(result.text)
+        size = event.size(result.text)
+        if size <= event.room or budget == MIN_BUDGET:
+            return result.text
+        # A little less than in proportion, so that one more try is usually enough.
+        budget = max(int(min(budget, length(result.text)) * 0.95 * event.room / size), MIN_BUDGET)
