@@ -10,8 +10,9 @@ def crystal_commands() -> list[click.Command]:
     from crystal_clients.demo import demo
     from crystal_clients.hook import brief, hook
     from crystal_clients.install import install, uninstall
+    from crystal_clients.setup import setup
 
-    return [brief, demo, hook, install, uninstall]
+    return [brief, demo, hook, install, setup, uninstall]
 
 
 @hookimpl

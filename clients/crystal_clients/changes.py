@@ -1,112 +1,185 @@
-"""Adding our entry and hook to a client's files, and taking them out."""
+"""Adding our entry, hooks and rules to a client's files, and taking them out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from crystal_clients.client import Client, Scope
+from crystal_clients.client import ENTRY, Client, Scope
 from crystal_clients.endpoint import Endpoint
+from crystal_clients.entries import inspect_entry
 from crystal_clients.files.document import Document
-from crystal_clients.hook_settings import HOOKS, our_hooks, set_hooks, wanted_events
-from crystal_clients.launch import hook_line, own_command
-from crystal_host import ATTACH_HEADER, REPO_HEADER, Host, HostError
-
-ENTRY = "crystal-host"
+from crystal_clients.hook_settings import set_hooks, wanted_events
+from crystal_clients.launch import hook_line, own_command, take_option
+from crystal_clients.permissions import allowable_tools, settings_with_rules
+from crystal_clients.receipt import Receipt, receipt_path
+from crystal_host import ATTACH_HEADER, REPO_HEADER, Host, HostError, Tool
 
 # An entry has one transport, so another's keys cannot stay beside ours.
 _TRANSPORT = ("type", "command", "args", "url", "httpUrl", "bearer_token", "bearer_token_env_var")
-_STDIO_ONLY = ("env", "env_vars", "envFile", "cwd")
+_STDIO_ONLY = ("env", "environment", "env_vars", "envFile", "cwd")
 _HEADERS = ("headers", "http_headers", "env_http_headers")
 _HTTP_ONLY = (*_HEADERS, "headersHelper", "oauth", "oauth_resource", "auth")
 _OUR_HEADERS = ("authorization", REPO_HEADER.lower(), ATTACH_HEADER.lower())
-_SHOWN = ("type", "command", "args", "required", "timeout")
 
 
 class Change:
-    """A change to one client's files in one scope, made in memory."""
+    """A change to one client's files in one scope, made in memory until it is saved."""
 
     def __init__(self, client: Client, scope: Scope, host: Host) -> None:
-        places = host.places
-        self.client, self.host, self.places = client, host, places
-        files = client.files(scope, places.workspace)
-        if files is None:
+        self.client, self.scope, self.host = client, scope, host
+        workspace = host.places.workspace
+        if (files := client.files(scope, workspace)) is None:
             raise HostError(f"{client.name} has no project settings. Leave out --project.")
+        self.files = files
+        self.found = inspect_entry(client, scope, files)
+        """Our entry before this change."""
+        self.url_keys: dict[str, Any] = {}
         self._keys = (client.servers_key, ENTRY)
-        self._written: dict[str, Any] = {}
-        self._servers = Document(files.servers)
-        self._hooks: Document | None = None
-        self.documents = [self._servers]
-        if files.hooks == files.servers:
-            self._hooks = self._servers
-        elif files.hooks:
-            self._hooks = Document(files.hooks)
-            self.documents.append(self._hooks)
-        for one in self.documents:
+        self._uninstalling = False
+
+        self._old_receipt_path = self._find_receipt()
+        self.receipt = Receipt.read(self._old_receipt_path)
+        self.allowed = list(self.receipt.allowed)
+        """The tools that have a rule of ours after this change."""
+
+        paths = dict.fromkeys(filter(None, (files.servers, files.hooks, files.rules)))
+        self._documents = {path: Document(path) for path in paths}
+        self._servers = self._documents[files.servers]
+        for document in self._documents.values():
             # A cloned repository could link its settings to any file of the user's.
-            if scope == "project" and not one.target.is_relative_to(places.workspace):
+            if scope == "project" and not document.target.is_relative_to(workspace):
                 raise HostError(
-                    f"{one.path} leads out of the workspace, to {one.target}. "
+                    f"{document.path} leads out of the workspace, to {document.target}. "
                     "Replace the link, or leave out --project."
                 )
+            if history := self.receipt.history(document):
+                document.found_empty.update(history.found_empty)
 
-    def install(self, serve_options: Sequence[str]) -> None:
-        command = [*own_command(), "serve", "--home", str(self.places.home), *serve_options]
+    @property
+    def changed(self) -> list[Document]:
+        return [document for document in self._documents.values() if document.changed]
+
+    def install(self, serve_options: Sequence[str], profile: str, allow: bool) -> None:
+        home = ["--home", str(self.host.places.home)]
+        listing = [] if profile == "full" else ["--profile", profile]
+        command = [*own_command(), "serve", *home, *listing, *serve_options]
         self._servers.put(self._keys, self._kept(_HTTP_ONLY) | self.client.entry(command))
-        if self._hooks:
-            options = ["--home", str(self.places.home)]
-            events = wanted_events(self.host, self.client)
-            lines = {event: hook_line(self.client, event, options) for event in events}
-            set_hooks(self._hooks, self.client, lines)
+        events = wanted_events(self.host, self.client)
+        self._set_hooks({name: hook_line(self.client, name, [*listing, *home]) for name in events})
+        self._update_rules(profile, allow)
 
-    def install_url(self, endpoint: Endpoint) -> None:
-        self._written = self.client.url_entry(endpoint)
-        entry = self._kept((*_STDIO_ONLY, *_HEADERS)) | self._written
+    def install_url(self, endpoint: Endpoint, allow: bool) -> None:
+        self.url_keys = self.client.url_entry(endpoint)
+        entry = self._kept((*_STDIO_ONLY, *_HEADERS)) | self.url_keys
         for key in _HEADERS:
             old = self._servers.get((*self._keys, key), dict) or {}
             if theirs := {name: old[name] for name in old if name.lower() not in _OUR_HEADERS}:
                 entry[key] = theirs | entry.get(key, {})
         self._servers.put(self._keys, entry)
         # The hook would brief from the local home, which is not that server's memory.
-        self._remove_hook()
+        self._set_hooks({})
+        self._update_rules("full", allow)
+
+    def uninstall(self) -> None:
+        self._uninstalling = True
+        self._set_rules([], add=False)
+        if ENTRY in (self._servers.get(self._keys[:1], dict) or {}):
+            self._servers.remove(self._keys)
+        self._set_hooks({})
+
+    def notes(self) -> list[str]:
+        """What the person has to know, or do, for an installation to take effect."""
+        client, local = self.client, not self.url_keys
+        notes = [client.note, client.hook_note if local else ""]
+        if self.scope == "project":
+            notes.append(client.project_note)
+        command = client.command_in(self._servers.get(self._keys, dict))
+        if command and not client.starts_in_project and not take_option(command, "--workspace")[0]:
+            flag = "--project" if client.project else "--workspace FOLDER"
+            notes.append(
+                f"{client.name} may start the server outside your project. "
+                f"To tie it to one, use `install {client.name} {flag}`."
+            )
+        return [note for note in notes if note]
+
+    def render(self) -> list[tuple[Document, bytes]]:
+        """Each changed file's new contents. Raises if any of them could not be saved."""
+        contents = []
+        for document in self.changed:
+            original = self.receipt.original_bytes(document)
+            contents.append((document, document.render() if original is None else original))
+            document.check_writable()
+        return contents
+
+    def save(self) -> list[str]:
+        """Write the files, and return a line about each."""
+        contents = self.render()
+        path = receipt_path(self.host, self.client, self.scope)
+        if contents:
+            # Written first too, so that a failure halfway leaves no rule of ours unaccounted for.
+            either = list(dict.fromkeys([*self.receipt.allowed, *self.allowed]))
+            replace(self.receipt, allowed=either).write(path)
+        lines = list(self._write(contents))
+        if self._uninstalling:
+            path.unlink(missing_ok=True)
+        elif contents or self.allowed != self.receipt.allowed:
+            replace(self.receipt, allowed=self.allowed).write(path)
+        if contents and self._old_receipt_path != path:
+            with suppress(OSError):
+                self._old_receipt_path.unlink()
+        return lines
+
+    def _write(self, contents: Sequence[tuple[Document, bytes]]) -> Iterator[str]:
+        backups = self.host.places.state / "backups" / self.client.name
+        for document, data in contents:
+            history = self.receipt.history(document)
+            only_ours = history and history.created and data.strip() in (b"", b"{}")
+            backup = document.save(data, backups)
+            self.receipt.note_saved(document, data, backup)
+            # The client's main file stays, since the client may have come to count on it.
+            if only_ours and document is not self._servers and not document.path.is_symlink():
+                document.path.unlink()
+                yield f"Removed {document.path}"
+            elif backup:
+                yield f"Changed {document.path} (backup: {backup})"
+            else:
+                yield f"Created {document.path}"
+
+    def _find_receipt(self) -> Path:
+        # The last install may have used another home. A project's entry could name any folder.
+        home = self.found.option("--home") if self.scope == "user" else None
+        if home and Path(home).is_dir():
+            return receipt_path(self.host, self.client, self.scope, Path(home))
+        return receipt_path(self.host, self.client, self.scope)
 
     def _kept(self, dropped: Sequence[str]) -> dict[str, Any]:
         old = self._servers.get(self._keys, dict) or {}
         dropped = (*_TRANSPORT, *self.client.dropped_keys, *dropped)
         return {key: value for key, value in old.items() if key not in dropped}
 
-    def uninstall(self) -> None:
-        if ENTRY in (self._servers.get(self._keys[:1], dict) or {}):
-            self._servers.remove(self._keys)
-        self._remove_hook()
+    def _set_hooks(self, lines: dict[str, str]) -> None:
+        if self.files.hooks:
+            set_hooks(self._documents[self.files.hooks], self.client, lines)
 
-    def _remove_hook(self) -> None:
-        if self._hooks:
-            set_hooks(self._hooks, self.client, {})
+    def _update_rules(self, profile: str, allow: bool) -> None:
+        if self.files.rules and (allow or self.allowed):
+            self._set_rules(allowable_tools(self.host, profile), add=allow)
 
-    def diff(self, document: Document) -> str:
-        """A diff of our own part of a file. The file's lines could hold anyone's secrets."""
-        import difflib
-
-        old, new = (
-            document.show(self._our_part(value)).splitlines()
-            for value in (document.original, document.value)
-        )
-        name = str(document.path)
-        return "\n".join(difflib.unified_diff(old, new, name, name, n=100, lineterm=""))
-
-    def _our_part(self, value: dict[str, Any]) -> dict[str, Any]:
-        def masked(found: object, ours: object, shown: Sequence[str] = _SHOWN) -> object:
-            # A URL or a header is shown only if we wrote it: another may hold a token.
-            if not (isinstance(found, dict) and isinstance(ours, dict)):
-                return found if found == ours else "..."
-            return {
-                key: found[key] if key in shown else masked(found[key], ours.get(key), ())
-                for key in sorted(found)
-            }
-
-        part: dict[str, Any] = {}
-        servers = value.get(self.client.servers_key)
-        if isinstance(servers, dict) and ENTRY in servers:
-            part[self.client.servers_key] = {ENTRY: masked(servers[ENTRY], self._written)}
-        for event, hooks in our_hooks(value).items():
-            part.setdefault(HOOKS, {})[event] = [{HOOKS: [masked(hook, {}) for hook in hooks]}]
-        return part
+    def _set_rules(self, tools: Sequence[Tool], add: bool) -> None:
+        """Keep our rules for these tools only. With `add`, write those that are missing."""
+        if not ((rules := self.client.rules) and self.files.rules):
+            return
+        document = self._documents[self.files.rules]
+        own = settings_with_rules(self.host, self.client, [self.scope], self._documents)
+        wider: list[Scope] = [] if self.scope == "user" else ["user"]
+        in_force = [*settings_with_rules(self.host, self.client, wider, {}), *own]
+        wanted = [tool for tool in tools if rules.verdict(in_force, tool) in ("allow", None)]
+        for name in set(self.allowed) - {tool.name for tool in wanted}:
+            rules.remove(document, name)
+            self.allowed.remove(name)
+        for tool in wanted:
+            if add and rules.verdict(own, tool) is None:
+                rules.add(document, tool.name)
+                self.allowed += [] if tool.name in self.allowed else [tool.name]

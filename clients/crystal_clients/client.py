@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from crystal_clients.endpoint import Endpoint
+from crystal_clients.rules import Rules
 from crystal_host import HostError
+
+ENTRY = "crystal-host"
+"""Our name among a client's servers."""
 
 Scope = Literal["user", "project"]
 
-_BEARER = re.compile(r"Bearer \$\{(?:env:)?(\w+)\}")
+_BEARER = re.compile(r"Bearer \$?\{(?:env:)?(\w+)\}")
 
 
 def utf16_units(text: str) -> int:
@@ -44,6 +48,10 @@ class Http:
 class Files:
     servers: Path
     hooks: Path | None = None
+    rules: Path | None = None
+    """Where our permission rules go. None where the client would not read them."""
+    other_rules: Sequence[Path] = ()
+    """Further files that may hold the person's rules."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,8 @@ class Client:
     project: Callable[[Path], Files] | None
     servers_key: str = "mcpServers"
     stdio_keys: Mapping[str, Any] = field(default_factory=dict)
+    command_is_list: bool = False
+    """Whether `command` holds the arguments too."""
     dropped_keys: Sequence[str] = ()
     """Keys that an earlier release wrote into the entry, and that must go."""
     http: Http | None = None
@@ -69,14 +79,25 @@ class Client:
     names none, or None if the input is not this client's."""
     hook_keys: Mapping[str, Any] = field(default_factory=dict)
     powershell: bool = False
-    """Whether PowerShell runs its hooks on Windows."""
+    """Whether it is always PowerShell that runs its hooks on Windows."""
+    rules: Rules | None = None
     starts_in_project: bool = True
     note: str = ""
     hook_note: str = ""
     project_note: str = ""
 
     def entry(self, command: Sequence[str]) -> dict[str, Any]:
+        if self.command_is_list:
+            return {**self.stdio_keys, "command": list(command)}
         return {"command": command[0], "args": list(command[1:]), **self.stdio_keys}
+
+    def command_in(self, entry: Mapping[str, Any]) -> list[str] | None:
+        """The words that an entry runs, if it has a usable command."""
+        words = entry.get("command")
+        if not self.command_is_list:
+            words = [words, *args] if isinstance(args := entry.get("args", []), list) else None
+        usable = isinstance(words, list) and all(isinstance(word, str) for word in words)
+        return words if usable else None
 
     def url_entry(self, endpoint: Endpoint) -> dict[str, Any]:
         if not (http := self.http):

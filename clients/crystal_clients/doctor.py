@@ -3,43 +3,89 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from crystal_clients.endpoint import cleartext_warning
 from crystal_clients.entries import InstalledEntry, installed_entries
-from crystal_host import Check, Host
+from crystal_clients.known import CLIENTS
+from crystal_clients.permissions import foreign_tools, permission_checks
+from crystal_clients.receipt import Receipt, receipt_path
+from crystal_host import Check, Host, HostError
 
 
 def client_checks(host: Host) -> Iterator[Check]:
     entries = installed_entries(host)
     configured = [entry for entry in entries if entry.command or entry.url or entry.problem]
-    yield from (_entry(entry, host.places.home) for entry in configured)
+    for entry in configured:
+        for check in entry_checks(host, entry):
+            yield replace(check, message=f"{entry.client} ({entry.scope}): {check.message}")
     present = {entry.client for entry in entries if entry.present}
     for client in sorted(present - {entry.client for entry in configured}):
         yield Check(
-            "Clients", "note", f"{client}: not set up.", f"Run `crystal-host install {client}`."
+            "Clients", "note", f"{client}: not set up.", f"Run `crystal-host setup {client}`."
         )
     if not (present or configured):
         yield Check("Clients", "note", "No known client was found on this machine.")
 
 
-def _entry(entry: InstalledEntry, home: Path) -> Check:
-    """Judged without running it: a workspace's entry could name any program."""
-    name = f"{entry.client} ({entry.scope})"
-    flag = " --project" if entry.scope == "project" else ""
-    flag += " --url URL" if entry.url else ""
-    again = f"Run `crystal-host install {entry.client}{flag}`."
-    if entry.problem:
-        return Check("Clients", "broken", f"{name}: {entry.problem}", f"Mend that file. {again}")
+def entry_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
+    """How an entry stands, and then what the client will do with our tools."""
+    yield (standing := _standing(entry, host.places.home))
+    if standing.level == "broken":
+        return
+    if entry.outdated:
+        message = "An earlier release set it up, which still works."
+        yield Check("Clients", "note", message, f"Run `{_update_command(entry)}` to update it.")
+    yield from rule_checks(host, entry)
+
+
+def rule_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
+    client = CLIENTS[entry.client]
+    yield from permission_checks(host, client, entry.profile, _how_to_allow(host, entry))
+    if not entry.url:
+        # A bad host.json has a check of its own.
+        with suppress(HostError, OSError):
+            yield from _rules_for_strangers(host, entry)
+
+
+def _update_command(entry: InstalledEntry) -> str:
     if entry.url:
-        return _url_entry(entry, f"{name}: uses {entry.url}", again)
+        return f"{entry.install_command} --url {entry.url} --allow"
+    return f"crystal-host setup {entry.client}"
+
+
+def _how_to_allow(host: Host, entry: InstalledEntry) -> str:
+    files = CLIENTS[entry.client].files(entry.scope, host.places.workspace)
+    if files and files.rules:
+        return f"To allow them, run `{_update_command(entry)}`."
+    return f"It reads no rules from a project: run `crystal-host install {entry.client} --allow`."
+
+
+def _rules_for_strangers(host: Host, entry: InstalledEntry) -> Iterator[Check]:
+    allowed = Receipt.read(receipt_path(host, CLIENTS[entry.client], entry.scope)).allowed
+    for tool, tool_set in foreign_tools(host).items():
+        if tool in allowed:
+            message = f"It runs {tool} without asking, but the set '{tool_set}' is not ours."
+            fix = f"Run `{_update_command(entry)}` here to take that rule back."
+            yield Check("Clients", "warning", message, fix)
+
+
+def _standing(entry: InstalledEntry, home: Path) -> Check:
+    """Judged without running it: a workspace's entry could name any program."""
+    again = f"Run `{entry.install_command}{' --url URL' if entry.url else ''}`."
+    if entry.problem:
+        return Check("Clients", "broken", entry.problem, f"Mend that file. {again}")
+    if entry.url:
+        return _url_entry(entry, f"uses {entry.url}", again)
     if not shutil.which(str(entry.command)):
-        return Check("Clients", "broken", f"{name}: {entry.command} cannot be run.", again)
+        return Check("Clients", "broken", f"{entry.command} cannot be run.", again)
     if not {str(home), f"--home={home}"} & set(entry.args):
-        return Check("Clients", "warning", f"{name}: its entry does not name this home.", again)
+        return Check("Clients", "warning", "its entry does not name this home.", again)
     if entry.hook_file and not entry.hook:
-        return Check("Clients", "warning", f"{name}: the session-start hook is missing.", again)
-    return Check("Clients", "ok", f"{name}: set up in {entry.file}")
+        return Check("Clients", "warning", "the session-start hook is missing.", again)
+    return Check("Clients", "ok", f"set up in {entry.file}")
 
 
 def _url_entry(entry: InstalledEntry, uses: str, again: str) -> Check:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-from crystal_clients.changes import ENTRY
-from crystal_clients.client import Client, Files, Scope
+from crystal_clients.client import ENTRY, Client, Files, Scope
 from crystal_clients.endpoint import shown_url
 from crystal_clients.files.document import Document
 from crystal_clients.hook_settings import HOOKS, our_hooks
 from crystal_clients.known import CLIENTS
+from crystal_clients.launch import take_option
 from crystal_host import Host, HostError, describe
 
 
@@ -31,7 +31,21 @@ class InstalledEntry:
     token_env: str | None = None
     """The variable that a URL entry takes its token from."""
     hook: bool = False
+    outdated: bool = False
+    """Whether it has a key or a hook that only an earlier release wrote."""
     problem: str | None = None
+
+    def option(self, name: str) -> str | None:
+        return take_option(self.args, name)[0]
+
+    @property
+    def profile(self) -> str:
+        return "core" if (self.option("--profile") or "").lower() == "core" else "full"
+
+    @property
+    def install_command(self) -> str:
+        flag = " --project" if self.scope == "project" else ""
+        return f"crystal-host install {self.client}{flag}"
 
 
 def installed_entries(host: Host) -> list[InstalledEntry]:
@@ -41,42 +55,44 @@ def installed_entries(host: Host) -> list[InstalledEntry]:
         seen = []
         for scope in get_args(Scope):
             files = client.files(scope, host.places.workspace)
-            # In the user's own folder, both scopes can be the same files.
-            if files and files not in seen:
-                seen.append(files)
-                found.append(_inspect(client, scope, files))
+            # In the user's own folder, both scopes can be the same file.
+            if files and files.servers not in seen:
+                seen.append(files.servers)
+                found.append(inspect_entry(client, scope, files))
     return found
 
 
-def _inspect(client: Client, scope: Scope, files: Files) -> InstalledEntry:
+def inspect_entry(client: Client, scope: Scope, files: Files) -> InstalledEntry:
     found = InstalledEntry(client.name, scope, client.present(), files.servers, files.hooks)
     problems = []
     try:
-        entry = Document(files.servers).get((client.servers_key, ENTRY), dict)
-        flag = " --project" if scope == "project" else ""
-        if entry and client.http and "command" not in entry and {"url", "httpUrl"} & set(entry):
-            if not (url := shown_url(entry.get("httpUrl") or entry.get("url"))):
-                raise HostError(
-                    f"In {files.servers}, '{ENTRY}' has no usable URL. "
-                    f"Run: crystal-host install {client.name}{flag} --url URL"
-                )
-            found = replace(found, url=url, token_env=client.http.token_env(entry))
-        elif entry is not None:
-            command, args = entry.get("command"), entry.get("args", [])
-            if not isinstance(args, list) or not all(isinstance(w, str) for w in (command, *args)):
-                raise HostError(
-                    f"In {files.servers}, '{ENTRY}' has no usable command and args. "
-                    f"Run: crystal-host install {client.name}{flag}"
-                )
-            found = replace(found, command=command, args=tuple(args))
+        if (keys := Document(files.servers).get((client.servers_key, ENTRY), dict)) is not None:
+            found = _with_server(found, client, keys)
     except (HostError, OSError) as error:
         problems.append(describe(error))
     try:
         if files.hooks:
-            document = Document(files.hooks)
-            for event in client.events.values():
-                document.get((HOOKS, event), list)
-            found = replace(found, hook=bool(our_hooks(document.value)))
+            found = _with_hooks(found, client, Document(files.hooks))
     except (HostError, OSError) as error:
         problems.append(describe(error))
     return replace(found, problem=" ".join(dict.fromkeys(problems)) or None)
+
+
+def _with_server(found: InstalledEntry, client: Client, keys: dict[str, Any]) -> InstalledEntry:
+    found = replace(found, outdated=any(key in keys for key in client.dropped_keys))
+    lacks = f"In {found.file}, '{ENTRY}' has no usable"
+    if client.http and "command" not in keys and {"url", "httpUrl"} & set(keys):
+        if not (url := shown_url(keys.get("httpUrl") or keys.get("url"))):
+            raise HostError(f"{lacks} URL. Run: {found.install_command} --url URL")
+        return replace(found, url=url, token_env=client.http.token_env(keys))
+    if not (words := client.command_in(keys)):
+        raise HostError(f"{lacks} command and args. Run: {found.install_command}")
+    return replace(found, command=words[0], args=tuple(words[1:]))
+
+
+def _with_hooks(found: InstalledEntry, client: Client, document: Document) -> InstalledEntry:
+    for event in client.events.values():
+        document.get((HOOKS, event), list)  # Raises if it is anything else.
+    events = set(our_hooks(document.value))
+    unused = events - set(client.events.values())
+    return replace(found, hook=bool(events), outdated=found.outdated or bool(unused))

@@ -55,10 +55,7 @@ def _remove(document: Document, event: str, surplus: list[dict[str, Any]]) -> No
             groups.append(group)
         elif others:
             groups.append({**group, HOOKS: others})
-    if groups:
-        document.put((HOOKS, event), groups)
-    else:
-        document.remove((HOOKS, event))
+    document.put_list((HOOKS, event), groups)
 
 
 def _hooks_in(group: object) -> list[Any]:

@@ -5,10 +5,12 @@ from dataclasses import asdict
 import click
 
 from crystal_clients.changes import Change
-from crystal_clients.client import Client
+from crystal_clients.client import Client, Scope
+from crystal_clients.doctor import rule_checks
 from crystal_clients.endpoint import TOKEN_ENV, Endpoint, cleartext_warning
-from crystal_clients.entries import installed_entries
+from crystal_clients.entries import inspect_entry, installed_entries
 from crystal_clients.known import CLIENTS
+from crystal_clients.preview import diff
 from crystal_host import (
     Host,
     HostError,
@@ -24,17 +26,27 @@ from crystal_host import (
     warn,
 )
 
-_client = click.Choice(list(CLIENTS), case_sensitive=False)
+client_choice = click.Choice(list(CLIENTS), case_sensitive=False)
 _project_option = click.option(
     "--project", is_flag=True, help="Change this workspace's settings, not the user's."
 )
-_dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change; write nothing.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change; write nothing.")
 
 
 @click.command()
-@click.argument("client", required=False, type=_client)
+@click.argument("client", required=False, type=client_choice)
 @_project_option
-@_dry_run_option
+@dry_run_option
+@click.option(
+    "--profile",
+    type=click.Choice(["core", "full"], case_sensitive=False),
+    help="List one shipped tool for each job, or all. Default: the entry's profile, else full.",
+)
+@click.option(
+    "--allow",
+    is_flag=True,
+    help="Let the client run the shipped tools without asking, except those that remove things.",
+)
 @click.option(
     "--attach",
     metavar="NAME",
@@ -60,6 +72,8 @@ def install(
     client: str | None,
     project: bool,
     dry_run: bool,
+    profile: str | None,
+    allow: bool,
     attach: tuple[str, ...],
     url: str | None,
     token_env: str | None,
@@ -69,45 +83,51 @@ def install(
     """Add the server and its session-start hook to a client. Without one, list the clients."""
     if url is None and (token_env is not None or repo is not None):
         raise HostError("--token-env and --repo need --url.")
+    if url is not None and profile:
+        raise HostError("With --url, the server chooses the profile. Leave out --profile.")
     if client is None:
-        if project or dry_run or attach or url is not None:
+        if project or dry_run or profile or allow or attach or url is not None:
             raise HostError(f"Name the client, one of: {', '.join(CLIENTS)}.")
         _list(host, as_json)
         return
     if as_json:
         raise HostError("--json is for the list of clients: crystal-host install --json")
-    chosen, options = CLIENTS[client], []
-    if url is not None:
-        repo = (repository_name(host.places.workspace) or "") if repo is None else repo
-        variable = TOKEN_ENV if token_env is None else token_env
-        endpoint = Endpoint(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
-        _install_url(host, chosen, endpoint, project, dry_run)
+    change = Change(CLIENTS[client], "project" if project else "user", host)
+    if url is None:
+        options = workspace_options(host, change.client, change.scope)
+        options += _attach_options(host, attach, project)
+        change.install(options, profile or change.found.profile, allow)
+        _apply_install(change, dry_run, allow)
         return
-    named_workspace = "crystal.workspace" in click.get_current_context().meta
-    if not chosen.starts_in_project and (project or named_workspace):
-        options += ["--workspace", str(host.places.workspace)]
-    for name in dict.fromkeys(attach):
+    repo = (repository_name(host.places.workspace) or "") if repo is None else repo
+    variable = TOKEN_ENV if token_env is None else token_env
+    endpoint = Endpoint(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
+    change.install_url(endpoint, allow)
+    _apply_install(change, dry_run, allow)
+    _explain_url(change.client, endpoint, project)
+
+
+def workspace_options(host: Host, client: Client, scope: Scope) -> list[str]:
+    """Ties the server to a workspace, where one was meant and the client starts elsewhere."""
+    meant = scope == "project" or "crystal.workspace" in click.get_current_context().meta
+    if meant and not client.starts_in_project:
+        return ["--workspace", str(host.places.workspace)]
+    return []
+
+
+def _attach_options(host: Host, names: tuple[str, ...], project: bool) -> list[str]:
+    options = []
+    for name in dict.fromkeys(names):
         if usable_attachment(find_attachments(host), name).source == "project" and not project:
             raise HostError(
                 f"Only this workspace has the attachment '{name}' in force. Add --project, "
                 f"or move it to {host.places.home / 'prompt-attachments'}."
             )
         options += ["--attach", name]
-    change = Change(chosen, "project" if project else "user", host)
-    change.install(options)
-    notes = [chosen.note, chosen.hook_note, chosen.project_note if project else ""]
-    if not chosen.starts_in_project and "--workspace" not in options:
-        flag = "--project" if chosen.project else "--workspace FOLDER"
-        notes.append(f"It may start the server outside your project. To tie it to one, use {flag}.")
-    _apply_install(change, dry_run, notes)
+    return options
 
 
-def _install_url(
-    host: Host, client: Client, endpoint: Endpoint, project: bool, dry_run: bool
-) -> None:
-    change = Change(client, "project" if project else "user", host)
-    change.install_url(endpoint)
-    _apply_install(change, dry_run, [client.note, client.project_note if project else ""])
+def _explain_url(client: Client, endpoint: Endpoint, project: bool) -> None:
     echo(f"Set {endpoint.token_env} to a token of that server's wherever {client.name} starts.")
     if not endpoint.repo:
         echo("The entry names no repository. To name one, use --repo NAME.")
@@ -122,12 +142,12 @@ def _install_url(
 
 
 @click.command()
-@click.argument("client", type=_client)
+@click.argument("client", type=client_choice)
 @_project_option
-@_dry_run_option
+@dry_run_option
 @pass_host
 def uninstall(host: Host, client: str, project: bool, dry_run: bool) -> None:
-    """Remove the server and its hook from a client. Your memory stays."""
+    """Remove the server, its hook and its rules from a client. Your memory stays."""
     change = Change(CLIENTS[client], "project" if project else "user", host)
     change.uninstall()
     where = f"{client}'s {'project' if project else 'user'} settings"
@@ -135,53 +155,52 @@ def uninstall(host: Host, client: str, project: bool, dry_run: bool) -> None:
         echo(f"Removed from {where}.")
 
 
-def _apply_install(change: Change, dry_run: bool, notes: list[str]) -> None:
+def _apply_install(change: Change, dry_run: bool, allow: bool) -> None:
     name = change.client.name
     if _apply(change, dry_run, f"Already installed in {name}; nothing changed."):
-        echo("\n".join([f"Installed in {name}. Restart it to connect.", *filter(None, notes)]))
+        echo("\n".join([f"Installed in {name}. Restart it to connect.", *change.notes()]))
+    if allow and not change.files.rules:
+        warn(f"--allow added nothing: {name} reads no rules from these settings.")
+    if not dry_run:
+        entry = inspect_entry(change.client, change.scope, change.files)
+        for check in rule_checks(change.host, entry):
+            echo(f"{check.message} {check.fix}".rstrip())
 
 
 def _apply(change: Change, dry_run: bool, nothing_to_do: str) -> bool:
     """Returns whether anything was written."""
-    changed = [one for one in change.documents if one.changed]
-    if not changed:
+    if not change.changed:
         echo(nothing_to_do)
-        return False
     if dry_run:
-        for one in changed:
-            echo(change.diff(one))
-    # Every file is checked before the first is written.
-    contents = [one.render() for one in changed]
-    for one in changed:
-        one.check_writable()
-    if dry_run:
+        for document in change.changed:
+            echo(diff(change, document))
+        change.render()
         return False
-    backups = change.places.state / "backups" / change.client.name
-    for one, data in zip(changed, contents, strict=True):
-        backup = one.save(data, backups)
-        echo(f"Changed {one.path} (backup: {backup})" if backup else f"Created {one.path}")
-    return True
+    for line in change.save():
+        echo(line)
+    return bool(change.changed)
 
 
 def _list(host: Host, as_json: bool) -> None:
     entries = installed_entries(host)
     if as_json:
-        echo_json([asdict(one) for one in entries])
+        echo_json([asdict(entry) for entry in entries])
         return
     rows = [
         (
-            one.client,
-            "yes" if one.present else "no",
-            one.scope,
-            one.url or ("installed" if one.command else "unreadable" if one.problem else "no"),
-            "installed" if one.hook else "no" if one.hook_file and not one.url else "-",
-            one.file,
+            entry.client,
+            "yes" if entry.present else "no",
+            entry.scope,
+            entry.url
+            or ("installed" if entry.command else "unreadable" if entry.problem else "no"),
+            "installed" if entry.hook else "no" if entry.hook_file and not entry.url else "-",
+            entry.file,
         )
-        for one in entries
-        if one.scope == "user" or one.command or one.url or one.hook or one.problem
+        for entry in entries
+        if entry.scope == "user" or entry.command or entry.url or entry.hook or entry.problem
     ]
     echo_table(("Client", "Found", "Scope", "Server", "Hook", "File"), rows)
-    for one in entries:
-        if one.problem:
-            warn(one.problem)
+    for entry in entries:
+        if entry.problem:
+            warn(entry.problem)
     echo("\nTo add one: crystal-host install CLIENT")

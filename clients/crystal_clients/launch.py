@@ -11,6 +11,9 @@ from pathlib import Path
 from crystal_clients.client import Client
 
 _PROGRAM = re.compile(r"(?i)(.*[/\\])?crystal-host(\.exe)?")
+# What is special even inside double quotes, and then any run from another special character on.
+_EXPANDING = '$`"\u201c-\u201e'
+_NEEDS_QUOTES = re.compile(rf"(?P<expanding>[{_EXPANDING}]+)|[^\w/:.-][^{_EXPANDING}]*")
 _OPERATOR = re.compile(r"[;&|<>()]+")
 
 
@@ -31,7 +34,9 @@ def own_command() -> list[str]:
 
 def hook_line(client: Client, event: str, options: Sequence[str]) -> str:
     words = [*own_command(), "hook", event, "--client", client.name, *options]
-    return shell_line(words, powershell=client.powershell and sys.platform == "win32")
+    if sys.platform == "win32" and not client.powershell:
+        return any_windows_shell_line(words)
+    return shell_line(words, powershell=sys.platform == "win32")
 
 
 def shell_line(words: Sequence[str], powershell: bool) -> str:
@@ -42,6 +47,20 @@ def shell_line(words: Sequence[str], powershell: bool) -> str:
     return "& " + " ".join(f"'{word}'" for word in quoted)
 
 
+def any_windows_shell_line(words: Sequence[str]) -> str:
+    """A line that Git Bash and PowerShell read alike.
+
+    Claude Code uses whichever it finds. Its `args` would need no shell, but Cursor and VS Code
+    run the same hook from `command` alone.
+    """
+
+    def quoted(part: re.Match[str]) -> str:
+        return f"'{part[0]}'" if part["expanding"] else f'"{part[0]}"'
+
+    # A path's start stays bare: to PowerShell, a word that opens with a quote is not a command.
+    return " ".join(_NEEDS_QUOTES.sub(quoted, word.replace("\\", "/")) for word in words)
+
+
 def hook_event(hook: object) -> str | None:
     """Our name for its event, if a hook runs our command and nothing else, from wherever."""
     line = hook.get("command") if isinstance(hook, dict) else None
@@ -50,14 +69,31 @@ def hook_event(hook: object) -> str | None:
     lexer = shlex.shlex(line.removeprefix("& "), posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
-        program, *words = lexer
+        words = own_arguments(list(lexer)) or []
     except ValueError:
-        return None
-    words = words[1:] if words[:1] == ["-P"] else words
-    if words[:2] == ["-m", "crystal_host"]:
-        words = words[2:]
-    elif not _PROGRAM.fullmatch(program):
         return None
     if len(words) < 2 or words[0] != "hook" or any(map(_OPERATOR.fullmatch, words)):
         return None
     return words[1]
+
+
+def own_arguments(command: Sequence[str]) -> list[str] | None:
+    """The words after the program, if that is some installation of ours."""
+    program, *words = command or [""]
+    if _PROGRAM.fullmatch(program):
+        return words
+    words = words[1:] if words[:1] == ["-P"] else words
+    return words[2:] if words[:2] == ["-m", "crystal_host"] else None
+
+
+def take_option(words: Sequence[str], name: str) -> tuple[str | None, list[str]]:
+    """An option's last value, and the words without that option."""
+    value, others, remaining = None, [], iter(words)
+    for word in remaining:
+        if word == name:
+            value = next(remaining, None)
+        elif word.startswith(f"{name}="):
+            value = word.partition("=")[2]
+        else:
+            others.append(word)
+    return value, others

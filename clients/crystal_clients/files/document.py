@@ -26,6 +26,8 @@ class Document:
         # Dotfile managers link settings into place: write through the link.
         self.target = Path(os.path.realpath(path))
         self.data = self._read()
+        self.found_empty: dict[tuple[str, ...], Any] = {}
+        """The empty values that `put` filled, which `remove` puts back."""
         self._is_toml = path.suffix == ".toml"
         try:
             self._text, self._mark, self._encoding = decode_text(self.data or b"")
@@ -59,17 +61,28 @@ class Document:
 
     def put(self, keys: Sequence[str], value: Any) -> None:
         parent = self.value
-        for key in keys[:-1]:
-            parent[key] = parent.get(key) or {}
+        for depth, key in enumerate(keys, 1):
+            if key in parent and parent[key] in (None, {}, []):
+                self.found_empty[tuple(keys[:depth])] = parent[key]
+            parent[key] = value if depth == len(keys) else parent.get(key) or {}
             parent = parent[key]
-        parent[keys[-1]] = value
 
     def remove(self, keys: Sequence[str]) -> None:
-        """Remove a value, and the objects above it that then hold nothing."""
+        """Remove a value, and the objects above it that then hold nothing and were not there."""
         parent = self.get(keys[:-1], dict)
+        if tuple(keys) in self.found_empty:
+            parent[keys[-1]] = self.found_empty.pop(tuple(keys))
+            return
         del parent[keys[-1]]
         if not parent and keys[:-1]:
             self.remove(keys[:-1])
+
+    def put_list(self, keys: Sequence[str], items: list[Any]) -> None:
+        """Like `put`, but a list with nothing left in it is removed."""
+        if items:
+            self.put(keys, items)
+        else:
+            self.remove(keys)
 
     def show(self, value: dict[str, Any]) -> str:
         """A value as this kind of file would spell it."""
@@ -98,7 +111,7 @@ class Document:
         )
 
     def check_writable(self) -> None:
-        folder = next(one for one in self.target.parents if one.exists())
+        folder = next(parent for parent in self.target.parents if parent.exists())
         if not folder.is_dir():
             raise HostError(f"{folder} is not a folder. Move it away.")
         for path in (folder,) if self.data is None else (folder, self.target):

@@ -1,14 +1,51 @@
 """Claude Code."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from crystal_clients.client import Client, Files, Http
+from crystal_clients.client import ENTRY, Client, Files, Http
+from crystal_clients.files.document import Document
 from crystal_clients.folders import named_by
+from crystal_clients.rules import Rules, Settings, Verdict, dig
+from crystal_host import Tool
+
+_SERVER = f"mcp__{ENTRY}"
+_ALLOW = ("permissions", "allow")
 
 
 def _user_files(folder: Path) -> Files:
     servers = (named_by("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
-    return Files(servers, folder / "settings.json")
+    return Files(servers, hooks=folder / "settings.json", rules=folder / "settings.json")
+
+
+def _project_files(root: Path) -> Files:
+    local, shared = root / ".claude/settings.local.json", root / ".claude/settings.json"
+    return Files(root / ".mcp.json", hooks=local, rules=local, other_rules=(shared,))
+
+
+def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
+    """Whichever file they are in, deny beats ask, and ask beats allow."""
+    verdicts: tuple[Verdict, ...] = ("deny", "ask", "allow")
+    for verdict in verdicts:
+        for settings in files:
+            for rule in map(str, dig(settings, ("permissions", verdict), list)):
+                # It ignores an allow rule whose wildcard could match another server.
+                counts = verdict != "allow" or rule.startswith(f"{_SERVER}__")
+                if rule == _SERVER or (counts and fnmatchcase(f"{_SERVER}__{tool.name}", rule)):
+                    return verdict
+    return None
+
+
+def _add(document: Document, tool: str) -> None:
+    document.put(_ALLOW, [*(document.get(_ALLOW, list) or ()), f"{_SERVER}__{tool}"])
+
+
+def _remove(document: Document, tool: str) -> None:
+    rules = list(dig(document.value, _ALLOW, list))
+    if (rule := f"{_SERVER}__{tool}") in rules:
+        rules.remove(rule)
+        document.put_list(_ALLOW, rules)
 
 
 CLIENT = Client(
@@ -16,10 +53,11 @@ CLIENT = Client(
     program="claude",
     folder=lambda: named_by("CLAUDE_CONFIG_DIR") or Path.home() / ".claude",
     user=_user_files,
-    project=lambda root: Files(root / ".mcp.json", root / ".claude/settings.local.json"),
+    project=_project_files,
     stdio_keys={"type": "stdio"},
     http=Http({"type": "http"}),
     events={"session-start": "SessionStart"},
     hook_keys={"timeout": 10},
+    rules=Rules(_verdict, _add, _remove),
     project_note="Claude Code asks you to approve a project's server when it starts.",
 )

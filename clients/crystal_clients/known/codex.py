@@ -1,13 +1,52 @@
 """Codex."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from crystal_clients.client import Client, Files, Http
+from crystal_clients.client import ENTRY, Client, Files, Http
+from crystal_clients.files.document import Document
 from crystal_clients.folders import named_by
+from crystal_clients.rules import Rules, Settings, Verdict, dig
+from crystal_host import Tool
+
+_SERVER = ("mcp_servers", ENTRY)
 
 
 def _files(folder: Path) -> Files:
-    return Files(folder / "config.toml", folder / "hooks.json")
+    return Files(folder / "config.toml", hooks=folder / "hooks.json", rules=folder / "config.toml")
+
+
+def _default(tool: Tool) -> Verdict:
+    rules = tool.rules
+    return "allow" if rules.read_only or not (rules.destructive or rules.open_world) else "ask"
+
+
+def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
+    """A project's keys replace the user's, and a tool's own mode replaces the server's."""
+    server: dict[str, Any] = {}
+    mode = None
+    for settings in files:
+        server |= dig(settings, _SERVER, dict)
+        mode = dig(settings, (*_SERVER, "tools", tool.name), dict).get("approval_mode", mode)
+    left_out = "enabled_tools" in server and tool.name not in dig(server, ["enabled_tools"], list)
+    if left_out or tool.name in dig(server, ["disabled_tools"], list):
+        return "deny"
+    if mode == "auto":
+        return _default(tool)
+    if (mode := mode or server.get("default_tools_approval_mode", "auto")) == "auto":
+        return None
+    return "allow" if mode == "approve" or (mode == "writes" and tool.rules.read_only) else "ask"
+
+
+def _add(document: Document, tool: str) -> None:
+    document.get((*_SERVER, "tools", tool), dict)
+    document.put((*_SERVER, "tools", tool, "approval_mode"), "approve")
+
+
+def _remove(document: Document, tool: str) -> None:
+    if dig(document.value, (*_SERVER, "tools", tool), dict).get("approval_mode") == "approve":
+        document.remove((*_SERVER, "tools", tool, "approval_mode"))
 
 
 CLIENT = Client(
@@ -24,6 +63,7 @@ CLIENT = Client(
     hook_keys={"timeout": 10},
     context_size=lambda text: len(text.encode("utf-8", "replace")),
     powershell=True,
+    rules=Rules(_verdict, _add, _remove, _default),
     hook_note="Codex skips a new or changed hook until you trust it: run /hooks in Codex.",
     project_note="Codex reads a project's settings only if you trust the project.",
 )

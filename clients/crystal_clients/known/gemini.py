@@ -1,26 +1,92 @@
 """Gemini CLI."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from crystal_clients.client import Client, Files, Http
+from crystal_clients.client import ENTRY, Client, Files, Http
+from crystal_clients.files.document import Document
 from crystal_clients.folders import named_by
+from crystal_clients.rules import Rules, Settings, Verdict, dig
+from crystal_host import Tool
+
+# At the lowest priority, so that any rule of the person's wins. Plan mode stays read-only.
+_OUR_RULE = {
+    "mcpName": ENTRY,
+    "decision": "allow",
+    "priority": 0,
+    "modes": ["default", "autoEdit", "yolo"],
+}
+_DECISIONS: dict[str, Verdict] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
+_CONDITIONS = {"argsPattern", "commandPrefix", "commandRegex", "subagent", "toolAnnotations"}
 
 
-def _files(folder: Path) -> Files:
-    return Files(folder / "settings.json", folder / "settings.json")
+def _user_files(folder: Path) -> Files:
+    settings, ours = folder / "settings.json", folder / "policies" / f"{ENTRY}.toml"
+    theirs = sorted(path for path in ours.parent.glob("*.toml") if path != ours)
+    return Files(settings, hooks=settings, rules=ours, other_rules=(settings, *theirs))
+
+
+def _project_files(root: Path) -> Files:
+    # It does not read a project's policies.
+    settings = root / ".gemini" / "settings.json"
+    return Files(settings, hooks=settings, other_rules=(settings,))
+
+
+def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
+    """The rule with the highest priority decides. Of equals, we count the strictest."""
+    ranked: list[tuple[float, int, Verdict]] = []
+    for settings in files:
+        server = dig(settings, ("mcpServers", ENTRY), dict)
+        left_out = "includeTools" in server and tool.name not in dig(server, ["includeTools"], list)
+        if left_out or tool.name in dig(server, ["excludeTools"], list):
+            return "deny"
+        if server.get("trust") is True:
+            ranked.append((200, 0, "allow"))
+        for rule in dig(settings, ["rule"], list):
+            if isinstance(rule, dict) and (verdict := _rule_verdict(rule, tool.name)):
+                priority = rule["priority"] if isinstance(rule.get("priority"), int) else 0
+                ranked.append((priority, list(_DECISIONS.values()).index(verdict), verdict))
+    return max(ranked)[2] if ranked else None
+
+
+def _rule_verdict(rule: dict[str, Any], tool: str) -> Verdict | None:
+    names = dig(rule, ["toolName"], list) or [rule.get("toolName", "*")]
+    prefix = f"mcp_{rule['mcpName']}_" if "mcpName" in rule else ""
+    if not any(fnmatchcase(f"mcp_{ENTRY}_{tool}", f"{prefix}{name}") for name in names):
+        return None
+    verdict = _DECISIONS.get(str(rule.get("decision")))
+    modes = dig(rule, ["modes"], list) or ["default"]
+    if "default" not in modes or "interactive" in rule or _CONDITIONS & set(rule):
+        # A rule for only some calls leaves room for ours, as long as it outranks ours.
+        return None if verdict == "allow" or rule.get("priority") else verdict
+    return verdict
+
+
+def _add(document: Document, tool: str) -> None:
+    rules = document.get(["rule"], list) or []
+    document.put(["rule"], [*rules, {"toolName": tool, **_OUR_RULE}])
+
+
+def _remove(document: Document, tool: str) -> None:
+    rules = dig(document.value, ["rule"], list)
+    if (ours := {"toolName": tool, **_OUR_RULE}) in rules:
+        document.put_list(["rule"], [rule for rule in rules if rule != ours])
 
 
 CLIENT = Client(
     "gemini",
     program="gemini",
     folder=lambda: (named_by("GEMINI_CLI_HOME") or Path.home()) / ".gemini",
-    user=_files,
-    project=lambda root: _files(root / ".gemini"),
+    user=_user_files,
+    project=_project_files,
     # It fills in variables as it loads settings, before it filters token-like names.
     http=Http({"type": "http"}),
     # SessionStart's context goes in front of a `-p` prompt, and `--resume` then drops them both.
     events={"session-start": "BeforeAgent"},
     hook_keys={"timeout": 10_000},
     powershell=True,
+    rules=Rules(_verdict, _add, _remove),
     note="Gemini CLI starts servers only in folders that you trust.",
 )

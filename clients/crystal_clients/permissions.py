@@ -1,0 +1,92 @@
+"""Which tools `--allow` covers, and what a client will do when a model calls them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import distribution
+from importlib.util import find_spec
+from pathlib import Path
+
+from crystal_clients.client import Client, Scope
+from crystal_clients.files.document import Document
+from crystal_clients.rules import Settings
+from crystal_host import Caller, Check, Host, HostError, Tool
+
+NAMES_SHOWN = 4
+
+
+@cache
+def _shipped_folders() -> set[Path]:
+    """Where our own sets are. Any package can install a set, under any name."""
+    entries = distribution("crystal-host").entry_points.select(group="crystal_host")
+    specs = (find_spec(entry.module) for entry in entries)
+    return {Path(spec.origin).parent for spec in specs if spec and spec.origin}
+
+
+def foreign_tools(host: Host) -> dict[str, str]:
+    """The name of each tool that is not ours, with that of its set."""
+    return {
+        hosted.name: hosted.tool_set.name
+        for hosted in host.catalog().tools
+        if hosted.tool_set.source != "installed"
+        or hosted.tool_set.directory not in _shipped_folders()
+    }
+
+
+def allowable_tools(host: Host, profile: str) -> list[Tool]:
+    """Our tools in a profile, less those that remove things.
+
+    A tool that only some workspaces list is among them, since the rules hold in all.
+    """
+    foreign = foreign_tools(host)
+    return [
+        hosted.tool
+        for hosted in host.catalog().tools
+        if hosted.name not in foreign
+        and (hosted.rules.core or profile == "full")
+        and not hosted.rules.removes
+    ]
+
+
+def settings_with_rules(
+    host: Host, client: Client, scopes: Sequence[Scope], changed: Mapping[Path, Document]
+) -> list[Settings]:
+    """Every file that may hold rules in these scopes, with the changes not yet saved."""
+    found: list[Settings] = []
+    for scope in scopes:
+        files = client.files(scope, host.places.workspace)
+        for path in (*files.other_rules, files.rules) if files else ():
+            # The client cannot read a damaged file either.
+            with suppress(HostError, OSError):
+                if path:
+                    found.append((changed.get(path) or Document(path)).value)
+    return found
+
+
+def permission_checks(host: Host, client: Client, profile: str, allow: str) -> Iterator[Check]:
+    """Says which tools will be prompted for or refused. `allow` tells how to add our rules."""
+    if not (rules := client.rules):
+        yield Check("Clients", "note", "It asks before it runs a tool, until you allow it there.")
+        return
+    try:
+        listed = [hosted.tool for hosted in host.tools(Caller(profile="full"))]
+        allowable = [tool for tool in allowable_tools(host, profile) if tool in listed]
+    except (HostError, OSError):
+        return  # `doctor` reports a bad host.json, which need not stop an installation.
+    settings = settings_with_rules(host, client, ("user", "project"), {})
+    verdicts = {tool.name: rules.verdict(settings, tool) for tool in listed}
+    if unruled := [t.name for t in allowable if not verdicts[t.name] and rules.default(t) == "ask"]:
+        message = f"It asks before it runs {_some(unruled)}, and a headless run refuses them."
+        yield Check("Clients", "note", message, allow)
+    for verdict, effect in (("ask", "ask before it runs"), ("deny", "refuse")):
+        if names := [tool.name for tool in allowable if verdicts[tool.name] == verdict]:
+            yield Check("Clients", "note", f"Your own rules make it {effect} {_some(names)}.")
+    removing = [tool for tool in listed if tool.rules.removes]
+    if rules.how_to_ask and any(not verdicts[tool.name] for tool in removing):
+        message = "It runs every tool without asking, even your own and those that remove things."
+        yield Check("Clients", "note", message, rules.how_to_ask)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more

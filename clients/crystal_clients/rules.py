@@ -1,0 +1,37 @@
+"""The shape of a client's permission rules. Each client's module fills it in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from crystal_clients.files.document import Document
+from crystal_host import Tool
+
+Verdict = Literal["allow", "ask", "deny"]
+Settings = Mapping[str, Any]
+Container = TypeVar("Container", dict[str, Any], list[Any])
+
+
+@dataclass(frozen=True)
+class Rules:
+    verdict: Callable[[Sequence[Settings], Tool], Verdict | None]
+    """What these files say about a tool, if anything. The user's come before the project's."""
+
+    add: Callable[[Document, str], None]
+    """Allows the tool of this name."""
+
+    remove: Callable[[Document, str], None]
+    """Undoes `add`, unless the person has since changed that rule."""
+
+    default: Callable[[Tool], Verdict] = lambda tool: "ask"
+    """What the client does where no rule speaks."""
+
+    how_to_ask: str = ""
+    """For a client that allows everything by default: how to make it ask."""
+
+
+def dig(settings: object, keys: Sequence[str], kind: type[Container]) -> Container:
+    """The object or list at `keys`, or an empty one where the settings hold anything else."""
+    for key in keys:
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings if isinstance(settings, kind) else kind()

@@ -1,0 +1,183 @@
+"""The `setup` command: plan, ask once, install in every client, and check the result."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from crystal_clients.changes import Change
+from crystal_clients.doctor import entry_checks
+from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
+from crystal_clients.install import client_choice, dry_run_option, workspace_options
+from crystal_clients.known import CLIENTS
+from crystal_clients.launch import own_arguments, take_option
+from crystal_host import Host, HostError, SetupStep, describe, echo, listed_tools, pass_host, warn
+
+PROFILE = "core"
+
+
+@click.command()
+@click.argument("clients", metavar="[CLIENT]...", nargs=-1, type=client_choice)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first. Needed without a terminal.")
+@dry_run_option
+@pass_host
+def setup(host: Host, clients: tuple[str, ...], yes: bool, dry_run: bool) -> None:
+    """Connect the clients on this machine, or those named, and allow the memory tools."""
+    host.catalog()  # Bad settings would fail every client alike.
+    run = _Setup(host)
+    targets = list(_targets(host, clients))
+    if not targets:
+        echo(f"No client was found. To set one up anyway, name it: {', '.join(CLIENTS)}.")
+    steps = [step for some in host.plugins.each("crystal_setup", host=host) for step in some]
+    changes = run.plan(targets)
+    for step in steps:
+        echo(step.plan)
+    if dry_run:
+        echo("\nThis was a dry run; nothing changed.")
+    else:
+        if (steps or any(change.changed for change in changes)) and not yes:
+            _ask()
+        echo("")
+        saved = run.save(changes)
+        run.take(steps)
+        run.check(saved)
+        _say_what_is_left(saved)
+    if run.failed:
+        raise HostError(f"Not everything was set up: see {', '.join(run.failed)} above.")
+
+
+def _targets(host: Host, named: Sequence[str]) -> Iterator[InstalledEntry]:
+    """Each client's user settings, and this project's where we are already installed in them."""
+    entries = installed_entries(host)
+    for name in dict.fromkeys(named or CLIENTS):
+        user, *project = (entry for entry in entries if entry.client == name)
+        project = [entry for entry in project if entry.command and not _why_not_ours(host, entry)]
+        installed = user.command or user.url
+        # Adding user settings beside the project's would run the hook twice.
+        if installed or ((named or user.present) and not project):
+            yield user
+        yield from project
+
+
+def _why_not_ours(host: Host, entry: InstalledEntry) -> str | None:
+    """Why `setup` must not replace this entry, if there is a reason."""
+    if entry.url:
+        return f"uses the server at {entry.url}"
+    if not entry.command:
+        return None
+    if "serve" not in (own_arguments([entry.command, *entry.args]) or ()):
+        return f"starts the server through {entry.command}"
+    named = entry.option("--home")
+    try:
+        home = host.places.find(Path(named) if named else None, host.places.workspace).home
+    except HostError:
+        return f"names the home {named}"
+    return None if home == host.places.home else f"uses another home, {home}"
+
+
+def _change(host: Host, entry: InstalledEntry) -> Change:
+    """`install --profile core --allow`, with whatever other options the entry has."""
+    change = Change(CLIENTS[entry.client], entry.scope, host)
+    options = own_arguments([change.found.command or "", *change.found.args]) or []
+    for replaced in ("--home", "--profile"):
+        options = take_option(options, replaced)[1]
+    if "serve" in options:
+        options.remove("serve")
+    if not change.found.option("--workspace"):
+        options += workspace_options(host, change.client, entry.scope)
+    change.install(options, PROFILE, allow=True)
+    return change
+
+
+def _label(entry: InstalledEntry) -> str:
+    return entry.client + (" (this project)" if entry.scope == "project" else "")
+
+
+class _Setup:
+    """The stages of one run. A failure is reported and remembered, and the rest go on."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.failed: dict[str, None] = {}
+
+    def plan(self, targets: Sequence[InstalledEntry]) -> list[Change]:
+        changes = []
+        for entry in targets:
+            if reason := _why_not_ours(self.host, entry):
+                replace = f"{entry.install_command} --profile {PROFILE} --allow"
+                echo(f"{_label(entry)}: left alone, since it {reason}.\n  To replace: {replace}")
+                continue
+            with self._attempt(_label(entry)):
+                change = _change(self.host, entry)
+                change.render()
+                echo(_described(change))
+                changes.append(change)
+        return changes
+
+    def save(self, planned: Sequence[Change]) -> list[Change]:
+        saved = []
+        for plan in planned:
+            with self._attempt(_label(plan.found)):
+                # Made afresh: a running client may have rewritten its file while we asked.
+                change = _change(self.host, plan.found)
+                change.save()
+                saved.append(change)
+        return saved
+
+    def take(self, steps: Sequence[SetupStep]) -> None:
+        for step in steps:
+            with self._attempt("a further step"):
+                echo(step.run())
+
+    def check(self, saved: Sequence[Change]) -> None:
+        listed: dict[tuple[str, ...], list[str]] = {}
+        for change in saved:
+            entry = inspect_entry(change.client, change.scope, change.files)
+            with self._attempt(_label(entry)):
+                command = (str(entry.command), *entry.args)
+                if command not in listed:
+                    listed[command] = listed_tools(command, self.host.places.workspace)
+                echo(f"{_label(entry)}: ready, with {len(listed[command])} tools.")
+                for check in entry_checks(self.host, entry):
+                    if check.level == "broken":
+                        raise HostError(f"{check.message} {check.fix}")
+                    if check.level != "ok":
+                        echo(f"  {check.message} {check.fix}".rstrip())
+
+    @contextmanager
+    def _attempt(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except (HostError, OSError) as error:
+            warn(f"{subject}: failed. {describe(error)}")
+            self.failed[subject] = None
+
+
+def _described(change: Change) -> str:
+    label = _label(change.found)
+    if not change.changed:
+        return f"{label}: already set up."
+    verb = "update" if change.found.command else "add"
+    what = f"{verb} the server" + (" and its hook" if change.files.hooks else "")
+    lines = [f"{label}: {what}, in", *(f"  {document.path}" for document in change.changed)]
+    if added := [name for name in change.allowed if name not in change.receipt.allowed]:
+        lines.append(f"  and allow without asking: {', '.join(added)}")
+    return "\n".join(lines)
+
+
+def _ask() -> None:
+    if not sys.stdin.isatty():
+        raise HostError("Nothing changed: there is no terminal to ask in. To agree, add --yes.")
+    if not click.confirm("\nGo ahead?", default=True):
+        echo("Nothing changed.")
+        click.get_current_context().exit(1)
+
+
+def _say_what_is_left(saved: Sequence[Change]) -> None:
+    if not (changes := [change for change in saved if change.changed]):
+        return
+    names = dict.fromkeys(change.client.name for change in changes)
+    notes = dict.fromkeys(note for change in changes for note in change.notes())
+    echo("\n- ".join(["\nLeft for you:", f"Restart {', '.join(names)}.", *notes]))
