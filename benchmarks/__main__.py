@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import http_load, locomo, report, soak, speed, survival
+from benchmarks import http_load, locomo, report, soak, speed, start, survival
 from benchmarks.servers import PEERS, Crystal, CrystalWithModel
 
-PARTS = ("speed", "survival", "recall", "http", "soak")
+PARTS = ("start", "speed", "survival", "recall", "http", "soak")
 SIZES = (1000, 10_000, 100_000)
 
 
@@ -25,6 +25,8 @@ def main(
     """Measure crystal-host, the SDK's floor, and whichever peers are on the PATH."""
     parts = parts or PARTS
     peers = [kind for kind in PEERS if kind.is_installed()]
+    if "start" in parts:
+        report.print_table("Start-up", start.measure())
     if "speed" in parts:
         rows = []
         ours = (speed.crystal(size) for size in sizes)

@@ -10,7 +10,7 @@ from crystal_host.config import Config
 from crystal_host.errors import HostError, describe
 from crystal_host.manifest import MANIFEST_FILE, Manifest, check_set_name
 from crystal_host.places import Places, Source
-from crystal_host.stamps import Stamps, files_under, stamps
+from crystal_host.stamps import Stamps, files_under, holds_dependencies, stamps
 from crystal_host.tools import LoadedSet
 
 State = Literal["active", "disabled", "shadowed", "untrusted", "broken"]
@@ -83,9 +83,5 @@ def _switched_off(tool_set: ToolSet, config: Config, only: Collection[str] | Non
 
 def code_stamps(directory: Path) -> Stamps:
     """Stamps of the files that are read when a set loads."""
-    files = files_under(directory, skip=_holds_dependencies)
+    files = files_under(directory, skip=holds_dependencies)
     return stamps([directory / MANIFEST_FILE, *(path for path in files if path.suffix == ".py")])
-
-
-def _holds_dependencies(folder: str) -> bool:
-    return folder.startswith(".") or folder in ("__pycache__", "node_modules", "venv")

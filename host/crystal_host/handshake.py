@@ -50,4 +50,6 @@ def _converse(to_server: IO[bytes], from_server: IO[bytes]) -> list[str]:
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
     send("initialize", id=1, params=hello)
     send("notifications/initialized")
-    return [tool["name"] for tool in send("tools/list", id=2)["tools"]]
+    # The front leaves a ping to the real server, so the list is live and proves that it loads.
+    send("ping", id=2)
+    return [tool["name"] for tool in send("tools/list", id=3)["tools"]]

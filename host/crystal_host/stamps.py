@@ -32,3 +32,7 @@ def files_under(root: Path, skip: Callable[[str], bool] = lambda name: False) ->
         seen.add(real)
         subfolders[:] = sorted(name for name in subfolders if not skip(name))
         yield from (Path(folder, name) for name in sorted(names))
+
+
+def holds_dependencies(folder: str) -> bool:
+    return folder.startswith(".") or folder in ("__pycache__", "node_modules", "venv")

@@ -378,3 +378,14 @@ async def test_sigterm_finishes_running_calls_and_those_awaiting_approval(box, e
             flag.unlink()
             assert text_of(await slow) == "finished"
         assert server.process.wait(20) == 0
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", MODERN])
+@pytest.mark.parametrize("text", [b"a\tb", rb"\ud83d", b"\xff"])
+async def test_a_request_that_is_not_json_gets_an_error_with_its_id(served, revision, text):
+    body = b'{"method":"tools/call","params":{"name":"%s"},"jsonrpc":"2.0","id":5}' % text
+    headers = {"Content-Type": "application/json", "MCP-Protocol-Version": revision}
+    async with served.http(headers=headers) as http:
+        reply = await http.post("/mcp", content=body)
+    assert (reply.status_code, reply.json()["id"]) == (400, 5)
+    assert "not valid JSON" in reply.json()["error"]["message"]

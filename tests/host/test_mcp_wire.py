@@ -150,3 +150,16 @@ def test_closing_stdin_ends_a_server_whose_replies_nobody_reads(box):
         wire.process.stdout.read(1)
         wire.process.stdin.close()
         assert wire.process.wait(30) == 0
+
+
+def test_a_request_that_is_not_json_gets_an_error_with_its_id(box):
+    with served(box) as wire:
+        wire.start("memory_list")
+        wire.text()
+        for text, cause in [(b"a\tb", "control character"), (rb"\ud83d", "surrogate pair")]:
+            line = b'{"method":"tools/call","params":{"name":"%s"},"jsonrpc":"2.0","id":5}\n'
+            wire.process.stdin.write(line % text)
+            wire.start("memory_list")
+            refusal = wire.receive()
+            assert refusal["id"] == 5 and cause in refusal["error"]["message"]
+            assert wire.text() == "No global notes yet."

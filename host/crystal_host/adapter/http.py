@@ -11,6 +11,7 @@ import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
 
 from crystal_host.adapter.gate import LOOPBACK, Gate
+from crystal_host.adapter.parse_errors import with_matchable_errors
 from crystal_host.adapter.remote import RemoteServer
 from crystal_host.adapter.shutdown import leave
 from crystal_host.cli.output import warn
@@ -38,7 +39,7 @@ def serve_http(
     )
     name = address[0]
     named = [] if name in (*LOOPBACK, "0.0.0.0", "::") else [name]
-    gate = Gate(app, tokens, [*named, *host_names])
+    gate = Gate(with_matchable_errors(app), tokens, [*named, *host_names])
     listener = _listen(address)
     shown = f"[{name}]" if ":" in name else name
     warn(f"Serving MCP at http://{shown}:{listener.getsockname()[1]}/mcp")

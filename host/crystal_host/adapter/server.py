@@ -22,7 +22,13 @@ from mcp.server.subscriptions import (
 
 from crystal_host.adapter import convert
 from crystal_host.adapter.calls import Calls, Reply, Request, RunningCall
-from crystal_host.attachments import Attachment, find_attachments, skipped, usable_attachment
+from crystal_host.attachments import (
+    Attachment,
+    find_attachments,
+    skipped,
+    switched_on,
+    usable_attachment,
+)
 from crystal_host.caller import Caller
 from crystal_host.catalog import Catalog
 from crystal_host.errors import HostError, describe
@@ -61,6 +67,9 @@ class HostServer(Server[Any]):
         self._session = session
         self._attached = attached
         self.calls = Calls(host)
+        self.lists_outdated = False
+        """Set this to have clients told that both lists have changed."""
+
         self._handshaken: dict[Connection, ServerSession] = {}
         self._reported: set[str] = set()
         self._catalog, self._attachments = self._look()
@@ -78,6 +87,11 @@ class HostServer(Server[Any]):
     def session_of(self, request: Request) -> Caller:
         return self._session
 
+    def attached_texts(self) -> list[str]:
+        """The attachments in the instructions, before their placeholders are filled."""
+        attachments = switched_on(self._attachments, self._attached)
+        return [attachment.prompts.get(self._session.catalog, "") for attachment in attachments]
+
     async def watch(self) -> None:
         """Open the sets' resources once the handshake is over, then follow changes on disk."""
         await asyncio.sleep(RELOAD_SECONDS)
@@ -91,7 +105,9 @@ class HostServer(Server[Any]):
 
     async def _announce_changes(self) -> None:
         catalog, attachments = await asyncio.to_thread(self._look)
-        new_tools, new_prompts = catalog is not self._catalog, attachments != self._attachments
+        outdated, self.lists_outdated = self.lists_outdated, False
+        new_tools = outdated or catalog is not self._catalog
+        new_prompts = outdated or attachments != self._attachments
         if not (new_tools or new_prompts):
             return
         self._catalog, self._attachments = catalog, attachments

@@ -1,91 +1,80 @@
 """Serving one client over standard input and output."""
 
 import asyncio
-import json
-import re
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
-from typing import Any, BinaryIO, NoReturn
+from collections.abc import AsyncIterator
+from typing import Any, NoReturn
 
-import mcp_types as types
 from mcp.server.stdio import stdio_server
 
+from crystal_host.adapter.rehearsal import fill_cache
 from crystal_host.adapter.server import HostServer
 from crystal_host.adapter.shutdown import leave
+from crystal_host.front.relay import Front
 from crystal_host.host import Host
 
-MAX_LINE_BYTES = 32 * 1024 * 1024
 LINGER_SECONDS = 1
-
-_REQUEST_ID = re.compile(rb'"id" ?: ?([1-9]\d{0,17}|0|"[\w.:-]{1,100}") ?[,}]')
 
 
 class _Wire:
-    """The two pipes. The SDK's own file wrapper would cost three thread switches for each call."""
+    """The front, as the SDK's two files. Its own would cost three thread switches for each call."""
 
-    def __init__(self, incoming: BinaryIO, outgoing: BinaryIO, ended: Callable[[], None]) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
-        self._ended = ended
+    def __init__(self, front: Front, server: HostServer, host: Host) -> None:
+        self._front, self._server, self._host = front, server, host
 
     async def __aiter__(self) -> AsyncIterator[str]:
         loop = asyncio.get_running_loop()
-        lines: asyncio.Queue[bytes] = asyncio.Queue()
+        lines: asyncio.Queue[str] = asyncio.Queue()
 
-        def read() -> None:
-            # It never stops reading, so a client that writes without reading cannot deadlock us.
-            with suppress(OSError):
-                while line := self._incoming.readline(MAX_LINE_BYTES):
-                    if len(line) < MAX_LINE_BYTES or line.endswith(b"\n"):
-                        loop.call_soon_threadsafe(lines.put_nowait, line)
-                    else:
-                        self._refuse(line)
-            loop.call_soon_threadsafe(lines.put_nowait, b"")
-            self._ended()
+        def deliver(line: str) -> None:
+            loop.call_soon_threadsafe(lines.put_nowait, line)
+            if not line:
+                # The SDK winds down by itself, unless the client has also stopped reading.
+                _leave_after(LINGER_SECONDS, self._host)
 
-        threading.Thread(target=read, name="crystal-stdin", daemon=True).start()
+        front = self._front
+        front.hand_over(deliver)
+        unfilled = front.cache
         while line := await lines.get():
-            yield line.decode("utf-8-sig", "replace")
+            # Before the first reply, since a client may end the server as soon as it has its list.
+            if unfilled and front.opening and not front.cached:
+                await fill_cache(unfilled, self._server, self._host, front.opening)
+                unfilled = None
+            yield line
 
-    async def write(self, text: str) -> None:
-        self._outgoing.write(text.encode())
+    async def write(self, line: str) -> None:
+        self._front.send(line, self._correct_the_front)
 
     async def flush(self) -> None:
-        self._outgoing.flush()
+        """Each line is flushed as it is written."""
 
-    def _refuse(self, start: bytes) -> None:
-        """Skip the rest of an oversized line, and answer it if its id is at either end."""
-        end = start
-        while not end.endswith(b"\n") and (more := self._incoming.readline(MAX_LINE_BYTES)):
-            end = end[-200:] + more
-        found = _REQUEST_ID.search(start[:100]) or _REQUEST_ID.search(end[-200:])
-        message = f"The request exceeds {MAX_LINE_BYTES >> 20} MiB. Send less at once."
-        error = {"code": types.INVALID_REQUEST, "message": message}
-        reply = {"jsonrpc": "2.0", "id": found and json.loads(found[1]), "error": error}
-        self._outgoing.write(json.dumps(reply).encode() + b"\n")
-        self._outgoing.flush()
+    def _correct_the_front(self) -> None:
+        self._server.lists_outdated = True
+        if self._front.cache and self._front.opening:
+            self._front.cache.forget(self._front.opening)
 
 
-def serve_stdio(server: HostServer, host: Host, wire_in: BinaryIO, wire_out: BinaryIO) -> NoReturn:
+def _leave_after(seconds: float, host: Host) -> None:
+    threading.Timer(seconds, leave, [host]).start()
+
+
+def serve_stdio(server: HostServer, host: Host, front: Front) -> NoReturn:
     """Serve until the input ends or a signal arrives, then end the process."""
 
-    def leave_after(seconds: float) -> None:
-        threading.Timer(seconds, leave, [host]).start()
-
     async def serve() -> None:
-        # The SDK winds down by itself, unless the client has also stopped reading.
-        wire: Any = _Wire(wire_in, wire_out, ended=lambda: leave_after(LINGER_SECONDS))
+        wire: Any = _Wire(front, server, host)
         watching = asyncio.create_task(server.watch())
         try:
             async with stdio_server(wire, wire) as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
+            front.pipes.drain()
         finally:
             watching.cancel()
             leave(host)
 
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: leave_after(0))
+            signal.signal(getattr(signal, name), lambda *_: _leave_after(0, host))
     asyncio.run(serve())
     leave(host)

@@ -23,10 +23,11 @@ from crystal_host.cli.options import (
     pass_host,
     place_options,
 )
-from crystal_host.cli.output import claim_stdout, echo, echo_json, echo_table, warn
+from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.config import ApprovalMode
 from crystal_host.errors import HostError
 from crystal_host.files import decode_text, parse_object
+from crystal_host.front.pipes import claim_stdout
 from crystal_host.host import Host
 from crystal_host.manifest import CatalogName
 from crystal_host.text import printable

@@ -1,10 +1,9 @@
 """Printing, such that stored text stays text."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 
@@ -37,20 +36,3 @@ def echo_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def claim_stdout() -> BinaryIO:
-    """Take standard output for ourselves. What any other code or child prints goes to stderr."""
-    sys.stdout.flush()
-    claimed = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return claimed
-
-
-def claim_stdin() -> BinaryIO:
-    """Take standard input for ourselves. Any other code or child reads nothing."""
-    claimed = os.fdopen(os.dup(0), "rb")
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    return claimed

@@ -88,7 +88,8 @@ class _Warnings(logging.Formatter):
         return printable(f"{PROGRAM}: {record.getMessage()}{detail}")
 
 
-def run() -> None:
+def run(front: object = None) -> None:
+    """Run the command line. `serve` finds the front, if one has started, in `ctx.obj`."""
     # Start-up makes many objects and little garbage; collecting less often saves a tenth of it.
     gc.set_threshold(50_000, 20, 100)
     for stream in (sys.stdout, sys.stderr):
@@ -102,7 +103,7 @@ def run() -> None:
         handler.setFormatter(_Warnings())
     logging.getLogger().addHandler(handler)
     try:
-        root(prog_name=PROGRAM)
+        root(prog_name=PROGRAM, obj=front)
     except Exception as error:
         if debug:
             raise

@@ -14,8 +14,9 @@ from crystal_host.cli.options import (
     place_options,
     profile_option,
 )
-from crystal_host.cli.output import claim_stdin, claim_stdout
 from crystal_host.config import ApprovalMode
+from crystal_host.front.pipes import claim_stdin, claim_stdout
+from crystal_host.front.relay import Front
 from crystal_host.manifest import CatalogName, Profile
 
 
@@ -57,7 +58,11 @@ def serve(
     if any("/" in name or "*" in name or not name for name in allow_host):
         raise click.BadParameter("give one name, such as mcp.example.", param_hint="--allow-host")
     # Before any plugin is imported, since one may print.
-    wire_in, wire_out = claim_stdin(), claim_stdout()
+    if address:
+        ctx.with_resource(claim_stdin())
+        ctx.with_resource(claim_stdout())
+    else:
+        front = ctx.obj or Front()
     gc.disable()
     host = open_host(ctx)
     host.serve(toolsets.replace(",", " ").split() if toolsets is not None else None)
@@ -71,7 +76,7 @@ def serve(
         from crystal_host.adapter.server import HostServer
         from crystal_host.adapter.stdio import serve_stdio
 
-        run = partial(serve_stdio, HostServer(host, session, attach), host, wire_in, wire_out)
+        run = partial(serve_stdio, HostServer(host, session, attach), host, front)
     # What has loaded so far stays for good, so the collector need never visit it.
     gc.freeze()
     gc.enable()

@@ -1,0 +1,120 @@
+"""Filling the front's cache, by asking the real server what each kind of client would ask."""
+
+import asyncio
+import logging
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import distribution, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+
+import anyio
+import mcp_types as types
+from mcp.shared.message import SessionMessage
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
+
+from crystal_host.adapter.server import HostServer
+from crystal_host.attachments import find_attachments
+from crystal_host.front.cache import ReplyCache, Results
+from crystal_host.front.opening import Opening
+from crystal_host.hooks import PROJECT
+from crystal_host.host import Host
+from crystal_host.runners.python import PythonTool
+from crystal_host.tools import Tool
+
+PATIENCE_SECONDS = 10
+
+_PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
+_NEVER_THE_SAME = {"clock", "date", "session", "session_id", "time"}
+_CAPABILITIES: list[dict[str, object]] = [{}, {"sampling": {}}]
+_EVERY_KIND = [
+    Opening(revision in MODERN_PROTOCOL_VERSIONS, revision, capabilities, "crystal-host")
+    for revision in (*HANDSHAKE_PROTOCOL_VERSIONS, *MODERN_PROTOCOL_VERSIONS)
+    for capabilities in _CAPABILITIES
+]
+
+log = logging.getLogger(__name__)
+
+
+async def fill_cache(cache: ReplyCache, server: HostServer, host: Host, opening: Opening) -> None:
+    """Keep replies for all kinds of client, or for this one if they may be peculiar to it."""
+    placeholders = {
+        name.lower() for text in server.attached_texts() for name in _PLACEHOLDER.findall(text)
+    }
+    if placeholders & _NEVER_THE_SAME:
+        return
+    try:
+        peculiar = bool(placeholders) or _has_unknown_conditions(host)
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            kinds = [opening] if peculiar else _EVERY_KIND
+            variants = {kind.variant: await _rehearse(server, kind) for kind in kinds}
+        cache.write(variants, _sources(host), opening if peculiar else None)
+    except Exception:
+        log.debug("The replies for the next start were not kept.", exc_info=True)
+
+
+async def _rehearse(server: HostServer, opening: Opening) -> Results:
+    to_server, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, from_server = anyio.create_memory_object_stream[SessionMessage]()
+    results = {}
+    async with anyio.create_task_group() as tasks, to_server, from_server:
+        tasks.start_soon(server.run, incoming, outgoing, server.create_initialization_options())
+        for method, params in opening.requests().items():
+            request = types.JSONRPCRequest(jsonrpc="2.0", id=method, method=method, params=params)
+            await to_server.send(SessionMessage(request))
+            reply = (await from_server.receive()).message
+            results[method] = reply.model_dump(mode="json", by_alias=True)["result"]
+    return results
+
+
+def _has_unknown_conditions(host: Host) -> bool:
+    """Our tools are available by the settings and by sampling. Others may look at anything."""
+    ours = distribution("crystal-host").entry_points.select(group=PROJECT).names
+    return any(
+        _is_conditional(hosted.tool)
+        for hosted in host.catalog().tools
+        if hosted.tool_set.source != "installed" or hosted.tool_set.name not in ours
+    )
+
+
+def _is_conditional(tool: Tool) -> bool:
+    if isinstance(tool, PythonTool):
+        return tool.condition is not None
+    return type(tool).available is not Tool.available
+
+
+def _sources(host: Host) -> list[Path]:
+    """The files and folders that can change the replies while every version stays the same."""
+    folders = {Path(__file__).parents[1], *_plugin_packages()}
+    for attachment in find_attachments(host):
+        if attachment.source == "installed":
+            folders.add(attachment.directory.parent)
+    trusted_files = []
+    for tool_set in host.catalog().sets:
+        if tool_set.source == "installed":
+            folders.add(tool_set.directory)
+            data = host.places.project_data_dir(tool_set.data_name)
+            if tool_set.manifest and data and host.trust.recorded():
+                trusted_files += [data / name for name in tool_set.manifest.trusted_files]
+    modules = [file for file in _editable_modules() if folders.isdisjoint(file.parents)]
+    return [*folders, *modules, *trusted_files]
+
+
+def _plugin_packages() -> Iterator[Path]:
+    """Even a plugin that failed to load counts, since it may be mended."""
+    for entry in entry_points(group=PROJECT):
+        with suppress(ImportError, ValueError):
+            if spec := find_spec(entry.module.partition(".")[0]):
+                locations = spec.submodule_search_locations or filter(None, [spec.origin])
+                yield from map(Path, locations)
+
+
+def _editable_modules() -> Iterator[Path]:
+    standard_library = sysconfig.get_path("stdlib")
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and not (file.startswith(standard_library) or "-packages" in file):
+            yield Path(file)

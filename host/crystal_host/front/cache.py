@@ -1,0 +1,138 @@
+"""What the real server last said, kept under a key of everything that it depended on.
+
+Stamps of the settings and of the installed packages make the file's name. Only a loaded server
+knows its source files, so each file lists those, with their stamps.
+"""
+
+import hashlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+from crystal_host.durable import atomic_write
+from crystal_host.errors import HostError
+from crystal_host.files import read_json
+from crystal_host.front.launch import Launch
+from crystal_host.front.malformed import Message
+from crystal_host.front.opening import Opening
+from crystal_host.git import git_root
+from crystal_host.stamps import files_under, holds_dependencies, stamps
+
+MAX_ENTRIES = 32
+MAX_FILES = 5000
+
+Results = dict[str, Message]
+"""The result of each method."""
+
+
+class ReplyCache:
+    """Any failure here only means that the client waits for the real server."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._folder = launch.places.home / "cache" / "front"
+        self._started = time.time_ns()
+        self._key = self._current_key()
+
+    def read(self, opening: Opening) -> Results | None:
+        for path in (self._path(None), self._path(opening)) if self._key else ():
+            with suppress(OSError, HostError):
+                checksum, _, body = path.read_bytes().partition(b"\n")
+                if checksum.decode(errors="replace") != _digest(body):
+                    continue
+                entry = json.loads(body)
+                if entry["stamps"] == _digest(stamps(_files(map(Path, entry["sources"])))):
+                    with suppress(OSError):
+                        os.utime(path)
+                    results: Results | None = entry["variants"].get(opening.variant)
+                    return results
+        return None
+
+    def write(
+        self, variants: dict[str, Results], sources: Iterable[Path], only_for: Opening | None
+    ) -> None:
+        """Keep replies for every client and workspace, or only for one client in this workspace."""
+        with suppress(OSError, HostError):
+            roots = sorted(set(sources))
+            files = _files(roots)
+            stamped = _digest(stamps(files))
+            # The server may have read a file that changed while it loaded in either state.
+            if not self._key or self._key != self._current_key() or any(map(self._is_new, files)):
+                return
+            entry = {"sources": list(map(str, roots)), "stamps": stamped, "variants": variants}
+            body = json.dumps(entry, separators=(",", ":")).encode()
+            atomic_write(self._path(only_for), _digest(body).encode() + b"\n" + body)
+            for unused in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-MAX_ENTRIES]:
+                unused.unlink()
+
+    def forget(self, opening: Opening) -> None:
+        for path in (self._path(None), self._path(opening)):
+            with suppress(OSError):
+                path.unlink()
+
+    def _path(self, only_for: Opening | None) -> Path:
+        workspace = self._launch.places.workspace
+        tie = only_for and (only_for, workspace, git_root(workspace))
+        return self._folder / _digest((self._key, tie))
+
+    def _current_key(self) -> str | None:
+        places = self._launch.places
+        try:
+            settings = [places.config_file, *_files(_overlay(places.home))]
+            program = (__file__, sys.version, stamps(_installed_packages()))
+            return _digest((program, self._launch.options, stamps(settings), self._project()))
+        except (OSError, HostError):
+            return None
+
+    def _project(self) -> object:
+        """A workspace that was never trusted adds nothing to the lists, so all such are alike."""
+        places = self._launch.places
+        trusted = read_json(places.state / "trust.json").get(str(places.workspace))
+        if not (trusted and places.project):
+            return None
+        # Trust covers every file, even those of a set's dependencies.
+        files = _limited(chain.from_iterable(map(files_under, _overlay(places.project))))
+        return places.workspace, trusted, stamps(files)
+
+    def _is_new(self, file: Path) -> bool:
+        with suppress(OSError):
+            status, now = file.stat(), time.time_ns()
+            return any(
+                self._started <= at <= now for at in (status.st_mtime_ns, status.st_ctime_ns)
+            )
+        return False
+
+
+def _overlay(root: Path) -> list[Path]:
+    return [root / "tools", root / "prompt-attachments"]
+
+
+def _installed_packages() -> list[Path]:
+    """A file of each package. Its folder's name holds the version, and it names the plugins."""
+    found: set[str] = set()
+    for folder in map(os.path.abspath, sys.path):
+        with suppress(OSError):
+            names = (name for name in os.listdir(folder) if name.endswith("-info"))
+            found.update(os.path.join(folder, name, "entry_points.txt") for name in names)
+    return list(map(Path, sorted(found)))
+
+
+def _files(roots: Iterable[Path]) -> list[Path]:
+    walks = (files_under(root, holds_dependencies) if root.is_dir() else [root] for root in roots)
+    return _limited(chain.from_iterable(walks))
+
+
+def _limited(files: Iterable[Path]) -> list[Path]:
+    if len(found := list(islice(files, MAX_FILES + 1))) > MAX_FILES:
+        raise HostError("There are too many files to check at each start.")
+    return found
+
+
+def _digest(value: object) -> str:
+    data = value if isinstance(value, bytes) else ascii(value).encode()
+    return hashlib.sha256(data).hexdigest()
