@@ -151,7 +151,9 @@ class Change:
         # The last install may have used another home. A project's entry could name any folder.
         home = self.found.option("--home") if self.scope == "user" else None
         if home and Path(home).is_dir():
-            return receipt_path(self.host, self.client, self.scope, Path(home))
+            path = receipt_path(self.host, self.client, self.scope, Path(home))
+            if path.exists():
+                return path
         return receipt_path(self.host, self.client, self.scope)
 
     def _kept(self, dropped: Sequence[str]) -> dict[str, Any]:

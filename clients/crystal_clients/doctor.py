@@ -52,7 +52,7 @@ def rule_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
 
 def _update_command(entry: InstalledEntry) -> str:
     if entry.url:
-        return f"{entry.install_command} --url {entry.url} --allow"
+        return f"{entry.install_command} --url ... --allow"
     return f"crystal-host setup {entry.client}"
 
 

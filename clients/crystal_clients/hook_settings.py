@@ -37,7 +37,9 @@ def set_hooks(document: Document, client: Client, lines: Mapping[str, str]) -> N
     for event, line in lines.items():
         name = client.events[event]
         if not (ours := [hook for hook in present.get(name, ()) if hook_event(hook) == event]):
-            ours = [{"type": "command", "command": line, **client.hook_keys}]
+            # A hook that moves to another of the client's events takes the person's keys along.
+            moved = (old for olds in present.values() for old in olds if hook_event(old) == event)
+            ours = [{"type": "command", "command": line, **client.hook_keys, **next(moved, {})}]
             document.put((HOOKS, name), [*(groups[event] or ()), {HOOKS: ours[:]}])
         for hook in ours:
             hook["command"] = line

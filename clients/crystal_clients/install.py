@@ -8,7 +8,7 @@ from crystal_clients.changes import Change
 from crystal_clients.client import Client, Scope
 from crystal_clients.doctor import rule_checks
 from crystal_clients.endpoint import TOKEN_ENV, Endpoint, cleartext_warning
-from crystal_clients.entries import inspect_entry, installed_entries
+from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
 from crystal_clients.known import CLIENTS
 from crystal_clients.preview import diff
 from crystal_host import (
@@ -181,6 +181,10 @@ def _apply(change: Change, dry_run: bool, nothing_to_do: str) -> bool:
     return bool(change.changed)
 
 
+def _server_state(entry: InstalledEntry) -> str:
+    return "installed" if entry.command else "unreadable" if entry.problem else "no"
+
+
 def _list(host: Host, as_json: bool) -> None:
     entries = installed_entries(host)
     if as_json:
@@ -191,8 +195,7 @@ def _list(host: Host, as_json: bool) -> None:
             entry.client,
             "yes" if entry.present else "no",
             entry.scope,
-            entry.url
-            or ("installed" if entry.command else "unreadable" if entry.problem else "no"),
+            entry.url or _server_state(entry),
             "installed" if entry.hook else "no" if entry.hook_file and not entry.url else "-",
             entry.file,
         )

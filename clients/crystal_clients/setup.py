@@ -41,7 +41,7 @@ def setup(host: Host, clients: tuple[str, ...], yes: bool, dry_run: bool) -> Non
             _ask()
         echo("")
         saved = run.save(changes)
-        run.take(steps)
+        _take(steps)
         run.check(saved)
         _say_what_is_left(saved)
     if run.failed:
@@ -53,12 +53,20 @@ def _targets(host: Host, named: Sequence[str]) -> Iterator[InstalledEntry]:
     entries = installed_entries(host)
     for name in dict.fromkeys(named or CLIENTS):
         user, *project = (entry for entry in entries if entry.client == name)
-        project = [entry for entry in project if entry.command and not _why_not_ours(host, entry)]
+        project = [entry for entry in project if _install_wrote(host, entry)]
         installed = user.command or user.url
         # Adding user settings beside the project's would run the hook twice.
         if installed or ((named or user.present) and not project):
             yield user
         yield from project
+
+
+def _install_wrote(host: Host, entry: InstalledEntry) -> bool:
+    """Whether a project's entry is this home's. One that came with the repository is not."""
+    others = own_arguments([entry.command or "", *entry.args]) or []
+    for option in ("--home", "--profile", "--attach", "--workspace"):
+        others = take_option(others, option)[1]
+    return others == ["serve"] and entry.option("--home") == str(host.places.home)
 
 
 def _why_not_ours(host: Host, entry: InstalledEntry) -> str | None:
@@ -126,11 +134,6 @@ class _Setup:
                 saved.append(change)
         return saved
 
-    def take(self, steps: Sequence[SetupStep]) -> None:
-        for step in steps:
-            with self._attempt("a further step"):
-                echo(step.run())
-
     def check(self, saved: Sequence[Change]) -> None:
         listed: dict[tuple[str, ...], list[str]] = {}
         for change in saved:
@@ -173,6 +176,15 @@ def _ask() -> None:
     if not click.confirm("\nGo ahead?", default=True):
         echo("Nothing changed.")
         click.get_current_context().exit(1)
+
+
+def _take(steps: Sequence[SetupStep]) -> None:
+    for step in steps:
+        try:
+            echo(step.run())
+        except (HostError, OSError) as error:
+            # The clients work without it, so the run has not failed.
+            warn(describe(error))
 
 
 def _say_what_is_left(saved: Sequence[Change]) -> None:
