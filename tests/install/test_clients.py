@@ -10,15 +10,13 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from crystal_clients.entries import installed_entries
 from crystal_clients.files import jsonc
 from crystal_clients.files.document import Document
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import hook_event, shell_line
 from crystal_host import HostError
-from crystal_host.cli.root import root
+from install.helpers import entry, files, run
 from support import text_of, write
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -27,21 +25,6 @@ APPS = {"win32": "AppData/Roaming", "darwin": "Library/Application Support"}.get
 )
 JSONC = '// mine\n{\n\t"mcpServers": {\n\t\t"é": {"env": {"K": "s3cret"}}, // why\n\t},\n}\n'
 TOML = '# mine\n[mcp_servers.other]\nenv = { K = "s3cret" } # why\n\n# next\n[tui]\na = 1\n'
-
-
-def run(*arguments):
-    done = CliRunner().invoke(root, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.output
-
-
-def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def entry(box, client, scope="user"):
-    [found] = [e for e in installed_entries(box.host) if (e.client, e.scope) == (client, scope)]
-    return found
 
 
 @pytest.mark.parametrize(
