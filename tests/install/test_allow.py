@@ -66,7 +66,11 @@ def test_the_hook_is_given_the_profile(box):
         ("claude-code", CLAUDE, '{\n  "permissions": {},\n  "hooks": {"SessionStart": []}\n}'),
         ("claude-code", ".claude.json", '{\n  "mcpServers": {}\n}\n'),
         ("gemini", GEMINI, '{"mcpServers": null}'),
-        ("gemini", ".gemini/policies/crystal-host.toml", policy("allow", 5, toolName="glob")),
+        (
+            "gemini",
+            ".gemini/policies/crystal-host.toml",
+            "# why\n" + policy("allow", 5, toolName="a"),
+        ),
         ("codex", CODEX, 'model = "m"\n\n[mcp_servers]\n'),
         ("opencode", OPENCODE, '{"permission": {"crystal-host_recall": "allow"}, "mcp": {}}'),
         ("opencode", OPENCODE + "c", '// mine\n{\n  "permission": {},\n}\n'),
@@ -92,6 +96,33 @@ def test_odd_spacing_comes_back_too(box, client, file, text):
     run("install", client, "--allow")
     run("uninstall", client)
     assert files(box.user) == {path: text.encode()}
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        CODEX_ENTRY + 'tools.mine.approval_mode = "prompt"\n',
+        CODEX_ENTRY + 'tools = { mine = { approval_mode = "prompt" } }\n',
+        CODEX_ENTRY + '[mcp_servers.crystal-host.tools]\nmine = { approval_mode = "prompt" }\n',
+        CODEX_ENTRY + '[a]\n[mcp_servers.crystal-host.tools.mine]\napproval_mode = "prompt"\n',
+        CODEX_ENTRY + 'tools.mine.approval_mode = "prompt"\n[projects."/a"]\nb = 1.5\n',
+        '[mcp_servers]\ncrystal-host = { tools = { mine = { approval_mode = "prompt" } } }\n',
+    ],
+)
+def test_codexs_rules_fit_into_any_layout(box, layout):
+    def tools():
+        return tomllib.loads(path.read_text())["mcp_servers"]["crystal-host"]["tools"]
+
+    rest = '\n# why\n[mcp_servers.other]\ncommand = "y"\n'
+    path = write(box.user / CODEX, layout + rest)
+    run("install", "codex", "--allow")
+    run("install", "codex", "--profile", "core")
+    approved = {name: {"approval_mode": "approve"} for name in CORE}
+    assert tools() == approved | {"mine": {"approval_mode": "prompt"}}
+    run("install", "codex", "--url", "https://example.com/mcp", "--allow")
+    assert "save_memory" in tools()
+    run("uninstall", "codex")
+    assert "crystal" not in path.read_text() and path.read_text().endswith(rest)
 
 
 def test_a_rule_added_after_ours_stays(box):

@@ -104,3 +104,29 @@ def test_every_toml_layout_can_be_updated_and_cleared(text, newline):
     assert toml.loads(text) == wanted
     assert "# kept" in text
     assert "\n" not in text.replace(newline, "")
+
+
+SECTIONS = [
+    '[s.us]\ncommand = "x"\nrequired = true\n',
+    '[s.us.env]\nA = "b"\n',
+    '[s.us.tools.a]\nmode = "x"\n',
+    '[s.us.tools.b]\nmode = "x"\nlimit = 1.5\n',
+    "[s.other]\na = 1\n",
+    '[projects."/a"]\ntrust = true\n',
+    "[[list]]\na = 1\n",
+]
+
+
+@given(st.permutations(SECTIONS))
+def test_a_toml_table_is_changed_wherever_its_parts_stand(sections):
+    text = "".join(f"\n# kept\n{section}" for section in sections)
+    wanted = toml.loads(text)
+    ours = wanted["s"]["us"]
+    del ours["required"], ours["env"], ours["tools"]["a"], ours["tools"]["b"]["mode"]
+    ours.update(command="y", url="z", headers={"A": "b"})
+    ours["tools"]["c"] = {"mode": "y"}
+    text = toml.rewrite(text, wanted)
+    assert toml.loads(text) == wanted and "limit = 1.5" in text
+    del wanted["s"]["us"]
+    text = toml.rewrite(text, wanted)
+    assert toml.loads(text) == wanted and text.count("# kept") == len(sections)

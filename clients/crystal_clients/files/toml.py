@@ -2,10 +2,12 @@
 
 import re
 import tomllib
+from contextlib import suppress
 from typing import Any
 
 import tomlkit
-from tomlkit.items import InlineTable, Table
+from tomlkit import TOMLDocument
+from tomlkit.items import AoT, InlineTable, Table
 
 _GONE = "crystal-host-removes-this-header"
 
@@ -21,17 +23,34 @@ def rewrite(text: str, wanted: dict[str, Any]) -> str:
     crlf = 0 < text.count("\r\n") == text.count("\n")
     if crlf:
         return rewrite(text.replace("\r\n", "\n"), wanted).replace("\n", "\r\n")
-    old = loads(text)
     # A new table goes last if it can: elsewhere it might part a comment from its table.
-    gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
-    appended = text + gap + tomlkit.dumps(_added(old, wanted))
-    try:
-        if loads(appended) == wanted:
-            return appended
-    except ValueError:
-        pass
+    with suppress(ValueError):
+        edited = _edited(text, _without_new_tables(loads(text), wanted))
+        if added := _added(loads(edited), wanted):
+            gap = "" if not edited else "\n" if edited.endswith("\n") else "\n\n"
+            edited += gap + tomlkit.dumps(added)
+        if loads(edited) == wanted:
+            return edited
+    return _edited(text, wanted)
+
+
+def _without_new_tables(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_new_tables(old[key], value) if _both_tables(old.get(key), value) else value
+        for key, value in new.items()
+        if key in old or not isinstance(value, dict)
+    }
+
+
+def _both_tables(old: object, new: object) -> bool:
+    return isinstance(old, dict) and isinstance(new, dict)
+
+
+def _edited(text: str, wanted: dict[str, Any]) -> str:
+    if (old := loads(text)) == wanted:
+        return text
     document = tomlkit.parse(text)
-    _update(document, old, wanted)
+    _update([document], old, wanted)
     header = rf"(?m)(?:^\r?\n)?^.*# {_GONE}(?:(#.*\n?)|\r?\n?)"
     return re.sub(header, r"\1", document.as_string())
 
@@ -44,31 +63,65 @@ def _added(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _update(table: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
+def _update(parts: list[Any], old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Change a table, which may be written in several places: its `parts`."""
     for key in old.keys() - new.keys():
-        _remove(table, key)
+        for part in parts:
+            _remove(part, key)
     for key, value in new.items():
         if key in old and value == old[key]:
             continue
-        if isinstance(value, dict) and isinstance(old.get(key), dict):
-            _update(table[key], old[key], value)
-        elif isinstance(value, dict) and isinstance(table, InlineTable):
-            inline = tomlkit.inline_table()
-            inline.update(value)
-            table[key] = inline
+        children = [child for part in parts for child in _children(part, key)]
+        if _both_tables(old.get(key), value):
+            _update(children, old[key], value)
+        elif children and all(isinstance(child, AoT) for child in children):
+            _update_array(children, old[key], value)
         else:
-            table[key] = value
+            holders = [part for part in parts if _children(part, key)]
+            headed = [part for part in parts if not _is_implied(part)]
+            _put((holders or headed or parts)[0], key, value)
+
+
+def _update_array(parts: list[AoT], old: list[Any], new: list[Any]) -> None:
+    for table, value in zip([table for part in parts for table in part], old, strict=True):
+        if value not in new:
+            _clear(table)
+    parts[-1].extend(tomlkit.item(value) for value in new if value not in old)
+
+
+def _put(table: Any, key: str, value: Any) -> None:
+    if isinstance(value, dict) and isinstance(table, InlineTable):
+        table[key] = inline = tomlkit.inline_table()
+        for name in value:
+            _put(inline, name, value[name])
+    else:
+        table[key] = value
+
+
+def _children(table: Any, key: str) -> list[Any]:
+    # Not `table[key]`: tomlkit's joint view of a table's parts loses changes made through it.
+    body = table.body if isinstance(table, TOMLDocument) else table.value.body
+    return [child for name, child in body if name is not None and name.key == key]
+
+
+def _is_implied(table: Any) -> bool:
+    """Whether it has no header of its own, as `a` in `[a.b]`."""
+    return isinstance(table, Table) and table.is_super_table()
 
 
 def _remove(table: Any, key: str) -> None:
+    children = _children(table, key)
+    if isinstance(table, InlineTable) or not all(isinstance(c, Table | AoT) for c in children):
+        table.pop(key, None)
+        return
+    for child in children:
+        for part in child if isinstance(child, AoT) else [child]:
+            _clear(part)
+
+
+def _clear(table: Table) -> None:
     # tomlkit files the comments above a table under the one before, and would delete them
     # with it. So a table is emptied, and its header is marked to be cut from the text.
-    child = table[key]
-    parts = getattr(child, "_tables", [child])  # A table may be written in several places.
-    if isinstance(table, InlineTable) or not all(isinstance(part, Table) for part in parts):
-        del table[key]
-        return
-    for part in parts:
-        for name in list(part):
-            _remove(part, name)
-        part.comment(_GONE + part.trivia.comment)
+    for key in list(table):
+        _remove(table, key)
+    table.comment(_GONE + table.trivia.comment)
