@@ -149,7 +149,7 @@ class Change:
 
     def _find_receipt(self) -> Path:
         # The last install may have used another home. A project's entry could name any folder.
-        home = self.found.option("--home") if self.scope == "user" else None
+        home = self.found.home if self.scope == "user" else None
         if home and Path(home).is_dir():
             path = receipt_path(self.host, self.client, self.scope, Path(home))
             if path.exists():

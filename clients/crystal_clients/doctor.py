@@ -77,11 +77,13 @@ def _standing(entry: InstalledEntry, home: Path) -> Check:
     again = f"Run `{entry.install_command}{' --url URL' if entry.url else ''}`."
     if entry.problem:
         return Check("Clients", "broken", entry.problem, f"Mend that file. {again}")
+    if not entry.enabled:
+        return Check("Clients", "warning", "its entry is off.", f"Set `enabled` in {entry.file}.")
     if entry.url:
         return _url_entry(entry, f"uses {entry.url}", again)
     if not shutil.which(str(entry.command)):
         return Check("Clients", "broken", f"{entry.command} cannot be run.", again)
-    if not {str(home), f"--home={home}"} & set(entry.args):
+    if entry.home != str(home):
         return Check("Clients", "warning", "its entry does not name this home.", again)
     if entry.hook_file and not entry.hook:
         return Check("Clients", "warning", "the session-start hook is missing.", again)

@@ -10,6 +10,7 @@ from crystal_clients.files.document import Document
 from crystal_clients.hook_settings import HOOKS, our_hooks
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import take_option
+from crystal_clients.rules import dig
 from crystal_host import Host, HostError, describe
 
 
@@ -27,6 +28,9 @@ class InstalledEntry:
     command: str | None = None
     """None when there is no entry, no usable one, or one with a URL."""
     args: tuple[str, ...] = ()
+    home: str | None = None
+    """The home that the command is given, by option or by variable."""
+    enabled: bool = True
     url: str | None = None
     token_env: str | None = None
     """The variable that a URL entry takes its token from."""
@@ -79,7 +83,8 @@ def inspect_entry(client: Client, scope: Scope, files: Files) -> InstalledEntry:
 
 
 def _with_server(found: InstalledEntry, client: Client, keys: dict[str, Any]) -> InstalledEntry:
-    found = replace(found, outdated=any(key in keys for key in client.dropped_keys))
+    outdated = any(key in keys for key in client.dropped_keys)
+    found = replace(found, outdated=outdated, enabled=keys.get("enabled") is not False)
     lacks = f"In {found.file}, '{ENTRY}' has no usable"
     if client.http and "command" not in keys and {"url", "httpUrl"} & set(keys):
         if not (url := shown_url(keys.get("httpUrl") or keys.get("url"))):
@@ -87,7 +92,9 @@ def _with_server(found: InstalledEntry, client: Client, keys: dict[str, Any]) ->
         return replace(found, url=url, token_env=client.http.token_env(keys))
     if not (words := client.command_in(keys)):
         raise HostError(f"{lacks} command and args. Run: {found.install_command}")
-    return replace(found, command=words[0], args=tuple(words[1:]))
+    variables = dig(keys, ["env"], dict) | dig(keys, ["environment"], dict)
+    home = take_option(words, "--home")[0] or str(variables.get("CRYSTAL_HOME") or "") or None
+    return replace(found, command=words[0], args=tuple(words[1:]), home=home)
 
 
 def _with_hooks(found: InstalledEntry, client: Client, document: Document) -> InstalledEntry:

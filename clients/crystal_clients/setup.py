@@ -66,7 +66,7 @@ def _install_wrote(host: Host, entry: InstalledEntry) -> bool:
     others = own_arguments([entry.command or "", *entry.args]) or []
     for option in ("--home", "--profile", "--attach", "--workspace"):
         others = take_option(others, option)[1]
-    return others == ["serve"] and entry.option("--home") == str(host.places.home)
+    return others == ["serve"] and entry.home == str(host.places.home)
 
 
 def _why_not_ours(host: Host, entry: InstalledEntry) -> str | None:
@@ -77,7 +77,7 @@ def _why_not_ours(host: Host, entry: InstalledEntry) -> str | None:
         return None
     if "serve" not in (own_arguments([entry.command, *entry.args]) or ()):
         return f"starts the server through {entry.command}"
-    named = entry.option("--home")
+    named = entry.home
     try:
         home = host.places.find(Path(named) if named else None, host.places.workspace).home
     except HostError:
@@ -142,12 +142,14 @@ class _Setup:
                 command = (str(entry.command), *entry.args)
                 if command not in listed:
                     listed[command] = listed_tools(command, self.host.places.workspace)
-                echo(f"{_label(entry)}: ready, with {len(listed[command])} tools.")
-                for check in entry_checks(self.host, entry):
-                    if check.level == "broken":
-                        raise HostError(f"{check.message} {check.fix}")
-                    if check.level != "ok":
-                        echo(f"  {check.message} {check.fix}".rstrip())
+                standing, *remarks = entry_checks(self.host, entry)
+                trouble = f"{standing.message} {standing.fix}"
+                if standing.level == "broken":
+                    raise HostError(trouble)
+                ready = f"ready, with {len(listed[command])} tools."
+                echo(f"{_label(entry)}: {ready if standing.level == 'ok' else trouble}")
+                for remark in remarks:
+                    echo(f"  {remark.message} {remark.fix}".rstrip())
 
     @contextmanager
     def _attempt(self, subject: str) -> Iterator[None]:

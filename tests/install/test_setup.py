@@ -122,11 +122,22 @@ def test_an_entry_for_another_server_is_left_alone(box):
     run("install", "gemini", "--home", box.root / "other")
     wrapped = {"command": "ssh", "args": ["desk", "crystal-host", "serve"]}
     write(box.user / ".cursor/mcp.json", json.dumps({"mcpServers": {"crystal-host": wrapped}}))
+    by_variable = {"command": "crystal-host", "args": ["serve"], "env": {"CRYSTAL_HOME": "~/b"}}
+    write(box.user / ".claude.json", json.dumps({"mcpServers": {"crystal-host": by_variable}}))
     before = files(box.user)
     output = run("setup", "--yes")
-    for reason in ("the server at https://example.com/mcp", "another home", "through ssh"):
-        assert reason in output
+    assert "the server at https://example.com/mcp" in output and "through ssh" in output
+    assert output.count("uses another home") == 2
     assert files(box.user) == before
+
+
+def test_an_entry_that_the_person_switched_off_stays_off_and_is_reported(box):
+    set_up_as_0_1(box)
+    config = box.user / ".codex/config.toml"
+    write(config, config.read_text() + "enabled = false\n")
+    output = run("setup", "codex", "--yes")
+    assert "its entry is off" in output and "ready" not in output
+    assert "enabled = false" in config.read_text()
 
 
 def test_a_plugins_steps_are_planned_then_run_and_one_may_fail(box, monkeypatch):
