@@ -21,4 +21,4 @@ cp package.json .installed/
 cd .installed
 # Other packages' install scripts fetch or compile native add-ons that no test uses.
 npm install --ignore-scripts --no-package-lock --no-audit --no-fund
-npm rebuild @anthropic-ai/claude-code
+npm rebuild @anthropic-ai/claude-code opencode-ai

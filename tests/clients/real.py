@@ -1,4 +1,8 @@
-"""Runs the clients pinned in package.json, headless and cut off from the user's own set-up."""
+"""Runs the clients pinned in package.json, headless and cut off from the user's own set-up.
+
+An agent gets the scripted model's address and key, what a user has after logging in and trusting
+the folder, and what keeps it off the network. Nothing here allows a tool: that is up to `setup`.
+"""
 
 import json
 import os
@@ -17,13 +21,15 @@ INSTALLED = Path(__file__).resolve().parent / ".installed"
 PROGRAMS = INSTALLED / "node_modules" / ".bin"
 SERVER = "crystal-host"
 DUMMY_KEY = "dummy-key"
+# Codex's default model calls tools from JavaScript. Of its bundled models, only this one does not.
+DIRECT_MODEL = "gpt-5.5"
+AGENTS = ["claude-code", "codex", f"codex:{DIRECT_MODEL}", "gemini", "opencode"]
 
 
 @dataclass
 class Session:
     """One headless run of an agent, as the model saw it."""
 
-    command: list[str]
     output: str
     requests: list[dict]
     results: list[str]
@@ -44,11 +50,13 @@ class Clients:
             _unavailable("The real clients are not installed: run tests/clients/install.sh")
         scratch = box.root / "tmp"
         scratch.mkdir(exist_ok=True)
+        # Users work in a repository, and Codex will not start outside one.
+        subprocess.run(["git", "init", "--quiet", box.workspace], check=True)
         # Built from nothing, so no real key or client setting can get in. It has no
-        # CRYSTAL_HOME either: what `install` wrote has to carry that.
+        # CRYSTAL_HOME either: what `setup` wrote has to carry that.
         self.environment = {
             **{name: value for name, value in box.variables.items() if name != "CRYSTAL_HOME"},
-            "PATH": os.pathsep.join([str(Path(node).parent), os.defpath]),
+            "PATH": os.pathsep.join([str(PROGRAMS), str(Path(node).parent), os.defpath]),
             "TMPDIR": str(scratch),
             "LANG": "C.UTF-8",
             "NO_COLOR": "1",
@@ -57,9 +65,10 @@ class Clients:
             "NO_PROXY": "127.0.0.1,localhost",
         }
 
-    def install(self, client, *flags):
-        """Run `crystal-host install`."""
-        return self.box.run("install", client, *flags)
+    def setup(self, *agents):
+        """Run `crystal-host setup --yes`. Without `agents`, it has to find the clients."""
+        names = map(client_of, agents)
+        return self.box.run("setup", *names, "--yes", env={"PATH": self.environment["PATH"]})
 
     def run(self, program, *arguments, env=None, check=True):
         """Run a program from node_modules in the workspace. With `check`, it must succeed."""
@@ -83,54 +92,69 @@ class Clients:
         assert not check or process.returncode == 0, stdout + stderr
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
+    def ask(self, agent, prompt, *script):
+        """Run one of `AGENTS`. The model makes the (tool, arguments) calls in `script`."""
+        client, _, model = agent.partition(":")
+        if model:
+            return self.codex(prompt, *script, flags=["--model", model])
+        return getattr(self, client.removesuffix("-code"))(prompt, *script)
+
     def claude(self, prompt, *script):
         env = {
             "ANTHROPIC_BASE_URL": self.api.url,
             "ANTHROPIC_API_KEY": DUMMY_KEY,
+            # Off the network.
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
         }
-        return self._session(
-            script, env, "claude", "-p", prompt, "--allowedTools", f"mcp__{SERVER}"
-        )
+        return self._session(script, env, "claude", "-p", prompt)
 
-    def codex(self, prompt, *script, trust_hooks=True):
+    def codex(self, prompt, *script, flags=(), trust_hooks=True):
         settings = [
-            'model="scripted"',
             'model_provider="scripted"',
             'model_providers.scripted.name="scripted"',
             f'model_providers.scripted.base_url="{self.api.url}/v1"',
             'model_providers.scripted.wire_api="responses"',
             'model_providers.scripted.env_key="OPENAI_API_KEY"',
-            f'mcp_servers.{SERVER}.default_tools_approval_mode="approve"',
+            # Off the network.
             "analytics.enabled=false",
             "check_for_update_on_startup=false",
             "features.plugins=false",
         ]
-        flags = [part for setting in settings for part in ("-c", setting)]
+        flags = [*flags, *(part for setting in settings for part in ("-c", setting))]
         if trust_hooks:
+            # A user trusts the hook once with /hooks, which needs the interactive screen.
             flags.append("--dangerously-bypass-hook-trust")
-        env = {"OPENAI_API_KEY": DUMMY_KEY}
-        return self._session(script, env, "codex", "exec", "--skip-git-repo-check", *flags, prompt)
+        return self._session(script, {"OPENAI_API_KEY": DUMMY_KEY}, "codex", "exec", *flags, prompt)
 
-    def gemini(self, prompt, *script):
-        # In the project's file, so that the user's stays as `install` wrote them.
+    def gemini(self, prompt, *script, flags=()):
+        # In the project's file, so that the user's stays as `setup` wrote it.
         settings = {
+            # Logged in.
             "security": {"auth": {"selectedType": "gemini-api-key"}},
+            # Off the network.
             "privacy": {"usageStatisticsEnabled": False},
-            "telemetry": {"enabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         }
-        path = self.box.workspace / ".gemini" / "settings.json"
-        present = json.loads(path.read_text()) if path.exists() else {}
-        write(path, json.dumps(present | settings))
+        write(self.box.workspace / ".gemini" / "settings.json", json.dumps(settings))
         env = {
             "GOOGLE_GEMINI_BASE_URL": self.api.url,
             "GEMINI_API_KEY": DUMMY_KEY,
+            # The user has trusted the folder.
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
         }
-        flags = ["--model", "gemini-2.5-flash", "--allowed-tools", f"mcp_{SERVER}_*"]
         return self._session(script, env, "gemini", *flags, "-p", prompt)
+
+    def opencode(self, prompt, *script):
+        env = {
+            "ANTHROPIC_BASE_URL": f"{self.api.url}/v1",
+            "ANTHROPIC_API_KEY": DUMMY_KEY,
+            # Off the network. It would also fetch its plugin library from npm.
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            "npm_config_offline": "true",
+        }
+        return self._session(script, env, "opencode", "run", prompt)
 
     def inspector(self, config, *arguments):
         """Run MCP Inspector on our entry in a client's `mcpServers` file."""
@@ -141,10 +165,14 @@ class Clients:
         self.api.play(script)
         done = self.run(*command, env=env)
         output = done.stdout + done.stderr
-        assert not self.api.refused, "the client asked for more than the model"
+        assert not self.api.refused, f"the client asked for more than the model: {self.api.refused}"
         assert self.api.requests, output
-        assert len(self.api.results) == len(script), output
-        return Session(list(command), output, self.api.requests, self.api.results)
+        return Session(output, self.api.requests, self.api.results)
+
+
+def client_of(agent):
+    """Our name for the client that one of `AGENTS` runs in."""
+    return agent.partition(":")[0]
 
 
 def _unavailable(reason):

@@ -41,20 +41,16 @@ def server(tmp_path_factory):
             far.close()
 
 
-@pytest.mark.parametrize(
-    ("client", "program"), [("claude-code", "claude"), ("codex", "codex"), ("gemini", "gemini")]
-)
-def test_an_agent_connects_with_a_token_and_saves_in_the_headers_repo(
-    box, clients, server, client, program
-):
-    repo, content = f"café-{program}", f"Saved by {program}."
-    clients.install(client, "--url", server.url, "--repo", repo)
+@pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "opencode"])
+def test_an_agent_connects_with_a_token_and_saves_in_the_headers_repo(box, clients, server, client):
+    repo, content = f"café-{client}", f"Saved by {client}."
+    box.run("install", client, "--url", server.url, "--allow", "--repo", repo)
     clients.environment["CRYSTAL_TOKEN"] = server.token
 
-    session = getattr(clients, program)("Note it.", ("remember", {**RECORD, "content": content}))
+    session = clients.ask(client, "Note it.", ("remember", {**RECORD, "content": content}))
 
     assert f'in "{repo}"' in session.results[0]
-    assert content in server.ok("recall", query=program, repo=repo)
+    assert content in server.ok("recall", query=client, repo=repo)
     for path in box.root.rglob("*"):
         assert not path.is_file() or server.token.encode() not in path.read_bytes(), path
 

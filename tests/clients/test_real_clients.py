@@ -1,15 +1,46 @@
+"""The main job in the real clients, after `crystal-host setup --yes` and nothing else."""
+
 import json
 
 import pytest
 
+from clients.real import AGENTS
+
 SUMMARY = "Finish the retry logic"
 CONTEXT = "Backoff is in upload.py. The timeout test still fails."
 HANDOFF = {"to": "codex", "summary": SUMMARY, "context": CONTEXT}
+FACTS = {
+    "uploads": "SQLite holds the queue of uploads.",
+    "invoices": "Invoices are rounded half to even.",
+    "thumbnails": "Thumbnails are made on first view.",
+    "passwords": "Passwords are hashed with Argon2.",
+    "backups": "Backups run every night at three.",
+}
 
 
-def test_codex_is_briefed_on_and_reads_a_handoff_from_claude_code(box, clients):
-    clients.install("claude-code")
-    clients.install("codex")
+def remember(topic):
+    return "remember", {"type": "decision", "title": f"About {topic}", "content": FACTS[topic]}
+
+
+def recall(topic):
+    return "recall", {"query": topic}
+
+
+def test_each_agent_saves_a_memory_and_recalls_the_one_before(box, clients):
+    clients.setup()
+    previous, *topics = FACTS
+    clients.ask(AGENTS[0], "Note it.", remember(previous))
+
+    for agent, topic in zip(AGENTS[1:], topics, strict=True):
+        session = clients.ask(agent, "Carry on.", recall(previous), remember(topic))
+        assert FACTS[previous] in session.results[0], agent
+        previous = topic
+
+    assert FACTS[previous] in clients.ask(AGENTS[0], "Carry on.", recall(previous)).results[0]
+
+
+def test_the_readmes_handoff_goes_from_claude_code_to_codex(box, clients):
+    clients.setup()
 
     claude = clients.claude("Hand this over to Codex.", ("create_handoff", HANDOFF))
     assert "Handoff created for codex." in claude.results[0]
@@ -21,41 +52,52 @@ def test_codex_is_briefed_on_and_reads_a_handoff_from_claude_code(box, clients):
     assert box.ok("peek_handoff", agent="codex") == "No pending handoff."
 
 
-@pytest.mark.parametrize(("client", "program"), [("claude-code", "claude"), ("gemini", "gemini")])
-def test_the_briefing_reaches_the_model(box, clients, client, program):
-    box.ok("create_handoff", **{**HANDOFF, "to": program})
-    clients.install(client)
-
-    opening = getattr(clients, program)("Carry on.").opening
-
-    assert SUMMARY in opening
-    assert "To take it up, call read_handoff" in opening
-    assert "hookSpecificOutput" not in opening
-
-
-def test_codex_has_the_tools_but_no_briefing_until_its_hook_is_trusted(box, clients):
+def test_codex_is_told_of_the_tools_but_not_briefed_until_its_hook_is_trusted(box, clients):
     box.ok("create_handoff", **HANDOFF)
-    clients.install("codex")
+    clients.setup("codex")
 
-    codex = clients.codex("Carry on.", ("read_handoff", {"agent": "codex"}), trust_hooks=False)
+    codex = clients.codex("Carry on.", ("agent-context", {}), trust_hooks=False)
 
     assert SUMMARY not in codex.opening
-    assert CONTEXT in codex.results[0]
+    # Codex shows only the start of our instructions, and no tool's name.
+    shown = codex.opening.partition("- mcp__crystal_host: ")[2].partition("\\n")[0]
+    assert all(tool in shown for tool in ("remember", "recall", "create_handoff")), shown
+    assert not shown.endswith("...")
+    assert SUMMARY in codex.results[0]
 
 
-def test_gemini_saves_and_recalls_a_record(box, clients):
-    clients.install("gemini")
-    record = {"type": "decision", "title": "Queue uploads", "content": "SQLite holds the queue."}
+def test_gemini_keeps_its_task_and_one_briefing_when_resumed(box, clients):
+    box.ok("create_handoff", **{**HANDOFF, "to": "gemini"})
+    clients.setup("gemini")
 
-    gemini = clients.gemini("Note it.", ("remember", record), ("recall", {"query": "uploads"}))
+    first = clients.gemini("Paint the shed green.")
+    resumed = clients.gemini("And then?", flags=["--resume", "latest"])
 
-    assert record["content"] in gemini.results[1]
-    assert record["content"] in box.ok("recall", query="uploads")
+    assert first.opening.count(SUMMARY) == 1
+    assert "Paint the shed green." in resumed.opening
+    assert resumed.opening.count(SUMMARY) == 1
+
+
+def test_a_long_chinese_briefing_reaches_codex_uncut(box, clients):
+    for number in range(8):
+        text = chr(ord("一") + number) * 10 + "上传队列保存在数据库里面。" * 60
+        box.ok("create_handoff", to="codex", summary=text[:190], context=text[190:])
+        box.ok("remember", type="decision", title=text[:190], content=text)
+    clients.setup("codex")
+
+    [request] = clients.codex("Carry on.").requests
+
+    texts = [part["text"] for item in request["input"] for part in item.get("content", [])]
+    [briefing] = [text for text in texts if "上传队列" in text]
+    assert briefing.strip() == box.run("brief", "--client", "codex").stdout.strip()
+    # Another client's briefing would not have fitted, so the test does reach Codex's limit.
+    assert len(box.run("brief", "--client", "claude-code").stdout.encode()) > 10_000
 
 
 @pytest.mark.parametrize("protocol", ["legacy", "modern"])
 def test_inspector_finds_every_schema_portable(box, clients, protocol):
-    clients.install("claude-code")
+    # Unlike `setup`, this lists every tool.
+    box.run("install", "claude-code")
 
     flags = ["--protocol-era", protocol, "--method", "tools/list", "--strict"]
     done = clients.inspector(box.user / ".claude.json", *flags)
