@@ -67,6 +67,8 @@ class Clients:
 
     def setup(self, *agents):
         """Run `crystal-host setup --yes`. Without `agents`, it has to find the clients."""
+        # Off the network: with the `semantic` extra, `setup` would download the model.
+        self.box.configure(settings={"vault": {"semantic": False}})
         names = map(client_of, agents)
         return self.box.run("setup", *names, "--yes", env={"PATH": self.environment["PATH"]})
 
