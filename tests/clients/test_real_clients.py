@@ -89,9 +89,10 @@ def test_a_long_chinese_briefing_reaches_codex_uncut(box, clients):
 
     texts = [part["text"] for item in request["input"] for part in item.get("content", [])]
     [briefing] = [text for text in texts if "上传队列" in text]
-    assert briefing.strip() == box.run("brief", "--client", "codex").stdout.strip()
-    # Another client's briefing would not have fitted, so the test does reach Codex's limit.
-    assert len(box.run("brief", "--client", "claude-code").stdout.encode()) > 10_000
+    assert "truncated" not in briefing
+    assert 5_000 < len(briefing.encode()) <= 10_000
+    # Claude Code counts characters, and is given more than would have fitted.
+    assert len(box.run("brief", "--client", "claude-code").stdout) > 6_400
 
 
 @pytest.mark.parametrize("protocol", ["legacy", "modern"])

@@ -24,7 +24,8 @@ DENY_RULES = {
     ),
     "codex": (
         ".codex/config.toml",
-        '[mcp_servers.crystal-host]\ncommand = "old"\ndisabled_tools = ["create_handoff"]\n',
+        '[mcp_servers.crystal-host]\ncommand = "crystal-host"\nargs = ["serve"]\n'
+        'disabled_tools = ["create_handoff"]\n',
     ),
     "gemini": (
         ".gemini/policies/mine.toml",
