@@ -12,7 +12,7 @@ from crystal_clients.entries import inspect_entry
 from crystal_clients.files.document import Document
 from crystal_clients.hook_settings import set_hooks, wanted_events
 from crystal_clients.launch import hook_line, own_command, take_option
-from crystal_clients.permissions import allowable_tools, settings_with_rules
+from crystal_clients.permissions import allowable_tools, guarded_tools, settings_with_rules
 from crystal_clients.receipt import Receipt, receipt_path
 from crystal_host import ATTACH_HEADER, REPO_HEADER, Host, HostError, Tool
 
@@ -43,6 +43,7 @@ class Change:
         self.receipt = Receipt.read(self._old_receipt_path)
         self.allowed = list(self.receipt.allowed)
         """The tools that have a rule of ours after this change."""
+        self.prompted = list(self.receipt.prompted)
 
         paths = dict.fromkeys(filter(None, (files.servers, files.hooks, files.rules)))
         self._documents = {path: Document(path) for path in paths}
@@ -85,6 +86,7 @@ class Change:
     def uninstall(self) -> None:
         self._uninstalling = True
         self._set_rules([], add=False)
+        self._remove_prompts()
         if ENTRY in (self._servers.get(self._keys[:1], dict) or {}):
             self._servers.remove(self._keys)
         self._set_hooks({})
@@ -120,12 +122,13 @@ class Change:
         if contents:
             # Written first too, so that a failure halfway leaves no rule of ours unaccounted for.
             either = list(dict.fromkeys([*self.receipt.allowed, *self.allowed]))
-            replace(self.receipt, allowed=either).write(path)
+            prompted = list(dict.fromkeys([*self.receipt.prompted, *self.prompted]))
+            replace(self.receipt, allowed=either, prompted=prompted).write(path)
         lines = list(self._write(contents))
         if self._uninstalling:
             path.unlink(missing_ok=True)
         elif contents or self.allowed != self.receipt.allowed:
-            replace(self.receipt, allowed=self.allowed).write(path)
+            replace(self.receipt, allowed=self.allowed, prompted=self.prompted).write(path)
         if contents and self._old_receipt_path != path:
             with suppress(OSError):
                 self._old_receipt_path.unlink()
@@ -168,6 +171,23 @@ class Change:
     def _update_rules(self, profile: str, allow: bool) -> None:
         if self.files.rules and (allow or self.allowed):
             self._set_rules(allowable_tools(self.host, profile), add=allow)
+        if allow:
+            self._add_prompts(profile)
+
+    def _add_prompts(self, profile: str) -> None:
+        if not ((rules := self.client.rules) and rules.prompts and self.files.rules):
+            return
+        scopes: list[Scope] = ["user"] if self.scope == "user" else ["user", "project"]
+        in_force = settings_with_rules(self.host, self.client, scopes, self._documents)
+        for tool in guarded_tools(self.host, profile):
+            if rules.verdict(in_force, tool) is None:
+                rules.prompts.add(self._documents[self.files.rules], tool.name)
+                self.prompted += [] if tool.name in self.prompted else [tool.name]
+
+    def _remove_prompts(self) -> None:
+        if (rules := self.client.rules) and rules.prompts and self.files.rules:
+            for name in self.prompted:
+                rules.prompts.remove(self._documents[self.files.rules], name)
 
     def _set_rules(self, tools: Sequence[Tool], add: bool) -> None:
         """Keep our rules for these tools only. With `add`, write those that are missing."""

@@ -48,6 +48,17 @@ def allowable_tools(host: Host, profile: str) -> list[Tool]:
     ]
 
 
+def guarded_tools(host: Host, profile: str) -> list[Tool]:
+    """The tools that a client should ask about: the user's own, and ours that remove things."""
+    foreign = foreign_tools(host)
+    return [
+        hosted.tool
+        for hosted in host.catalog().tools
+        if hosted.name in foreign
+        or (hosted.rules.removes and (hosted.rules.core or profile == "full"))
+    ]
+
+
 def settings_with_rules(
     host: Host, client: Client, scopes: Sequence[Scope], changed: Mapping[Path, Document]
 ) -> list[Settings]:
@@ -81,10 +92,10 @@ def permission_checks(host: Host, client: Client, profile: str, allow: str) -> I
     for verdict, effect in (("ask", "ask before it runs"), ("deny", "refuse")):
         if names := [tool.name for tool in allowable if verdicts[tool.name] == verdict]:
             yield Check("Clients", "note", f"Your own rules make it {effect} {_some(names)}.")
-    removing = [tool for tool in listed if tool.rules.removes]
-    if rules.how_to_ask and any(not verdicts[tool.name] for tool in removing):
-        message = "It runs every tool without asking, even your own and those that remove things."
-        yield Check("Clients", "note", message, rules.how_to_ask)
+    guarded = [tool for tool in guarded_tools(host, profile) if tool in listed]
+    if rules.prompts and (unasked := [tool.name for tool in guarded if not verdicts[tool.name]]):
+        message = f"It runs {_some(unasked)} without asking."
+        yield Check("Clients", "note", message, rules.prompts.advice)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -31,6 +31,8 @@ class FileHistory:
 class Receipt:
     allowed: list[str] = field(default_factory=list)
     """The tools whose rules we wrote. Any other rule is the person's."""
+    prompted: list[str] = field(default_factory=list)
+    """The tools that we made the client ask about."""
     files: dict[str, FileHistory] = field(default_factory=dict)
 
     @classmethod

@@ -13,6 +13,16 @@ Container = TypeVar("Container", dict[str, Any], list[Any])
 
 
 @dataclass(frozen=True)
+class Prompts:
+    """How to make a client ask about a tool, where by default it would just run it."""
+
+    add: Callable[[Document, str], None]
+    remove: Callable[[Document, str], None]
+    advice: str
+    """How a person makes it ask about a tool that has no rule."""
+
+
+@dataclass(frozen=True)
 class Rules:
     verdict: Callable[[Sequence[Settings], Tool], Verdict | None]
     """What these files say about a tool, if anything. The user's come before the project's."""
@@ -26,8 +36,7 @@ class Rules:
     default: Callable[[Tool], Verdict] = lambda tool: "ask"
     """What the client does where no rule speaks."""
 
-    how_to_ask: str = ""
-    """For a client that allows everything by default: how to make it ask."""
+    prompts: Prompts | None = None
 
 
 def dig(settings: object, keys: Sequence[str], kind: type[Container]) -> Container:

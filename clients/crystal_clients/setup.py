@@ -169,6 +169,8 @@ def _described(change: Change) -> str:
     lines = [f"{label}: {what}, in", *(f"  {document.path}" for document in change.changed)]
     if added := [name for name in change.allowed if name not in change.receipt.allowed]:
         lines.append(f"  and allow without asking: {', '.join(added)}")
+    if added := [name for name in change.prompted if name not in change.receipt.prompted]:
+        lines.append(f"  and ask before running: {', '.join(added)}")
     return "\n".join(lines)
 
 

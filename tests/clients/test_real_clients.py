@@ -83,6 +83,8 @@ def test_a_long_chinese_briefing_reaches_codex_uncut(box, clients):
         text = chr(ord("一") + number) * 10 + "上传队列保存在数据库里面。" * 60
         box.ok("create_handoff", to="codex", summary=text[:190], context=text[190:])
         box.ok("remember", type="decision", title=text[:190], content=text)
+        box.ok("remember", type="mistake", title=text[:190], content=text)
+        box.ok("task-write", title=text[:100], description=text, phase="build")
     clients.setup("codex")
 
     [request] = clients.codex("Carry on.").requests

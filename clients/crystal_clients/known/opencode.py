@@ -1,14 +1,16 @@
 """OpenCode. Its hooks are JavaScript modules, so it has none of ours."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from crystal_clients.client import ENTRY, Client, Files, Http
 from crystal_clients.files.document import Document
 from crystal_clients.folders import xdg_config
-from crystal_clients.rules import Rules, Settings, Verdict, dig
+from crystal_clients.rules import Prompts, Rules, Settings, Verdict, dig
 from crystal_host import HostError, Tool
 
 _ACTIONS: dict[str, Verdict] = {"allow": "allow", "ask": "ask", "deny": "deny"}
@@ -28,6 +30,10 @@ def _has_entry(path: Path) -> bool:
     return False
 
 
+def _full_name(tool: str) -> str:
+    return f"{ENTRY}_{re.sub(r'[^A-Za-z0-9_-]', '_', tool)}"
+
+
 def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
     """The last rule that matches decides."""
     verdict = None
@@ -38,21 +44,21 @@ def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
             rules.append(("*", everything))
         rules += dig(settings, ["permission"], dict).items()
         for pattern, action in rules:
-            if fnmatchcase(f"{ENTRY}_{tool.name}", pattern):
+            if fnmatchcase(_full_name(tool.name), pattern):
                 # A rule may be a table by argument, where an MCP call matches only "*".
                 word = action.get("*") if isinstance(action, dict) else action
                 verdict = _ACTIONS.get(str(word), verdict)
     return verdict
 
 
-def _add(document: Document, tool: str) -> None:
+def _add(action: Verdict, document: Document, tool: str) -> None:
     document.get(["permission"], dict)
-    document.put(["permission", f"{ENTRY}_{tool}"], "allow")
+    document.put(["permission", _full_name(tool)], action)
 
 
-def _remove(document: Document, tool: str) -> None:
-    if dig(document.value, ["permission"], dict).get(f"{ENTRY}_{tool}") == "allow":
-        document.remove(["permission", f"{ENTRY}_{tool}"])
+def _remove(action: Verdict, document: Document, tool: str) -> None:
+    if dig(document.value, ["permission"], dict).get(_full_name(tool)) == action:
+        document.remove(["permission", _full_name(tool)])
 
 
 CLIENT = Client(
@@ -67,9 +73,15 @@ CLIENT = Client(
     http=Http({"type": "remote", "oauth": False}, variable="{env:%s}"),
     rules=Rules(
         _verdict,
-        _add,
-        _remove,
+        partial(_add, "allow"),
+        partial(_remove, "allow"),
         default=lambda tool: "allow",
-        how_to_ask=f'To be asked, put "{ENTRY}_*": "ask" first in its "permission" setting.',
+        # One by one: a wildcard of ours could come after a person's deny rule, and so undo it.
+        prompts=Prompts(
+            partial(_add, "ask"),
+            partial(_remove, "ask"),
+            "To be asked, run `setup` or `install --allow` again, or put "
+            f'"{ENTRY}_*": "ask" first in its "permission" setting.',
+        ),
     ),
 )
