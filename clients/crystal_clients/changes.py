@@ -188,6 +188,7 @@ class Change:
         if (rules := self.client.rules) and rules.prompts and self.files.rules:
             for name in self.prompted:
                 rules.prompts.remove(self._documents[self.files.rules], name)
+        self.prompted = []
 
     def _set_rules(self, tools: Sequence[Tool], add: bool) -> None:
         """Keep our rules for these tools only. With `add`, write those that are missing."""

@@ -7,6 +7,7 @@ from crystal_clients.changes import Change
 from crystal_clients.client import ENTRY
 from crystal_clients.files.document import Document
 from crystal_clients.hook_settings import HOOKS, our_hooks
+from crystal_clients.receipt import Receipt
 
 _SHOWN = ("type", "command", "args", "required", "timeout")
 
@@ -14,12 +15,15 @@ _SHOWN = ("type", "command", "args", "required", "timeout")
 def diff(change: Change, document: Document) -> str:
     import difflib
 
-    def lines(settings: dict[str, Any], allowed: Sequence[str]) -> list[str]:
-        rules = [f"(allow {name})" for name in allowed if document.path == change.files.rules]
-        return document.show(_our_part(change, settings)).splitlines() + rules
+    def lines(settings: dict[str, Any], ours: Change | Receipt) -> list[str]:
+        shown = document.show(_our_part(change, settings)).splitlines()
+        if document.path == change.files.rules:
+            shown += [f"(allow {name})" for name in ours.allowed]
+            shown += [f"(ask before {name})" for name in ours.prompted]
+        return shown
 
-    old = lines(document.original, change.receipt.allowed)
-    new = lines(document.value, change.allowed)
+    old = lines(document.original, change.receipt)
+    new = lines(document.value, change)
     name = str(document.path)
     return "\n".join(difflib.unified_diff(old, new, name, name, n=100, lineterm=""))
 

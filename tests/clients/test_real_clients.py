@@ -91,8 +91,8 @@ def test_a_long_chinese_briefing_reaches_codex_uncut(box, clients):
 
     texts = [part["text"] for item in request["input"] for part in item.get("content", [])]
     [briefing] = [text for text in texts if "上传队列" in text]
-    assert "truncated" not in briefing
-    assert 5_000 < len(briefing.encode()) <= 10_000
+    hook = box.run("hook", "session-start", "--client", "codex", "--profile", "core", input="{}")
+    assert briefing == json.loads(hook.stdout)["hookSpecificOutput"]["additionalContext"]
     # Claude Code counts characters, and is given more than would have fitted.
     assert len(box.run("brief", "--client", "claude-code").stdout) > 6_400
 
