@@ -66,6 +66,16 @@ def test_codex_is_told_of_the_tools_but_not_briefed_until_its_hook_is_trusted(bo
     assert SUMMARY in codex.results[0]
 
 
+def test_opencode_is_told_to_ask_for_its_briefing(box, clients):
+    box.ok("create_handoff", **{**HANDOFF, "to": "opencode"})
+    clients.setup("opencode")
+
+    opencode = clients.opencode("Carry on.", ("agent-context", {}))
+
+    assert "agent-context" in json.dumps(opencode.requests[0]["system"])
+    assert SUMMARY in opencode.results[0]
+
+
 def test_gemini_keeps_its_task_and_one_briefing_when_resumed(box, clients):
     box.ok("create_handoff", **{**HANDOFF, "to": "gemini"})
     clients.setup("gemini")

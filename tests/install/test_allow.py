@@ -224,8 +224,24 @@ def test_install_says_that_tools_will_be_refused_until_they_are_allowed(client):
     assert "refuses" not in run("install", client, "--allow")
 
 
+def test_opencode_is_made_to_ask_where_no_rule_of_the_persons_speaks(box):
+    box.add_set("ship", "def deploy(): 'Ship it.'\ndef wipe(): 'Wipe it.'")
+    theirs = '{"permission": {"*_wipe": "deny"}}'
+    path = write(box.user / OPENCODE, theirs)
+
+    assert "+(ask before deploy)" in run("install", "opencode", "--allow", "--dry-run")
+    run("install", "opencode", "--allow", "--profile", "core")
+
+    rules = jsonc.loads(path.read_text())["permission"]
+    asked = {name for name, action in rules.items() if action == "ask"}
+    assert asked == {"crystal-host_deploy", "crystal-host_forget_record"}
+    run("uninstall", "opencode")
+    assert path.read_text() == theirs
+
+
 def test_opencodes_entry_and_its_open_default(box):
-    assert "runs every tool without asking" in run("install", "opencode", "--allow")
+    assert "forget_record without asking" in run("install", "opencode", "--profile", "core")
+    assert "without asking" not in run("install", "opencode", "--allow")
     settings = jsonc.loads((box.user / OPENCODE).read_text())
     found = entry(box, "opencode")
     wanted = {"type": "local", "command": [found.command, *found.args]}
