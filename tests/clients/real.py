@@ -70,7 +70,9 @@ class Clients:
         # Off the network: with the `semantic` extra, `setup` would download the model.
         self.box.configure(settings={"vault": {"semantic": False}})
         names = map(client_of, agents)
-        return self.box.run("setup", *names, "--yes", env={"PATH": self.environment["PATH"]})
+        env = {"PATH": self.environment["PATH"]}
+        # From outside the project, as when one `setup` serves all of a user's projects.
+        return self.box.run("setup", *names, "--yes", cwd=self.box.user, env=env)
 
     def run(self, program, *arguments, env=None, check=True):
         """Run a program from node_modules in the workspace. With `check`, it must succeed."""

@@ -50,20 +50,19 @@ def test_the_readmes_handoff_goes_from_claude_code_to_codex(box, clients):
     assert "To take it up, call read_handoff" in codex.opening
     assert CONTEXT in codex.results[0]
     assert box.ok("peek_handoff", agent="codex") == "No pending handoff."
-
-
-def test_codex_is_told_of_the_tools_but_not_briefed_until_its_hook_is_trusted(box, clients):
-    box.ok("create_handoff", **HANDOFF)
-    clients.setup("codex")
-
-    codex = clients.codex("Carry on.", ("agent-context", {}), trust_hooks=False)
-
-    assert SUMMARY not in codex.opening
     # Codex shows only the start of our instructions, and no tool's name.
     shown = codex.opening.partition("- mcp__crystal_host: ")[2].partition("\\n")[0]
     assert all(tool in shown for tool in ("remember", "recall", "create_handoff")), shown
     assert not shown.endswith("...")
-    assert SUMMARY in codex.results[0]
+
+
+def test_codex_is_not_briefed_until_its_hook_is_trusted(box, clients):
+    box.ok("create_handoff", **HANDOFF)
+    clients.setup("codex")
+
+    codex = clients.codex("Carry on.", trust_hooks=False)
+
+    assert SUMMARY not in codex.opening
 
 
 def test_opencode_is_told_to_ask_for_its_briefing(box, clients):

@@ -12,6 +12,17 @@ from support import write
 
 # It ends by itself, in case the test is killed.
 SPIN = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
+# Once the file exists, no server can finish loading, so only the front can name our tools.
+STALLING = """
+    import os, sys, time
+
+    while "serve" in sys.argv and os.path.exists({stall!r}):
+        time.sleep(0.05)
+
+    def water_the_ferns() -> str:
+        "Water them."
+        return "done"
+"""
 # Codex names only the server, and only once it has the server's tools.
 IN_FIRST_REQUEST = {
     "claude-code": "mcp__crystal-host__remember",
@@ -31,11 +42,17 @@ def busy_cores():
 
 
 @pytest.mark.parametrize("client", IN_FIRST_REQUEST)
-def test_the_first_request_after_setup_has_our_tools_on_a_busy_machine(clients, client):
+def test_the_first_request_after_setup_has_our_tools_on_a_busy_machine(box, clients, client):
+    stall = box.root / "stall"
+    box.add_set("ferns", STALLING.format(stall=str(stall)))
     clients.setup(client)
+    stall.touch()
 
-    with busy_cores():
-        session = clients.ask(client, "Carry on.")
+    try:
+        with busy_cores():
+            session = clients.ask(client, "Carry on.")
+    finally:
+        stall.unlink()
 
     assert IN_FIRST_REQUEST[client] in session.opening
 
