@@ -38,10 +38,14 @@ def normalise(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     return normal
 
 
-def without_refused_blanks(
+def without_fillers(
     arguments: dict[str, Any], schema: Schema, validate: Callable[[dict[str, Any]], object]
 ) -> dict[str, Any]:
-    """Models fill optional arguments with "". Where the tool has no use for that, it is absent."""
+    """Some models fill every optional argument with "", [] or 0, and mean nothing by it.
+
+    A blank that the tool refuses gives such a call away. Then none of its blanks counts, not even
+    one that would have cleared a field.
+    """
 
     def is_valid(candidate: dict[str, Any]) -> bool:
         try:
@@ -50,16 +54,17 @@ def without_refused_blanks(
             return False
         return True
 
-    optional = schema["properties"].keys() - set(schema.get("required", ()))
-    blanks = {
-        name: value
-        for name, value in arguments.items()
-        if name in optional and (value == [] or (isinstance(value, str) and not value.strip()))
-    }
+    optional = arguments.keys() & schema["properties"].keys() - set(schema.get("required", ()))
+    blanks = {name for name in optional if _is_blank(arguments[name])}
     if not blanks or is_valid(arguments):
         return arguments
-    rest = {name: value for name, value in arguments.items() if name not in blanks}
-    return rest | {name: value for name, value in blanks.items() if is_valid(rest | {name: value})}
+    zeros = {name for name in optional if type(arguments[name]) is int and not arguments[name]}
+    meant = {name: value for name, value in arguments.items() if name not in blanks | zeros}
+    return meant | {name: 0 for name in zeros if is_valid(meant | {name: 0})}
+
+
+def _is_blank(value: Any) -> bool:
+    return value == [] or (isinstance(value, str) and not value.strip())
 
 
 def refuse_unknown(arguments: Mapping[str, Any], known: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from crystal_host.approval import NotApproved, approve
-from crystal_host.arguments import normalise, without_refused_blanks
+from crystal_host.arguments import normalise, without_fillers
 from crystal_host.caller import Caller
 from crystal_host.catalog import HostedTool
 from crystal_host.context import Context
@@ -88,7 +88,7 @@ class Call:
             raise ToolError(f"Tool '{self._name}' {reason}")
 
         given = normalise(arguments, hosted.schema)
-        given = without_refused_blanks(given, hosted.schema, tool.validate)
+        given = without_fillers(given, hosted.schema, tool.validate)
         valid = tool.validate(given)
         # A default of "" is the tool's way to say "no path", not the caller's mistake.
         paths = [n for n in hosted.rules.path_arguments if n in given or valid.get(n) != ""]

@@ -105,9 +105,18 @@ def test_a_blank_that_has_no_meaning_is_absent(box):
     assert "Created" in box.ok("task-write", title="Indent", id="", parent_id="", priority="")
 
 
-def test_a_blank_keeps_its_meaning_and_a_required_one_is_still_refused(box):
+def test_a_model_that_fills_every_argument_erases_nothing(box):
+    task = box.call("task-write", title="Child", description="Kept", tags=["a"], json=True).data
+    fillers = {"title": "", "description": "", "phase": "", "tags": [], "priority": 0}
+    reply = box.ok("task-write", id=task["id"], comment="Begun", **fillers)
+    assert reply.endswith("— comment.")
+    assert "Tags: a\n\nKept" in box.ok("task-read", id=task["id"], query="", limit=0, code="")
+
+
+def test_a_blank_that_is_meant_still_clears_and_a_wrong_value_is_still_refused(box):
     id = box.ok("save_memory", agent="a", kind="risk", title="T", content="C", status="open")[-36:]
-    box.ok("update_memory", id=id, status="", title="")
+    box.ok("update_memory", id=id, status="")
     assert "status:" not in box.ok("read_record", id=id)
     assert "id is required" in box.error("read_record", id="", offset="")
     assert "limit must" in box.error("recall", id="", limit="many")
+    assert "limit must" in box.error("recall", limit=0)
