@@ -100,7 +100,7 @@ class CrystalWithModel(Crystal):
 
         from crystal_host import Host
         from crystal_records import Vault
-        from crystal_records.passages import passages
+        from crystal_records.search.passages import passages
 
         random = np.random.default_rng(0)
         with Host(self.home, self.home) as host:

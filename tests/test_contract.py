@@ -21,7 +21,7 @@ from crystal_host.adapter.convert import listed_tool
 from crystal_host.adapter.gate import HEALTH_PATH
 from crystal_host.adapter.remote import RemoteServer
 from crystal_host.cli.root import root
-from crystal_host.config import Config
+from crystal_host.home.config import Config
 from crystal_records.settings import Settings
 
 PINNED = Path(__file__).with_name("fixtures") / "contract.json"

@@ -16,7 +16,7 @@ import pytest
 import crystal_host
 from crystal_host import Caller, Context, Manifest, ToolRules, hooks
 from crystal_host.cli.root import root
-from crystal_host.config import Config, SourcePolicies
+from crystal_host.home.config import Config, SourcePolicies
 from crystal_host.runners import exec as exec_runner
 from crystal_host.runners import python as python_runner
 from support import REPOSITORY, write

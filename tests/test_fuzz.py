@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from crystal_clients.files import jsonc
 from crystal_host import HostError, redact
-from crystal_host.schema import portable
+from crystal_host.sets.schema import portable
 from crystal_records import Document, Unusable, Vault
-from crystal_records.files import understand
-from crystal_records.links import link_targets
-from crystal_records.question import Question
+from crystal_records.local.scan import understand
+from crystal_records.markdown.links import link_targets
+from crystal_records.search.question import Question
+from crystal_records.search.terms import terms
 from crystal_records.sync.git import shown
 from crystal_records.sync.merge import merge_files
-from crystal_records.terms import terms
 from crystal_vault.importing.graph_file import read_graph
 from crystal_vault.importing.notes import read_notes
 from support import write

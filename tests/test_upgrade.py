@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from crystal_host import recent_calls
-from crystal_host.tokens import Tokens
+from crystal_host.home.tokens import Tokens
 from support import REPOSITORY, write
 
 RELEASE = REPOSITORY / "tests" / "fixtures" / "release-0.1"

@@ -1,9 +1,15 @@
 """Where each public name lives. `crystal_host` imports this when a name is first used."""
 
-from crystal_host.activity import recent_calls
-from crystal_host.attachments import find_attachments, usable_attachment
-from crystal_host.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
+from crystal_host.api.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
+from crystal_host.api.context import Context
+from crystal_host.api.deadline import Deadline
+from crystal_host.api.manifest import Manifest, ToolRules
+from crystal_host.api.resources import Resource
+from crystal_host.api.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
+from crystal_host.api.tools import Image, LoadedSet, Result, Tool
+from crystal_host.call.activity import recent_calls
 from crystal_host.cli.attachments import complete_attachment
+from crystal_host.cli.doctor.handshake import listed_tools
 from crystal_host.cli.options import (
     json_option,
     open_host,
@@ -12,13 +18,8 @@ from crystal_host.cli.options import (
     profile_option,
 )
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
-from crystal_host.context import Context
-from crystal_host.deadline import Deadline
-from crystal_host.durable import atomic_write, make_dirs, sync_dir
 from crystal_host.errors import HostError, LockBusy, ToolError, describe
-from crystal_host.files import decode_text, read_json, read_text, update_json
-from crystal_host.git import repository_name
-from crystal_host.handshake import listed_tools
+from crystal_host.home.repository import repository_name
 from crystal_host.hooks import (
     BriefingRequest,
     CallRecord,
@@ -31,15 +32,14 @@ from crystal_host.hooks import (
     hookimpl,
 )
 from crystal_host.host import Host
-from crystal_host.locks import locked
-from crystal_host.manifest import Manifest, ToolRules
-from crystal_host.redaction import redact
-from crystal_host.resources import Resource
+from crystal_host.prompts.attachments import find_attachments, usable_attachment
 from crystal_host.runners.python import tool
-from crystal_host.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
-from crystal_host.text import one_line
-from crystal_host.tools import Image, LoadedSet, Result, Tool
-from crystal_host.validation import parse as parse_settings
+from crystal_host.util.durable import atomic_write, make_dirs, sync_dir
+from crystal_host.util.locks import locked
+from crystal_host.util.redaction import redact
+from crystal_host.util.text import one_line
+from crystal_host.util.textfiles import decode_text, read_json, read_text, update_json
+from crystal_host.util.validation import parse as parse_settings
 
 __all__ = [
     "ATTACH_HEADER",

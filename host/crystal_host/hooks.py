@@ -12,13 +12,13 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
-    from crystal_host.caller import Caller
-    from crystal_host.context import Context
-    from crystal_host.deadline import Deadline
+    from crystal_host.api.caller import Caller
+    from crystal_host.api.context import Context
+    from crystal_host.api.deadline import Deadline
+    from crystal_host.api.manifest import Manifest
+    from crystal_host.api.tools import LoadedSet
+    from crystal_host.home.places import Source
     from crystal_host.host import Host
-    from crystal_host.manifest import Manifest
-    from crystal_host.places import Source
-    from crystal_host.tools import LoadedSet
 
 PROJECT = "crystal_host"
 

@@ -6,24 +6,24 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from crystal_host.caller import Caller
-from crystal_host.catalog import Catalog, HostedTool
-from crystal_host.config import Config
-from crystal_host.context import Context
-from crystal_host.discovery import code_stamps, discover, read_set
+from crystal_host.api.caller import Caller
+from crystal_host.api.context import Context
+from crystal_host.api.manifest import MANIFEST_FILE
+from crystal_host.api.resources import OpenResources, Resource
+from crystal_host.api.tools import Result
+from crystal_host.call.pipeline import Call, why_unavailable
 from crystal_host.errors import HostError, describe
-from crystal_host.files import read_json
-from crystal_host.grants import Grants
-from crystal_host.loader import Loader
-from crystal_host.manifest import MANIFEST_FILE
-from crystal_host.pipeline import Call, why_unavailable
-from crystal_host.places import Places
-from crystal_host.plugins import Plugins
-from crystal_host.resources import OpenResources, Resource
-from crystal_host.stamps import stamps
-from crystal_host.tools import Result
-from crystal_host.trust import Trust
-from crystal_host.validation import parse
+from crystal_host.home.config import Config
+from crystal_host.home.grants import Grants
+from crystal_host.home.places import Places
+from crystal_host.home.trust import Trust
+from crystal_host.sets.catalog import Catalog, HostedTool
+from crystal_host.sets.discovery import code_stamps, discover, read_set
+from crystal_host.sets.loader import Loader
+from crystal_host.sets.plugins import Plugins
+from crystal_host.util.stamps import stamps
+from crystal_host.util.textfiles import read_json
+from crystal_host.util.validation import parse
 
 SHUTDOWN_SECONDS = 2
 

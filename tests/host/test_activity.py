@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crystal_host import Caller, activity
+from crystal_host import Caller
+from crystal_host.call import activity
 
 TOOLS = '''
     def echo(text: str, fail: bool = False) -> str:

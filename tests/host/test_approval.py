@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from crystal_host import Caller, Host
-from crystal_host.activity import recent_calls
+from crystal_host.call.activity import recent_calls
 from support import COMMAND, eventually, write
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a terminal and signals")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crystal_host.text import truncate
+from crystal_host.util.text import truncate
 
 SOURCE = '''
     from typing import Annotated

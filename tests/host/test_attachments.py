@@ -3,8 +3,8 @@ import json
 import pytest
 
 from crystal_host import Caller, Remote
-from crystal_host.attachments import find_attachments, skipped
-from crystal_host.instructions import instructions, length_warning
+from crystal_host.prompts.attachments import find_attachments, skipped
+from crystal_host.prompts.instructions import instructions, length_warning
 from support import REPOSITORY, write
 
 

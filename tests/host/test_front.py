@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from crystal_host.cli.doctor.handshake import listed_tools
 from crystal_host.cli.serve import serve
 from crystal_host.front import cache
 from crystal_host.front.launch import PLACE_OPTIONS, SESSION_OPTIONS, read_launch
 from crystal_host.front.opening import Opening
-from crystal_host.handshake import listed_tools
 from support import COMMAND, eventually, write
 
 # What the real clients declare.

@@ -16,8 +16,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from crystal_host.places import Places
-from crystal_host.tokens import Tokens
+from crystal_host.home.places import Places
+from crystal_host.home.tokens import Tokens
 from support import COMMAND, Sandbox, eventually, text_of, write
 
 pytestmark = pytest.mark.anyio

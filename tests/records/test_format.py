@@ -10,8 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crystal_records import Record, parse_time
-from crystal_records.document import Document, render
-from crystal_records.related import END, START, content_of, new_body, with_content, with_lines
+from crystal_records.markdown.document import Document, render
+from crystal_records.markdown.related import (
+    END,
+    START,
+    content_of,
+    new_body,
+    with_content,
+    with_lines,
+)
 from support import write
 
 PATH = "default/note/a.md"

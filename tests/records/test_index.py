@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crystal_host import Deadline
-from crystal_records.store import Store
+from crystal_records.local.store import Store
 from support import Sandbox, eventually, write
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links, or removes open files")
@@ -191,7 +191,7 @@ def test_a_file_saved_while_it_is_being_read_gets_the_time_of_that_save(box, vau
         return open(name, mode)
 
     with monkeypatch.context() as patch:
-        patch.setattr("crystal_records.files.open", open_after_a_save, raising=False)
+        patch.setattr("crystal_records.local.scan.open", open_after_a_save, raising=False)
         assert finds(box, "heron")
     assert equals_a_rebuild(box.home)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crystal_records.links import link_targets, markdown_parser
+from crystal_records.markdown.links import link_targets, markdown_parser
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_nothing_in_a_fence_is_a_link(text):
 
 def test_text_without_links_does_not_load_the_parser():
     code = (
-        "import sys; from crystal_records.links import link_targets;"
+        "import sys; from crystal_records.markdown.links import link_targets;"
         "assert link_targets('plain [text]') == []; assert 'markdown_it' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crystal_records.passages import MAX_SENTENCE_CHARS, passages, sentences
-from crystal_records.periods import Period, named_period
+from crystal_records.search.passages import MAX_SENTENCE_CHARS, passages, sentences
+from crystal_records.search.periods import Period, named_period
 from support import write
 
 

@@ -12,7 +12,7 @@ import anyio
 import pytest
 from filelock import FileLock
 
-from crystal_records.semantic.embedder import is_installed
+from crystal_records.local.index.embedder import is_installed
 from support import text_of
 
 NAME = "Xenova/all-MiniLM-L6-v2"

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import mcp_types as types
 import pytest
 
-from crystal_host.activity import recent_calls
+from crystal_host.call.activity import recent_calls
 from support import text_of
 
 OBJECTIVE = "Why did we choose Postgres?"

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from crystal_records.tasks import task_status
+from crystal_records.model.tasks import task_status
 
 
 def task(box, title="Ship it", **more):

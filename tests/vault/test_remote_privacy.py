@@ -5,7 +5,7 @@ import re
 import pytest
 
 from crystal_host import Caller, Remote
-from crystal_records.names import short_code
+from crystal_records.model.names import short_code
 from support import eventually
 from vault.helpers import ALL_FEATURES, ID, by_hand, configure, hand, save
 

@@ -2,22 +2,22 @@
 
 from crystal_records import arguments, history, replies
 from crystal_records.cards import read_card, write_cards
-from crystal_records.document import MAX_BYTES, Document
-from crystal_records.files import read_document, walk
-from crystal_records.links import link_targets, markdown_parser
-from crystal_records.names import link_key, record_path
-from crystal_records.queries import Where
-from crystal_records.ranking import Hit
-from crystal_records.record import KINDS, Kind, Record, strings, tidy
-from crystal_records.related import wikilink
+from crystal_records.local.index.queries import Where
+from crystal_records.local.scan import read_document, walk
+from crystal_records.local.store import open_store
+from crystal_records.markdown.document import MAX_BYTES, Document
+from crystal_records.markdown.links import link_targets, markdown_parser
+from crystal_records.markdown.related import wikilink
+from crystal_records.markdown.times import iso_time, parse_time, show_time
+from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.names import link_key, record_path
+from crystal_records.model.record import KINDS, Kind, Record, strings, tidy
+from crystal_records.model.tasks import ACTIVE, Status
+from crystal_records.search.ranking import Hit
 from crystal_records.settings import Endpoint, Settings
-from crystal_records.store import open_store
-from crystal_records.tasks import ACTIVE, Status
-from crystal_records.times import iso_time, parse_time, show_time
 from crystal_records.trash import TRASH, forget, restore
 from crystal_records.vault import REDACTED, Vault
 from crystal_records.writer import Writer
-from crystal_records.yaml_text import Unusable, Value
 
 __all__ = [
     "ACTIVE",

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from crystal_host import ToolError
-from crystal_records.document import render
-from crystal_records.files import read_document
-from crystal_records.names import folder_of
+from crystal_records.local.scan import read_document
+from crystal_records.markdown.document import render
+from crystal_records.model.names import folder_of
 from crystal_records.vault import Vault
 
 

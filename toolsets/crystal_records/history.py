@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from crystal_host import one_line
-from crystal_records.times import iso_time
+from crystal_records.markdown.times import iso_time
 
 HEADING = "## History"
 

@@ -6,9 +6,9 @@ Sizes are in UTF-8 bytes, which follow a model's tokens more closely than charac
 from collections.abc import Iterable, Sequence
 
 from crystal_host import one_line
-from crystal_records.record import Record
-from crystal_records.terms import meaningful_terms, query_terms, terms
-from crystal_records.times import show_time
+from crystal_records.markdown.times import show_time
+from crystal_records.model.record import Record
+from crystal_records.search.terms import meaningful_terms, query_terms, terms
 
 EXCERPT_CHARS = 160
 FOOTER_BYTES = 160

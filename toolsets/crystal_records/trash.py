@@ -1,11 +1,11 @@
 """Forgetting records by moving them to the vault's `.trash`, and bringing them back."""
 
 from crystal_host import ToolError
-from crystal_records.files import read_document, walk
-from crystal_records.names import folder_of
-from crystal_records.record import Record, kind_of_folder
+from crystal_records.local.scan import read_document, walk
+from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.names import folder_of
+from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.vault import Vault
-from crystal_records.yaml_text import Unusable
 
 TRASH = ".trash/"
 

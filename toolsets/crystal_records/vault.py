@@ -7,19 +7,20 @@ from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from crystal_host import Context, Deadline, HostError, ToolError, redact
-from crystal_records import candidates, graph, queries, ranking
-from crystal_records.database import Database, DatabaseLost
-from crystal_records.document import Document
-from crystal_records.files import read_bytes
-from crystal_records.names import folder_of
+from crystal_records.local.index import graph, queries
+from crystal_records.local.index.database import Database, DatabaseLost
+from crystal_records.local.index.queries import Where
+from crystal_records.local.scan import read_bytes
+from crystal_records.local.store import open_store
+from crystal_records.markdown.document import Document
+from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.names import folder_of
+from crystal_records.model.record import Record
 from crystal_records.namespace import default_namespace
-from crystal_records.queries import Where
-from crystal_records.ranking import Hit
-from crystal_records.record import Record
+from crystal_records.search import candidates, ranking
+from crystal_records.search.ranking import Hit
 from crystal_records.settings import Settings
-from crystal_records.store import open_store
 from crystal_records.writer import Writer
-from crystal_records.yaml_text import Unusable
 
 P = ParamSpec("P")
 T = TypeVar("T")

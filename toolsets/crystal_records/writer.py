@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from crystal_host import ToolError
-from crystal_records import related
-from crystal_records.disk import Change
-from crystal_records.document import Document, render
-from crystal_records.names import new_id, record_path
-from crystal_records.record import Kind, Record
-from crystal_records.yaml_text import Unusable, Value
+from crystal_records.local.disk import Change
+from crystal_records.markdown import related
+from crystal_records.markdown.document import Document, render
+from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.names import new_id, record_path
+from crystal_records.model.record import Kind, Record
 
 if TYPE_CHECKING:
     from crystal_records.vault import Vault

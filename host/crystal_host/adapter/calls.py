@@ -23,14 +23,14 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from crystal_host.adapter import convert
-from crystal_host.caller import Answer, Caller
-from crystal_host.deadline import POLL_SECONDS, Deadline
+from crystal_host.api.caller import Answer, Caller
+from crystal_host.api.deadline import POLL_SECONDS, Deadline
+from crystal_host.api.sampling import Message, Sampling
+from crystal_host.api.tools import Result
+from crystal_host.call.worker import spawn
 from crystal_host.errors import ToolError, describe
 from crystal_host.host import Host
-from crystal_host.sampling import Message, Sampling
-from crystal_host.text import well_formed
-from crystal_host.tools import Result
-from crystal_host.worker import spawn
+from crystal_host.util.text import well_formed
 
 ANSWER_SECONDS = 600
 MAX_PARKED = 256

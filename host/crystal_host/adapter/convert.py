@@ -6,11 +6,11 @@ from typing import Any
 
 import mcp_types as types
 
-from crystal_host.caller import Answer
-from crystal_host.catalog import HostedTool
-from crystal_host.sampling import Message, Sampling, ToolUse
-from crystal_host.text import well_formed
-from crystal_host.tools import Result
+from crystal_host.api.caller import Answer
+from crystal_host.api.sampling import Message, Sampling, ToolUse
+from crystal_host.api.tools import Result
+from crystal_host.sets.catalog import HostedTool
+from crystal_host.util.text import well_formed
 
 
 def listed_tool(hosted: HostedTool) -> types.Tool:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from crystal_host.adapter.calls import SHUTTING_DOWN
 from crystal_host.errors import HostError, describe
-from crystal_host.tokens import Token, Tokens
+from crystal_host.home.tokens import Token, Tokens
 
 HEALTH_PATH = "/health"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

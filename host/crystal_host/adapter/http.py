@@ -16,8 +16,8 @@ from crystal_host.adapter.remote import RemoteServer
 from crystal_host.adapter.shutdown import leave
 from crystal_host.cli.output import warn
 from crystal_host.errors import HostError
+from crystal_host.home.tokens import Tokens
 from crystal_host.host import Host
-from crystal_host.tokens import Tokens
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_SESSIONS = 10_000

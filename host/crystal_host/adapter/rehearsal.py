@@ -17,13 +17,13 @@ from mcp.shared.message import SessionMessage
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
 from crystal_host.adapter.server import HostServer
-from crystal_host.attachments import find_attachments
+from crystal_host.api.tools import Tool
 from crystal_host.front.cache import ReplyCache, Results
 from crystal_host.front.opening import Opening
 from crystal_host.hooks import PROJECT
 from crystal_host.host import Host
+from crystal_host.prompts.attachments import find_attachments
 from crystal_host.runners.python import PythonTool
-from crystal_host.tools import Tool
 
 PATIENCE_SECONDS = 10
 

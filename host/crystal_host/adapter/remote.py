@@ -12,10 +12,10 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from crystal_host.adapter.calls import Request
 from crystal_host.adapter.server import HostServer, connection_of
-from crystal_host.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
+from crystal_host.api.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
 from crystal_host.host import Host
-from crystal_host.instructions import instructions
-from crystal_host.text import one_line, printable, well_formed
+from crystal_host.prompts.instructions import instructions
+from crystal_host.util.text import one_line, printable, well_formed
 
 
 class RemoteServer(HostServer):

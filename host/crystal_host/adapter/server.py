@@ -22,19 +22,19 @@ from mcp.server.subscriptions import (
 
 from crystal_host.adapter import convert
 from crystal_host.adapter.calls import Calls, Reply, Request, RunningCall
-from crystal_host.attachments import (
+from crystal_host.api.caller import Caller
+from crystal_host.errors import HostError, describe
+from crystal_host.host import Host
+from crystal_host.prompts.attachments import (
     Attachment,
     find_attachments,
     skipped,
     switched_on,
     usable_attachment,
 )
-from crystal_host.caller import Caller
-from crystal_host.catalog import Catalog
-from crystal_host.errors import HostError, describe
-from crystal_host.host import Host
-from crystal_host.instructions import instructions, length_warning, render
-from crystal_host.text import well_formed
+from crystal_host.prompts.instructions import instructions, length_warning, render
+from crystal_host.sets.catalog import Catalog
+from crystal_host.util.text import well_formed
 
 RELOAD_SECONDS = 0.5
 

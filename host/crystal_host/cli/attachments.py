@@ -4,7 +4,13 @@ from typing import Any, get_args
 
 import click
 
-from crystal_host.attachments import (
+from crystal_host.api.caller import Caller
+from crystal_host.api.manifest import CatalogName
+from crystal_host.cli.options import completes, json_option, pass_host, source_option
+from crystal_host.cli.output import echo, echo_json, echo_table, warn
+from crystal_host.home.places import Source
+from crystal_host.host import Host
+from crystal_host.prompts.attachments import (
     PROMPT_FILE,
     Attachment,
     find_attachments,
@@ -12,14 +18,8 @@ from crystal_host.attachments import (
     switched_on,
     usable_attachment,
 )
-from crystal_host.caller import Caller
-from crystal_host.cli.options import completes, json_option, pass_host, source_option
-from crystal_host.cli.output import echo, echo_json, echo_table, warn
-from crystal_host.files import update_json
-from crystal_host.host import Host
-from crystal_host.instructions import instructions, length_warning
-from crystal_host.manifest import CatalogName
-from crystal_host.places import Source
+from crystal_host.prompts.instructions import instructions, length_warning
+from crystal_host.util.textfiles import update_json
 
 complete_attachment = completes(lambda host: [one.name for one in find_attachments(host)])
 name_argument = click.argument("name", shell_complete=complete_attachment)

@@ -12,8 +12,11 @@ from typing import Any
 
 import click
 
-from crystal_host.activity import recent_calls
-from crystal_host.caller import Answer, Caller
+from crystal_host.api.caller import Answer, Caller
+from crystal_host.api.manifest import CatalogName
+from crystal_host.api.tools import Result
+from crystal_host.call.activity import recent_calls
+from crystal_host.call.worker import GRACE_SECONDS
 from crystal_host.cli.options import (
     approval_option,
     catalog_option,
@@ -24,15 +27,12 @@ from crystal_host.cli.options import (
     place_options,
 )
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
-from crystal_host.config import ApprovalMode
 from crystal_host.errors import HostError
-from crystal_host.files import decode_text, parse_object
 from crystal_host.front.pipes import claim_stdout
+from crystal_host.home.config import ApprovalMode
 from crystal_host.host import Host
-from crystal_host.manifest import CatalogName
-from crystal_host.text import printable
-from crystal_host.tools import Result
-from crystal_host.worker import GRACE_SECONDS
+from crystal_host.util.text import printable
+from crystal_host.util.textfiles import decode_text, parse_object
 
 
 @click.command()

@@ -8,8 +8,8 @@ import click
 from crystal_host.cli.options import json_option, pass_host
 from crystal_host.cli.output import echo, echo_json, warn
 from crystal_host.errors import HostError, suggest
-from crystal_host.files import read_json, update_json
 from crystal_host.host import Host
+from crystal_host.util.textfiles import read_json, update_json
 
 
 @click.group()

@@ -7,10 +7,10 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from crystal_host.config import ApprovalMode, approval_mode
-from crystal_host.git import git_root
+from crystal_host.home.config import ApprovalMode, approval_mode
+from crystal_host.home.places import Source
+from crystal_host.home.repository import git_root
 from crystal_host.host import Host
-from crystal_host.places import Source
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

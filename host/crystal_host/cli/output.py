@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from crystal_host.text import printable
+from crystal_host.util.text import printable
 
 
 def echo(text: str) -> None:

@@ -15,8 +15,8 @@ from click.shell_completion import get_completion_class
 from crystal_host.cli.options import place_options
 from crystal_host.cli.output import warn
 from crystal_host.errors import HostError, describe
-from crystal_host.plugins import Plugins
-from crystal_host.text import printable
+from crystal_host.sets.plugins import Plugins
+from crystal_host.util.text import printable
 
 PROGRAM = "crystal-host"
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from crystal_host.api.manifest import MANIFEST_FILE, check_set_name
 from crystal_host.errors import HostError
-from crystal_host.manifest import MANIFEST_FILE, check_set_name
 
 _MODULE = '''\
 """Every public function here is a tool. A running server picks up your edits."""

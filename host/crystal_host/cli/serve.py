@@ -5,7 +5,8 @@ from functools import partial
 
 import click
 
-from crystal_host.caller import Caller
+from crystal_host.api.caller import Caller
+from crystal_host.api.manifest import CatalogName, Profile
 from crystal_host.cli.attachments import complete_attachment
 from crystal_host.cli.options import (
     approval_option,
@@ -14,10 +15,9 @@ from crystal_host.cli.options import (
     place_options,
     profile_option,
 )
-from crystal_host.config import ApprovalMode
 from crystal_host.front.pipes import claim_stdin, claim_stdout
 from crystal_host.front.relay import Front
-from crystal_host.manifest import CatalogName, Profile
+from crystal_host.home.config import ApprovalMode
 
 
 @click.command()

@@ -4,8 +4,8 @@ import click
 
 from crystal_host.cli.options import completes, json_option, pass_host
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
+from crystal_host.home.tokens import Tokens
 from crystal_host.host import Host
-from crystal_host.tokens import Tokens
 
 
 @click.group()

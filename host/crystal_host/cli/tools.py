@@ -4,16 +4,16 @@ from typing import Any
 
 import click
 
-from crystal_host.catalog import Catalog
+from crystal_host.api.manifest import MANIFEST_FILE
 from crystal_host.cli.options import completes, json_option, pass_host, source_option
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.cli.scaffold import scaffold
-from crystal_host.discovery import ToolSet
 from crystal_host.errors import HostError, suggest
-from crystal_host.files import update_json
+from crystal_host.home.places import Source
 from crystal_host.host import Host
-from crystal_host.manifest import MANIFEST_FILE
-from crystal_host.places import Source
+from crystal_host.sets.catalog import Catalog
+from crystal_host.sets.discovery import ToolSet
+from crystal_host.util.textfiles import update_json
 
 set_argument = click.argument(
     "name", shell_complete=completes(lambda host: [one.name for one in host.catalog().sets])

@@ -14,14 +14,14 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from crystal_host.durable import atomic_write
 from crystal_host.errors import HostError
-from crystal_host.files import read_json
 from crystal_host.front.launch import Launch
 from crystal_host.front.malformed import Message
 from crystal_host.front.opening import Opening
-from crystal_host.git import git_root
-from crystal_host.stamps import files_under, holds_dependencies, stamps
+from crystal_host.home.repository import git_root
+from crystal_host.util.durable import atomic_write
+from crystal_host.util.stamps import files_under, holds_dependencies, stamps
+from crystal_host.util.textfiles import read_json
 
 MAX_ENTRIES = 32
 MAX_FILES = 5000

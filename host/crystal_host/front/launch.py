@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crystal_host.errors import HostError
-from crystal_host.places import Places
+from crystal_host.home.places import Places
 
 PLACE_OPTIONS = ("--home", "--workspace")
 SESSION_OPTIONS = ("--approval", "--attach", "--catalog", "--profile", "--toolsets")

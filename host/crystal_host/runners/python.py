@@ -12,16 +12,16 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from crystal_host.arguments import refuse_unknown
-from crystal_host.context import Context
-from crystal_host.deadline import POLL_SECONDS, Deadline
+from crystal_host.api.context import Context
+from crystal_host.api.deadline import POLL_SECONDS, Deadline
+from crystal_host.api.manifest import Manifest, ManifestKeys, Word, check_tool_name
+from crystal_host.api.resources import Resource
+from crystal_host.api.tools import Image, LoadedSet, Result, Tool
+from crystal_host.call.arguments import refuse_unknown
 from crystal_host.errors import HostError, ToolError, describe, suggest
 from crystal_host.hooks import hookimpl
-from crystal_host.manifest import Manifest, ManifestKeys, Word, check_tool_name
-from crystal_host.resources import Resource
 from crystal_host.runners.set_modules import import_from_set, without_package
-from crystal_host.tools import Image, LoadedSet, Result, Tool
-from crystal_host.validation import parse
+from crystal_host.util.validation import parse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

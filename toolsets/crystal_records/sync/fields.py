@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from crystal_records import history, related
-from crystal_records.document import Document
-from crystal_records.record import Record
-from crystal_records.yaml_text import Unusable, Value
+from crystal_records import history
+from crystal_records.markdown import related
+from crystal_records.markdown.document import Document
+from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.record import Record
 
 _SETS = ("tags", "supersedes", "related_files", "refs")
 # Where these differ, no text is lost by taking the later side's.

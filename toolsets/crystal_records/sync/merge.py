@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from crystal_host import one_line
+from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.sync.fields import merge_record
 from crystal_records.sync.versions import Version
-from crystal_records.yaml_text import Unusable
 
 Files = Mapping[str, bytes]
 

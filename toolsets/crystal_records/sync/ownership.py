@@ -3,13 +3,13 @@
 import re
 from contextlib import suppress
 
-from crystal_records.disk import STATE
-from crystal_records.document import Document
-from crystal_records.files import is_index_note, is_visible
-from crystal_records.generated import DASHBOARD_PATH
-from crystal_records.record import kind_of_folder
+from crystal_records.local.disk import STATE
+from crystal_records.local.index_notes import DASHBOARD_PATH
+from crystal_records.local.scan import is_index_note, is_visible
+from crystal_records.markdown.document import Document
+from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.record import kind_of_folder
 from crystal_records.trash import TRASH
-from crystal_records.yaml_text import Unusable
 
 _CARD = re.compile(r"[^/]+/_companion/[^/]+\.md")
 _OUR_NAME = re.compile(r"/\d{4}-\d\d-\d\d-[a-z0-9-]+-[0-9a-f]{8}(_conflict-\w+)*\.md$")

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from crystal_host import HostError, one_line
-from crystal_records.disk import Change, Disk, Removal
+from crystal_records.local.disk import Change, Disk, Removal
 from crystal_records.sync import others
 from crystal_records.sync.merge import Merged, merge_files
 from crystal_records.sync.ownership import is_local, is_ours, needs_reading

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from crystal_host import Deadline, HostError, locked, make_dirs, one_line
-from crystal_records.disk import STATE, Change, Removal
+from crystal_records.local.disk import STATE, Change, Removal
 from crystal_records.sync import others
 from crystal_records.sync.git import Git, GitFailed
 from crystal_records.sync.plan import plan_merge

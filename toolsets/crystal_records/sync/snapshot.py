@@ -1,7 +1,7 @@
 """Committing our files as they now are, and nothing else."""
 
-from crystal_records.disk import Disk
-from crystal_records.files import walk
+from crystal_records.local.disk import Disk
+from crystal_records.local.scan import walk
 from crystal_records.sync.git import terminated
 from crystal_records.sync.ownership import is_our_place, is_ours
 from crystal_records.sync.repository import Entry, Repository

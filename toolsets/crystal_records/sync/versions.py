@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-from crystal_records.document import Document
-from crystal_records.names import record_path
-from crystal_records.record import Record
-from crystal_records.related import wikilink
-from crystal_records.times import parse_time
-from crystal_records.yaml_text import Unusable, Value
+from crystal_records.markdown.document import Document
+from crystal_records.markdown.related import wikilink
+from crystal_records.markdown.times import parse_time
+from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.names import record_path
+from crystal_records.model.record import Record
 
 # A second handoff would be claimed, a second task done, a second snapshot taken for the latest.
 _COPIED_AS_IS = ("decision", "assumption", "risk")

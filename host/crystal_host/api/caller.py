@@ -1,0 +1,56 @@
+"""Who is calling, and how to reach them while the call runs."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from crystal_host.api.deadline import Deadline
+from crystal_host.api.manifest import CatalogName, Profile
+from crystal_host.api.sampling import Message, Sampling
+from crystal_host.home.config import ApprovalMode
+
+Answer = Literal["once", "session", "always", "deny"]
+
+
+REPO_HEADER = "X-Crystal-Repo"
+ATTACH_HEADER = "X-Crystal-Attach"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A caller over HTTP, whose repository is not the server's workspace."""
+
+    token: str
+    """The token's name."""
+
+    read_only: bool
+    private: bool
+    """Whether it may reach private data."""
+
+    repo: str | None = None
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A front end's side of a call. Copies made with `replace` share one session."""
+
+    client: str = "cli"
+    session_id: str = field(default_factory=lambda: os.urandom(16).hex())
+    catalog: CatalogName = "work"
+    approval: ApprovalMode | None = None
+    """Overrides the `approval` setting."""
+
+    ask: Callable[[str, Sequence[Answer]], Answer | None] | None = None
+    """Puts a question and its choices to a person; returns None if nobody answered."""
+
+    sample: Callable[[Sampling, Deadline], Message] | None = None
+    progress: Callable[[float, float | None, str | None], None] | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    session_grants: set[tuple[str, str]] | None = field(default_factory=set)
+    """None where there is no session to remember an answer in."""
+
+    remote: Remote | None = None
+    profile: Profile = "full"
+    """Which tools are listed. The others can still be called."""

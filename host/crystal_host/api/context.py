@@ -1,0 +1,137 @@
+"""What a tool can see and do besides reading its arguments."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from crystal_host.api.deadline import Deadline
+from crystal_host.errors import ToolError
+from crystal_host.home.repository import repository_name
+from crystal_host.hooks import BriefingRequest, Section
+
+if TYPE_CHECKING:
+    from crystal_host.api.caller import Caller
+    from crystal_host.api.resources import Resource
+    from crystal_host.api.sampling import Message, Sampling
+    from crystal_host.api.tools import Result
+    from crystal_host.home.config import ApprovalMode
+    from crystal_host.host import Host
+    from crystal_host.sets.catalog import Catalog
+
+T = TypeVar("T")
+
+MAX_CALL_DEPTH = 8
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Context:
+    """Given to any tool that has a parameter of this type.
+
+    Its methods block. That is safe in async tools too: each call has its own event loop.
+    """
+
+    host: Host
+    caller: Caller
+    _catalog: Catalog
+    data_name: str
+    """The set whose data directories and settings these are."""
+
+    deadline: Deadline = field(default_factory=Deadline)
+    depth: int = 0
+    """How many tool calls enclose this one."""
+
+    @property
+    def workspace(self) -> Path:
+        return self.host.places.workspace
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the user has trusted the workspace as it now is."""
+        return self._catalog.trust is not None
+
+    @property
+    def data_dir(self) -> Path:
+        return self.host.places.data_dir(self.data_name)
+
+    @property
+    def project_data_dir(self) -> Path | None:
+        """None where there is no project: at the file system's root, or for a remote caller."""
+        return None if self.caller.remote else self.host.places.project_data_dir(self.data_name)
+
+    @property
+    def repository(self) -> str | None:
+        """The name of the caller's repository: the workspace's, or the one a remote caller gave."""
+        remote = self.caller.remote
+        return remote.repo if remote else repository_name(self.workspace)
+
+    @property
+    def settings(self) -> Any:
+        """An instance of the set's `Settings` model, or a plain dict if it has none."""
+        return self._catalog.settings.get(self.data_name, {})
+
+    @property
+    def session_id(self) -> str:
+        return self.caller.session_id
+
+    @property
+    def client(self) -> str:
+        return self.caller.client
+
+    @property
+    def approval(self) -> ApprovalMode:
+        return self.caller.approval or self._catalog.config.approval
+
+    @property
+    def max_output_chars(self) -> int:
+        return self._catalog.config.max_output_chars
+
+    @property
+    def can_sample(self) -> bool:
+        return self.caller.sample is not None
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        if self.caller.progress:
+            self.caller.progress(done, total, message)
+
+    def sample(self, request: Sampling) -> Message:
+        """Ask the client's model."""
+        if self.caller.sample is None:
+            raise ToolError("Client does not advertise MCP sampling support.")
+        return self.caller.sample(request, self.deadline)
+
+    def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
+        """Call another tool through the whole pipeline, within this call's deadline."""
+        if self.depth >= MAX_CALL_DEPTH:
+            raise ToolError(f"Tools called each other more than {MAX_CALL_DEPTH} levels deep.")
+        return self.host.call(name, arguments or {}, self.caller, within=self)
+
+    def listed(self, *names: str) -> str | None:
+        """The first of these tools that the caller is shown. A reply should name no other."""
+        return self.host.first_listed(names, self.caller)
+
+    def briefing_sections(self, request: BriefingRequest) -> list[Section]:
+        """What the plugins have for a briefing."""
+        sections: list[Section] = []
+        sets = {one.name for one in self._catalog.sets}
+        for plugin in self.host.plugins.implementing("crystal_briefing"):
+            own = self._catalog.active.get(plugin)
+            if own or plugin not in sets:
+                context = replace(self, data_name=own.data_name if own else plugin)
+                for some in self.host.plugins.each(
+                    "crystal_briefing", only=plugin, context=context, request=request
+                ):
+                    if isinstance(some, Sequence) and all(isinstance(s, Section) for s in some):
+                        sections += some
+                    else:
+                        log.warning("Plugin '%s' must give the briefing a list of Section.", plugin)
+        return sections
+
+    def use(self, resource: Resource[T]) -> T:
+        """The open instance of a resource."""
+        return self.host.resources.get(resource, self)

@@ -1,0 +1,64 @@
+"""What a runner gives the host: tools, and what they return."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from crystal_host.api.context import Context
+    from crystal_host.api.manifest import ToolRules
+    from crystal_host.api.resources import Resource
+
+
+@dataclass(frozen=True)
+class Image:
+    mime_type: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Result:
+    """A call's outcome. Some clients show the model only `data` when it is set."""
+
+    text: str
+    is_error: bool = False
+    images: Sequence[Image] = ()
+    data: dict[str, Any] | None = None
+
+
+@dataclass
+class Tool(ABC):
+    """One callable tool. Only a runner needs to subclass this."""
+
+    name: str
+    description: str
+    rules: ToolRules
+
+    @abstractmethod
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments."""
+
+    @abstractmethod
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments as `run` wants them, or raise ToolError."""
+
+    @abstractmethod
+    def run(self, arguments: dict[str, Any], context: Context) -> Result:
+        """Do the work, on a thread of the call's own."""
+
+    def available(self, context: Context) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class LoadedSet:
+    """A runner's reading of a manifest."""
+
+    tools: Sequence[Tool]
+    settings_model: type[BaseModel] | None = None
+    resources: Sequence[Resource[Any]] = ()

@@ -1,0 +1,114 @@
+"""Deciding whether a call may run."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from crystal_host.api.caller import Answer
+from crystal_host.api.context import Context
+from crystal_host.errors import ToolError
+from crystal_host.hooks import ReviewRequest
+from crystal_host.sets.catalog import HostedTool
+from crystal_host.util.text import one_line, printable
+
+DECLINED = (
+    "The user declined this action. Do not retry the same call. "
+    "Change the approach or ask the user."
+)
+
+
+class NotApproved(ToolError):
+    def __init__(self, decision: str, message: str) -> None:
+        super().__init__(message)
+        self.decision = decision
+
+
+def approve(
+    hosted: HostedTool, arguments: dict[str, Any], outside: Sequence[Path], context: Context
+) -> str:
+    """Return the ground on which the call may run, or raise NotApproved."""
+    if context.approval == "full":
+        return "full"
+    if not outside and (ground := _standing_permission(hosted, context)):
+        return ground
+    request = ReviewRequest(
+        tool=hosted.name,
+        tool_set=hosted.tool_set.name,
+        source=hosted.tool_set.source,
+        arguments=arguments,
+        outside_paths=outside,
+        workspace=context.workspace,
+        client=context.client,
+    )
+    verdicts = list(context.host.plugins.each("crystal_review_call", request=request))
+    if "deny" in verdicts:
+        raise NotApproved("review-denied", f"A review plugin denied this call. {DECLINED}")
+    if "allow" in verdicts:
+        return "review"
+    return _ask(hosted, request, context)
+
+
+def _standing_permission(hosted: HostedTool, context: Context) -> str | None:
+    if hosted.rules.approval == "always":
+        return "author"
+    if context.approval == "client" and hosted.tool_set.source != "project":
+        return "client"
+    if (hosted.name, hosted.fingerprint) in (context.caller.session_grants or ()):
+        return "session"
+    if context.host.grants.all().get(hosted.name) == hosted.fingerprint:
+        return "grant"
+    return None
+
+
+def _ask(hosted: HostedTool, request: ReviewRequest, context: Context) -> str:
+    session_grants, inside = context.caller.session_grants, not request.outside_paths
+    # No grant covers a path outside the workspace, and no remote caller decides for the others.
+    offered: dict[Answer, bool] = {
+        "once": True,
+        "session": inside and session_grants is not None,
+        "always": inside and context.caller.remote is None,
+        "deny": True,
+    }
+    choices = [choice for choice, is_offered in offered.items() if is_offered]
+    ask = context.caller.ask
+    # A call that is over neither troubles a person nor leaves a grant behind.
+    context.deadline.check()
+    with context.deadline.paused():
+        answer = ask(_question(request), choices) if ask else None
+    context.deadline.check()
+    if answer is None:
+        raise NotApproved("unanswered", _how_to_permit(request, context))
+    if answer == "deny" or answer not in choices:
+        raise NotApproved("denied", DECLINED)
+    if answer == "session" and session_grants is not None:
+        session_grants.add((hosted.name, hosted.fingerprint))
+    elif answer == "always":
+        context.host.grants.add(hosted.name, hosted.fingerprint)
+    return answer
+
+
+def _question(request: ReviewRequest) -> str:
+    lines = [f"Allow the tool '{request.tool}' of the {request.source} set '{request.tool_set}'?"]
+    lines += [f"Outside the workspace: {one_line(str(path))}" for path in request.outside_paths]
+    for name, value in request.arguments.items():
+        shown = json.dumps(value, ensure_ascii=False, default=str)
+        lines.append(f"  {one_line(name, 64)}: {one_line(shown, 300)}")
+    return printable("\n".join(lines))
+
+
+def _how_to_permit(request: ReviewRequest, context: Context) -> str:
+    refused = f"Tool '{request.tool}' needs approval, and nobody answered."
+    if context.caller.remote:
+        # The server's folders are not this caller's to know, nor its commands to run.
+        return f"{refused} Use a client that can ask its user, or ask whoever runs the server."
+    if request.outside_paths:
+        return (
+            f"{refused} It was given a path outside the workspace: {request.outside_paths[0]}. "
+            f"Use a path inside {request.workspace}, or have the user run with `--approval full`."
+        )
+    mode = "full" if request.source == "project" else "client"
+    return (
+        f"{refused} To permit it, the user can run `crystal-host grant {request.tool}` in "
+        f'{request.workspace}, or set "approval" to "{mode}" in host.json (`--approval {mode}`).'
+    )

@@ -1,0 +1,115 @@
+"""Accepting arguments as real clients send them."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from crystal_host.errors import HostError, ToolError, suggest
+from crystal_host.sets.schema import Schema, finite
+from crystal_host.util.text import one_line, well_formed
+from crystal_host.util.textfiles import MAX_DEPTH, too_deep
+
+MAX_CHARACTERS = 2_000_000
+
+# Gemini CLI adds this to every schema and forwards it.
+_CLIENT_ADDITIONS = ("wait_for_previous",)
+_WIRE_TYPES: dict[str, tuple[type, ...]] = {
+    "array": (list,),
+    "object": (dict,),
+    "integer": (int, float),
+    "number": (int, float),
+    "boolean": (bool,),
+}
+
+
+def normalise(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """Undo clients' quirks, guided by the tool's portable schema."""
+    given = dict(arguments)
+    if too_deep(given):
+        raise ToolError(f"The arguments nest more than {MAX_DEPTH} levels deep. Flatten them.")
+    if _size(given) > MAX_CHARACTERS:
+        raise ToolError(f"The arguments exceed {MAX_CHARACTERS:,} characters. Send less at once.")
+    if not finite(given):
+        raise ToolError("The arguments hold NaN or an infinite number. Send finite numbers.")
+    for name in _CLIENT_ADDITIONS:
+        if name not in schema["properties"]:
+            given.pop(name, None)
+    normal: dict[str, Any] = well_formed(_unquoted(given, schema))
+    return normal
+
+
+def without_fillers(
+    arguments: dict[str, Any], schema: Schema, validate: Callable[[dict[str, Any]], object]
+) -> dict[str, Any]:
+    """Some models fill every optional argument with "", [] or 0, and mean nothing by it.
+
+    A blank that the tool refuses gives such a call away. Then none of its blanks counts, not even
+    one that would have cleared a field.
+    """
+
+    def is_valid(candidate: dict[str, Any]) -> bool:
+        try:
+            validate(candidate)
+        except HostError:
+            return False
+        return True
+
+    optional = arguments.keys() & schema["properties"].keys() - set(schema.get("required", ()))
+    blanks = {name for name in optional if _is_blank(arguments[name])}
+    if not blanks or is_valid(arguments):
+        return arguments
+    zeros = {name for name in optional if type(arguments[name]) is int and not arguments[name]}
+    meant = {name: value for name, value in arguments.items() if name not in blanks | zeros}
+    return meant | {name: 0 for name in zeros if is_valid(meant | {name: 0})}
+
+
+def _is_blank(value: Any) -> bool:
+    return value == [] or (isinstance(value, str) and not value.strip())
+
+
+def refuse_unknown(arguments: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    if unknown := [name for name in arguments if name not in known]:
+        names = ", ".join(f"'{one_line(name, 64)}'" for name in unknown[:10])
+        raise ToolError(
+            f"Unknown argument{'s' if len(unknown) > 1 else ''} {names}."
+            f"{suggest(unknown[0], known)} This tool takes: {', '.join(known) or 'no arguments'}."
+        )
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(_size(key) + _size(item) for key, item in value.items()) + 1
+    if isinstance(value, list):
+        return sum(map(_size, value)) + 1
+    return len(value) + 1 if isinstance(value, str) else 8
+
+
+def _unquoted(value: Any, schema: Schema) -> Any:
+    """Read strings as the type that the schema wants, and drop nulls that stand for absence."""
+    kind = schema.get("type")
+    if kind not in _WIRE_TYPES:
+        return value
+    if isinstance(value, str):
+        parsed = _parsed(value.lower() if kind == "boolean" else value)
+        if type(parsed) in _WIRE_TYPES[kind]:
+            value = parsed
+        elif kind == "array" and not value.lstrip().startswith('["'):
+            value = [value] if value.strip() else []
+    if kind == "array" and isinstance(value, list):
+        return [_unquoted(item, schema["items"]) for item in value]
+    if kind == "object" and isinstance(value, dict):
+        properties, required = schema.get("properties", {}), schema.get("required", ())
+        return {
+            name: _unquoted(item, properties.get(name, {}))
+            for name, item in value.items()
+            if item is not None or name in required or name not in properties
+        }
+    return value
+
+
+def _parsed(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return None if too_deep(value) or not finite(value) else value

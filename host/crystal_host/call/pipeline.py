@@ -1,0 +1,157 @@
+"""The one path that every call takes, whoever makes it.
+
+look up -> validate -> fence paths -> approve -> run under the timeout -> truncate -> log
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from crystal_host.api.caller import Caller
+from crystal_host.api.context import Context
+from crystal_host.api.deadline import Deadline, DeadlinePassed
+from crystal_host.api.tools import Result
+from crystal_host.call.approval import NotApproved, approve
+from crystal_host.call.arguments import normalise, without_fillers
+from crystal_host.call.fence import CredentialPath, fence
+from crystal_host.call.worker import Aborted, run_until
+from crystal_host.errors import HostError, ToolError, describe
+from crystal_host.hooks import CallRecord
+from crystal_host.sets.catalog import HostedTool
+from crystal_host.util.text import one_line, truncate, well_formed
+
+if TYPE_CHECKING:
+    from crystal_host.host import Host
+
+log = logging.getLogger(__name__)
+
+
+def why_unavailable(hosted: HostedTool, context: Context) -> str | None:
+    """Why this caller may neither see nor call the tool, if that is so."""
+    if context.caller.catalog not in hosted.rules.catalogs:
+        other = hosted.rules.catalogs[0]
+        return f"is not in the {context.caller.catalog} catalog. It needs `--catalog {other}`."
+    if (remote := context.caller.remote) and remote.read_only and not hosted.rules.read_only:
+        return f"changes things, and the token '{remote.token}' is read-only. Use another token."
+    try:
+        if hosted.tool.available(context):
+            return None
+    except (Exception, SystemExit) as error:
+        return f"is not available, because its check failed: {describe(error)}"
+    return "is not available: it needs a feature that is off in host.json or that the client lacks."
+
+
+class Call:
+    """One call on its way through the pipeline."""
+
+    def __init__(self, host: Host, name: str, caller: Caller, within: Context | None) -> None:
+        self._host = host
+        self._name = name
+        self._caller = caller
+        self._within = within
+        self._catalog = host.catalog()
+        self._hosted: HostedTool | None = None
+        self._approval: str | None = None
+        self._outcome: Literal["ok", "error", "invalid", "refused", "timeout", "cancelled"]
+        self._outcome = "invalid"
+
+    def run(self, arguments: Mapping[str, Any]) -> Result:
+        started = time.monotonic()
+        limit = self._catalog.config.max_output_chars
+        try:
+            return _bounded(self._steps(arguments), limit)
+        except (Exception, SystemExit) as error:
+            return _bounded(Result(self._failure(error), is_error=True), limit)
+        except KeyboardInterrupt:
+            self._outcome = "cancelled"
+            raise
+        finally:
+            self._log(time.monotonic() - started)
+
+    def _steps(self, arguments: Mapping[str, Any]) -> Result:
+        hosted = self._hosted = self._catalog.find(self._name)
+        tool, tool_set = hosted.tool, hosted.tool_set
+        until_cancelled = Deadline(None, self._caller.cancelled)
+        context = Context(
+            self._host, self._caller, self._catalog, tool_set.data_name, until_cancelled
+        )
+        if self._within:
+            context = replace(context, deadline=self._within.deadline, depth=self._within.depth + 1)
+        if reason := why_unavailable(hosted, context):
+            self._outcome = "refused"
+            raise ToolError(f"Tool '{self._name}' {reason}")
+
+        given = normalise(arguments, hosted.schema)
+        given = without_fillers(given, hosted.schema, tool.validate)
+        valid = tool.validate(given)
+        # A default of "" is the tool's way to say "no path", not the caller's mistake.
+        paths = [n for n in hosted.rules.path_arguments if n in given or valid.get(n) != ""]
+        fenced, outside = fence(valid, paths, self._host.places)
+        self._approval = approve(hosted, fenced, outside, context)
+        # A pull may have replaced the set's code while the question was open.
+        if tool_set.source == "project" and self._host.catalog().trust != self._catalog.trust:
+            raise NotApproved("denied", "The workspace changed. Run `crystal-host trust` again.")
+        if self._approval in ("once", "session", "always"):
+            # Or the tool may have been disabled meanwhile.
+            self._outcome = "refused"
+            self._host.catalog().find(self._name)
+
+        self._outcome = "error"
+        # A briefing or a search must not leave a folder behind in every repository.
+        only_looks = tool_set.source == "installed" and hosted.rules.read_only
+        project_data = None if only_looks else context.project_data_dir
+        self._host.places.make_data_dirs(tool_set.data_name, project_data)
+        seconds = tool_set.manifest.timeout_seconds if tool_set.manifest else None
+        deadline = Deadline(seconds, self._caller.cancelled, parent=context.deadline)
+        deadline.check()
+        context = replace(context, deadline=deadline)
+        result = run_until(deadline, lambda: tool.run(fenced, context))
+        self._outcome = "error" if result.is_error else "ok"
+        return result
+
+    def _failure(self, error: BaseException) -> str:
+        if isinstance(error, NotApproved):
+            self._approval, self._outcome = error.decision, "refused"
+        elif isinstance(error, CredentialPath):
+            self._approval, self._outcome = "credential", "refused"
+        elif isinstance(error, DeadlinePassed):
+            self._outcome = "cancelled" if self._caller.cancelled.is_set() else "timeout"
+        elif self._outcome == "ok":
+            self._outcome = "error"
+        if isinstance(error, HostError):
+            return str(error)
+        if isinstance(error, OSError):
+            return f"Tool {self._name} failed: {describe(error)}"
+        log.debug("Tool %s failed", self._name, exc_info=error)
+        detail = str(error) if isinstance(error, Aborted) else describe(error)
+        return f"Tool {self._name} failed unexpectedly: {detail}"
+
+    def _log(self, seconds: float) -> None:
+        record = CallRecord(
+            time=datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            client=one_line(self._caller.client, 100),
+            session=self._caller.session_id,
+            workspace=str(self._host.places.workspace),
+            # A name that matches no tool is the caller's text, and could be anything.
+            tool=self._hosted.name if self._hosted else "(unknown)",
+            tool_set=self._hosted.tool_set.name if self._hosted else None,
+            approval=self._approval,
+            outcome=self._outcome,
+            duration_ms=round(seconds * 1000, 2),
+            token=self._caller.remote.token if self._caller.remote else None,
+        )
+        list(self._host.plugins.each("crystal_call_finished", host=self._host, record=record))
+
+
+def _bounded(result: Result, limit: int) -> Result:
+    data = well_formed(result.data)
+    # Structured data cannot be cut; without it, clients fall back to the text.
+    if data is not None and len(json.dumps(data, ensure_ascii=False)) > limit:
+        data = None
+    return replace(result, text=well_formed(truncate(result.text, limit)), data=data)

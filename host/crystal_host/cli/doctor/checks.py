@@ -1,0 +1,133 @@
+"""The host's own health checks."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+from crystal_host.api.caller import Caller
+from crystal_host.cli.doctor.handshake import listed_tools
+from crystal_host.errors import HostError, describe
+from crystal_host.home.places import default_home
+from crystal_host.hooks import Check
+from crystal_host.host import Host
+from crystal_host.prompts.attachments import Attachment, find_attachments
+from crystal_host.prompts.instructions import instructions, length_warning
+from crystal_host.sets.discovery import ToolSet
+from crystal_host.util.textfiles import read_json
+
+
+def checks(host: Host) -> Iterator[Check]:
+    yield from _places(host)
+    try:
+        host.catalog()
+    except (HostError, OSError) as error:
+        fix = "Edit the file, or remove the key with `crystal-host config set KEY null`."
+        yield Check("Settings", "broken", describe(error), fix)
+        yield from _plugins_that_need_no_settings(host)
+    else:
+        yield from _settings(host)
+        yield from _sets(host)
+        yield from _attachments(host)
+        yield _trust(host)
+        for some in host.plugins.each("crystal_doctor", host=host):
+            yield from some
+        yield _handshake(host)
+
+
+def _plugins_that_need_no_settings(host: Host) -> Iterator[Check]:
+    for plugin in host.plugins.hook.crystal_doctor.get_hookimpls():
+        # Any other plugin fails for the cause that was just reported.
+        with suppress(Exception, SystemExit):
+            yield from cast(list[Check], plugin.function(*(host for _ in plugin.argnames)) or [])
+
+
+def _places(host: Host) -> Iterator[Check]:
+    home = host.places.home
+    named = Path(os.path.expanduser(os.environ.get("CRYSTAL_HOME", "").strip() or default_home()))
+    source = "CRYSTAL_HOME" if os.environ.get("CRYSTAL_HOME", "").strip() else "default"
+    yield Check(
+        "Settings", "ok", f"home: {home} ({source if named.resolve() == home else '--home'})"
+    )
+    yield Check("Settings", "ok", f"workspace: {host.places.workspace}")
+    nearest = next(path for path in (home, *home.parents) if os.path.exists(path))
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        fix = "Change its permissions, or choose another home with --home."
+        yield Check("Settings", "broken", f"{nearest} is not writable.", fix)
+
+
+def _settings(host: Host) -> Iterator[Check]:
+    written = dict(_flattened(read_json(host.places.config_file)))
+    for key, value in _flattened(host.catalog().effective_settings()):
+        source = "host.json" if key in written else "default"
+        yield Check("Settings", "ok", f"{key}: {json.dumps(value, ensure_ascii=False)} ({source})")
+
+
+def _flattened(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in keys.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _sets(host: Host) -> Iterator[Check]:
+    catalog = host.catalog()
+    for problem in host.plugins.problems:
+        yield Check("Tool sets", "broken", problem)
+    for one in catalog.sets:
+        # A Crystal Code home may well hold .NET sets, which are not ours to run.
+        if one.manifest and one.manifest.runner == "dotnet":
+            yield Check(
+                "Tool sets", "note", f"{one.name} ({one.source}): only Crystal Code runs it."
+            )
+        else:
+            yield _state("Tool sets", one)
+    for problem in catalog.problems:
+        if not problem.startswith("External tool set"):
+            fix = (
+                "Correct or remove it in host.json."
+                if problem.startswith(("settings", "'"))
+                else ""
+            )
+            yield Check("Tool sets", "warning", problem, fix)
+
+
+def _attachments(host: Host) -> Iterator[Check]:
+    for one in find_attachments(host):
+        yield _state("Attachments", one)
+    if warning := length_warning(instructions(host, Caller())):
+        yield Check("Attachments", "warning", warning)
+
+
+def _state(area: str, one: ToolSet | Attachment) -> Check:
+    message = f"{one.name} ({one.source}): {one.state}" + (f": {one.reason}" if one.reason else "")
+    if one.state == "broken":
+        return Check(area, "broken", message, f"Mend or remove {one.directory}.")
+    return Check(area, "note" if one.state == "untrusted" else "ok", message)
+
+
+def _trust(host: Host) -> Check:
+    for problem in host.trust.problems():
+        return Check("Trust", "broken", problem)
+    if host.catalog().trust:
+        return Check("Trust", "ok", "This workspace is trusted.")
+    if not host.trust.files():
+        return Check("Trust", "ok", "This workspace has nothing that needs trust.")
+    state = "has changed since it was trusted" if host.trust.recorded() else "is not trusted"
+    fix = f"Review {host.places.project}, then run `crystal-host trust`."
+    return Check("Trust", "warning", f"This workspace {state}, so its own files are ignored.", fix)
+
+
+def _handshake(host: Host) -> Check:
+    places = host.places
+    command = [sys.executable, "-P", "-m", "crystal_host", "serve", f"--home={places.home}"]
+    try:
+        tools = listed_tools([*command, f"--workspace={places.workspace}"], places.workspace)
+    except (HostError, OSError) as error:
+        fix = "Run `crystal-host serve` to see why, or reinstall crystal-host."
+        return Check("Server", "broken", describe(error), fix)
+    return Check("Server", "ok", f"The handshake succeeded, with {len(tools)} tools.")

@@ -1,0 +1,1 @@
+"""The text that a model is given before its first call."""

@@ -1,0 +1,1 @@
+"""From folders and plugins to a catalog of tools."""

@@ -1,0 +1,99 @@
+"""Finding plugins and calling their hooks, so that one plugin's fault stays its own."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from crystal_host import hooks
+from crystal_host.api.manifest import MANIFEST_FILE
+from crystal_host.call import activity
+from crystal_host.errors import describe
+from crystal_host.hooks import hookimpl
+from crystal_host.runners import exec as exec_runner
+from crystal_host.runners import python as python_runner
+from crystal_host.util.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+class Plugins:
+    """The built-in plugins and those in the `crystal_host` entry point group."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self._set_dirs: dict[str, Path] = {}
+        self._manager = pluggy.PluginManager(hooks.PROJECT)
+        self._manager.add_hookspecs(hooks)
+        for built_in in (activity, exec_runner, python_runner):
+            self._manager.register(built_in)
+        self._manager.register(self, __name__)
+        # pluggy's own entry point loader stops at the first broken import.
+        with redirect_stdout(sys.stderr):
+            for entry in sorted(entry_points(group=hooks.PROJECT), key=lambda entry: entry.name):
+                self._load(entry)
+
+    @property
+    def hook(self) -> pluggy.HookRelay:
+        """pluggy's own way of calling, where a failure should reach the caller."""
+        return self._manager.hook
+
+    def implementing(self, hook: str) -> list[str]:
+        return [found.plugin_name for found in getattr(self.hook, hook).get_hookimpls()]
+
+    def each(self, hook: str, only: str | None = None, **arguments: Any) -> Iterator[Any]:
+        """The answers of every plugin that has one. A plugin that fails is logged and skipped."""
+        for implementation in getattr(self.hook, hook).get_hookimpls():
+            if only not in (None, implementation.plugin_name):
+                continue
+            try:
+                answer = implementation.function(*map(arguments.get, implementation.argnames))
+            except (Exception, SystemExit) as error:
+                name = implementation.plugin_name
+                log.warning("Plugin '%s' failed in %s: %s", name, hook, describe(error))
+            else:
+                if answer is not None:
+                    yield answer
+
+    def set_directories(self) -> list[tuple[str, Path]]:
+        """The name and directory of every installed set."""
+        found = []
+        for named in self.each("crystal_tool_sets"):
+            try:
+                found += [(str(name), Path(directory)) for name, directory in named.items()]
+            except (AttributeError, TypeError):
+                self.problems.append(
+                    f"A plugin's crystal_tool_sets answered {one_line(repr(named), 100)}. "
+                    "It must return a mapping of set names to directories."
+                )
+        return found
+
+    @hookimpl
+    def crystal_tool_sets(self) -> dict[str, Path]:
+        """An entry point with a `tools.json` beside its module is a set of the same name."""
+        return self._set_dirs
+
+    def _load(self, entry: EntryPoint) -> None:
+        plugin = None
+        try:
+            plugin = entry.load()
+            self._manager.register(plugin, entry.name)
+            self._manager.check_pending()
+            spec = find_spec(entry.module)
+        except (Exception, SystemExit) as error:
+            if plugin is not None and self._manager.get_plugin(entry.name) is plugin:
+                self._manager.unregister(plugin)
+            package = entry.dist.name if entry.dist else entry.module
+            self.problems.append(
+                f"Plugin '{entry.name}' was skipped: {describe(error)}. "
+                f"Repair or uninstall the package '{package}'."
+            )
+            return
+        if spec and spec.origin and Path(spec.origin).with_name(MANIFEST_FILE).is_file():
+            self._set_dirs[entry.name] = Path(spec.origin).parent

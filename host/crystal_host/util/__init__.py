@@ -1,0 +1,1 @@
+"""Helpers for files and text, which know nothing of the host."""

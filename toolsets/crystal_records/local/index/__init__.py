@@ -1,0 +1,1 @@
+"""The SQLite databases. They can always be rebuilt from the files."""

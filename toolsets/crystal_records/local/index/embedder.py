@@ -1,0 +1,173 @@
+"""Loading the model and embedding records, away from start-up and from saving."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from crystal_host import Deadline, HostError, LockBusy, locked, one_line
+from crystal_records.local.index.database import Database, DatabaseLost
+from crystal_records.search.download import model_files
+from crystal_records.search.passages import passages
+
+if TYPE_CHECKING:
+    from crystal_records.local.index.shortlist import Meaning, Shortlister
+    from crystal_records.local.index.vectors import Vectors
+    from crystal_records.search.model import Model
+
+MAX_PASSAGES = 256
+IDLE_SECONDS = 0.3
+RETRY_SECONDS = 300
+TURN_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+def is_installed() -> bool:
+    return all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub", "numpy")))
+
+
+class Embedder:
+    def __init__(self, model_name: str, home: Path, cache: Path, index: Database) -> None:
+        self.failure: str | None = None
+        self._name, self._home, self._cache, self._index = model_name, home, cache, index
+        self._loaded: tuple[Model, Vectors] | None = None
+        self._generations = (0, 0)
+        self._done = 0
+        self._missed = False
+        self._shortlisters: dict[str, Shortlister] = {}
+
+    def load(self, may_download: bool, threads: int = 0) -> bool:
+        """Load the model if that is possible. If not, `failure` says why."""
+        if self._loaded is None:
+            try:
+                files = model_files(self._name, self._home, may_download)
+
+                from crystal_records.local.index.vectors import Vectors
+                from crystal_records.search.model import Model
+
+                model = Model(*files, threads)
+                model.embed(["A model that cannot embed this is of no use."])
+            except Exception as error:
+                self.failure = one_line(str(error) or type(error).__name__, 200).rstrip(".")
+                return False
+            self.failure = None
+            self._loaded = model, Vectors(self._cache / model.fingerprint)
+        return True
+
+    def embed_new(
+        self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
+    ) -> None:
+        """Embed the records that have no vectors yet, taking turns with other processes."""
+        total = self._left() if progress else 0
+        while deadline.remaining() and (rows := self._next_rows()):
+            try:
+                with locked(self._cache / "lock", deadline):
+                    self._take_turn(rows)
+            except (LockBusy, DatabaseLost):
+                continue
+            if progress:
+                progress(total - self._left(), total)
+
+    def not_embedded(self) -> int:
+        digests = [digest for (digest,) in self._index.rows("SELECT digest FROM records")]
+        known = self._loaded[1].signs(digests) if self._loaded else {}
+        return sum(digest not in known for digest in digests)
+
+    def drop_unused(self) -> None:
+        if self._loaded:
+            # Under the lock, or a vector made after the index was read would be dropped for good.
+            with suppress(LockBusy, DatabaseLost), locked(self._cache / "lock"):
+                digests = self._index.rows("SELECT digest FROM records")
+                self._loaded[1].keep_only(digest for (digest,) in digests)
+
+    def meaning(self, query: str, namespace: str) -> Meaning | None:
+        """Start embedding the query, while the caller searches by words. None without a model."""
+        if self._loaded is None:
+            self._missed = True
+            return None
+        from crystal_records.local.index.shortlist import Meaning, Shortlister
+
+        model, vectors = self._loaded
+        self._notice_rebuilds(vectors)
+        fresh = Shortlister(self._index, vectors, namespace)
+        shortlister = self._shortlisters.setdefault(namespace, fresh)
+        return Meaning(model.start_embedding(query), vectors, shortlister)
+
+    def keep_up(self, stop: threading.Event, index_is_ready: Callable[[], bool]) -> None:
+        """A server's background work. Nothing is downloaded or loaded for an empty vault."""
+        retry_at = 0.0
+        while not stop.wait(IDLE_SECONDS):
+            if time.monotonic() < retry_at and not self._model_has_arrived():
+                continue
+            retry_at = 0.0
+            try:
+                if not (index_is_ready() and self._left()):
+                    continue
+                # One thread: the machine is someone's workstation.
+                if self.load(may_download=True, threads=1):
+                    self.embed_new(Deadline(None, stop))
+                    self.failure = None
+                    continue
+            except Exception as error:
+                self.failure = one_line(str(error), 200).rstrip(".")
+            if not stop.is_set():
+                log.warning("Search by meaning is not available: %s.", self.failure)
+            retry_at = time.monotonic() + RETRY_SECONDS
+
+    def close(self) -> None:
+        if self._loaded:
+            self._loaded[1].database.close()
+
+    def _model_has_arrived(self) -> bool:
+        """After a search without the model, look again: `vault reindex` may have fetched it."""
+        missed, self._missed = self._missed, False
+        failure = self.failure
+        if not missed or self._loaded:
+            return False
+        if self.load(may_download=False, threads=1):
+            return True
+        self.failure = failure
+        return False
+
+    def _left(self) -> int:
+        if self._loaded:
+            self._notice_rebuilds(self._loaded[1])
+        return int(self._index.rows("SELECT count(*) FROM records WHERE n > ?", [self._done])[0][0])
+
+    def _notice_rebuilds(self, vectors: Vectors) -> None:
+        now = self._index.generation(), vectors.database.generation()
+        if now != self._generations:
+            self._generations, self._done, self._shortlisters = now, 0, {}
+
+    def _next_rows(self) -> list[tuple[int, int]]:
+        if self._loaded is None:
+            raise HostError(f"The model is not loaded: {self.failure}.")
+        self._notice_rebuilds(self._loaded[1])
+        sql = "SELECT n, digest FROM records WHERE n > ? ORDER BY n LIMIT 500"
+        return self._index.rows(sql, [self._done])
+
+    def _take_turn(self, rows: list[tuple[int, int]]) -> None:
+        assert self._loaded
+        model, vectors = self._loaded
+        generations, stop = self._generations, time.monotonic() + TURN_SECONDS
+        known = set(vectors.signs(digest for _, digest in rows))
+        for n, digest in rows:
+            if digest not in known:
+                for title, content in self._index.rows(
+                    "SELECT title, content FROM texts JOIN records USING (n) "
+                    "WHERE n = ? AND digest = ?",
+                    [n, digest],
+                ):
+                    vectors.add(digest, model.embed(passages(title, content)[:MAX_PASSAGES]))
+                    known.add(digest)
+            if generations == self._generations:
+                self._done = n
+            if time.monotonic() > stop:
+                return

@@ -1,0 +1,102 @@
+"""Resolving links as Obsidian does, in both directions."""
+
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crystal_records.local.index.database import Database
+from crystal_records.local.index.queries import COPIES_PRIVATE
+from crystal_records.local.index.tables import base_name
+from crystal_records.local.scan import is_index_note, read_bytes
+from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.names import folder_of, link_key
+from crystal_records.model.record import kind_of_folder
+
+
+@dataclass(frozen=True)
+class Links:
+    outgoing: list[str]
+    unresolved: list[str]
+    backlinks: list[str]
+
+
+def resolve(database: Database, target: str, source: str) -> str | None:
+    """The file that a link in `source` leads to: by path, then by name, then by alias."""
+    rows = database.rows("SELECT path FROM files WHERE name = ?", [base_name(target)])
+    named: list[str] = sorted((path for (path,) in rows), key=_shortest)
+    beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), target))
+    from_root = target.lstrip("/")
+    exact = [beside] if target.startswith(("./", "../")) else [from_root, beside]
+    for wanted in exact:
+        for path in (f"{wanted}.md", wanted):
+            if path in named:
+                return path
+    for path in named:
+        if link_key(path) == link_key(beside) or link_key(f"/{path}").endswith(
+            link_key(f"/{from_root}")
+        ):
+            return path
+    rows = database.rows(
+        "SELECT path FROM aliases JOIN files USING (n) WHERE alias = ?", [link_key(target)]
+    )
+    return min((path for (path,) in rows), key=_shortest, default=None)
+
+
+def links_of(database: Database, root: Path, path: str, private: bool) -> Links:
+    """A file's links and backlinks. Without `private`, private records are left out."""
+    targets = database.rows(
+        "SELECT target FROM links JOIN files USING (n) WHERE path = ? ORDER BY position", [path]
+    )
+    resolved = {target: resolve(database, target, path) for (target,) in targets}
+    resolved |= {t: None for t, found in resolved.items() if found and (root / found).is_symlink()}
+    outgoing = dict.fromkeys(found for found in resolved.values() if found and found != path)
+    backlinks = sorted(_linked_from(database, root, path) - {path})
+
+    def shown(other: str) -> bool:
+        return private or not _may_be_private(database, other)
+
+    return Links(
+        list(filter(shown, outgoing)),
+        [target for target, found in resolved.items() if found is None and shown(f"{target}.md")],
+        list(filter(shown, backlinks)),
+    )
+
+
+def leads_to_private(database: Database, target: str, source: str) -> bool:
+    return _may_be_private(database, resolve(database, target, source) or f"{target}.md")
+
+
+def _may_be_private(database: Database, path: str) -> bool:
+    """A record's path holds its title, and one that is trashed or damaged may have been private."""
+    rows = database.rows(
+        f"SELECT private OR {COPIES_PRIVATE} FROM files JOIN records USING (n) WHERE path = ?",
+        [path],
+    )
+    return bool(rows[0][0] if rows else kind_of_folder(path))
+
+
+def _linked_from(database: Database, root: Path, path: str) -> set[str]:
+    aliases = database.rows("SELECT alias FROM aliases JOIN files USING (n) WHERE path = ?", [path])
+    sources = {
+        source
+        for name in {base_name(path), *(base_name(alias) for (alias,) in aliases)}
+        for source, target in database.rows(
+            "SELECT path, target FROM links JOIN files USING (n) WHERE links.name = ?", [name]
+        )
+        if resolve(database, target, source) == path
+    }
+    # The generated index note's links are not in the index, so it is asked directly.
+    query = "SELECT namespace FROM files JOIN records USING (n) WHERE path = ?"
+    for (namespace,) in database.rows(query, [path]):
+        note = "{0}/{0}.md".format(folder_of(namespace))
+        with suppress(OSError, Unusable):
+            data = read_bytes(root, note)[0]
+            listed = any(f"\n- [[{path[:-3]}{end}".encode() in data for end in ("|", "]]"))
+            if listed and is_index_note(note, data):
+                sources.add(note)
+    return sources
+
+
+def _shortest(path: str) -> tuple[int, str]:
+    return len(path), path

@@ -1,0 +1,160 @@
+"""The index's tables, and how one file becomes rows in them."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from sqlite3 import Connection
+
+from crystal_records.local.scan import VaultFile
+from crystal_records.model.names import link_key
+from crystal_records.model.record import Record
+from crystal_records.search.terms import terms
+
+# Raise this with any change to the tables or to how their values are derived.
+VERSION = 3
+
+
+def _tally(row: str, change: int) -> str:
+    columns = "namespace, kind, type, status, owner, private, current, duplicate, pending"
+    values = ", ".join(f"{row}.{column}" for column in columns.split(", "))
+    return (
+        f"INSERT INTO tallies VALUES ({values}, {change}) "
+        f"ON CONFLICT ({columns}) DO UPDATE SET amount = amount + {change}"
+    )
+
+
+SCHEMA = f"""
+CREATE TABLE files (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT NOT NULL UNIQUE, name TEXT, stamp TEXT,
+    checksum INTEGER, issue TEXT
+);
+CREATE INDEX files_by_name ON files (name);
+CREATE INDEX files_with_issues ON files (path) WHERE issue IS NOT NULL;
+
+-- What queries filter and sort by, kept apart from the long texts so that scans stay quick.
+CREATE TABLE records (
+    n INTEGER PRIMARY KEY, namespace TEXT, kind TEXT, duplicate INTEGER, private INTEGER,
+    current INTEGER, created INTEGER, modified INTEGER, weights TEXT, id TEXT, code TEXT,
+    agent TEXT, tags TEXT, recipient TEXT, pending INTEGER, owner TEXT,
+    importance INTEGER, priority INTEGER, type TEXT, status TEXT, digest INTEGER
+);
+CREATE INDEX records_by_id ON records (id);
+CREATE INDEX records_by_code ON records (code);
+CREATE INDEX records_by_time ON records (namespace, created, modified);
+CREATE INDEX records_by_kind ON records (namespace, kind, created, modified);
+CREATE INDEX records_by_type ON records (namespace, type, importance, created, modified);
+CREATE INDEX records_by_importance ON records (namespace, importance, created, modified);
+CREATE INDEX duplicates ON records (id) WHERE duplicate;
+
+-- How many records there are of each sort, so that a briefing's counts read a few rows, not all.
+CREATE TABLE tallies (
+    namespace, kind, type, status, owner, private, current, duplicate, pending, amount,
+    PRIMARY KEY (namespace, kind, type, status, owner, private, current, duplicate, pending)
+) WITHOUT ROWID;
+CREATE TRIGGER added AFTER INSERT ON records BEGIN {_tally("new", 1)}; END;
+CREATE TRIGGER removed AFTER DELETE ON records BEGIN {_tally("old", -1)}; END;
+CREATE TRIGGER changed AFTER UPDATE ON records BEGIN {_tally("old", -1)}; {_tally("new", 1)}; END;
+
+CREATE TABLE texts (n INTEGER PRIMARY KEY, title TEXT, fields TEXT, content TEXT);
+CREATE VIRTUAL TABLE search USING fts5 (
+    title, content, tags, refs, tokenize = "ascii tokenchars '#+'"
+);
+INSERT INTO search (search, rank) VALUES ('automerge', 8);
+
+CREATE TABLE links (n INTEGER, position INTEGER, target TEXT, name TEXT,
+    PRIMARY KEY (n, position)) WITHOUT ROWID;
+CREATE INDEX links_by_name ON links (name);
+CREATE TABLE aliases (n INTEGER, alias TEXT, PRIMARY KEY (n, alias)) WITHOUT ROWID;
+CREATE INDEX aliases_by_alias ON aliases (alias)
+"""
+
+TITLE_WEIGHT = 3
+
+
+def scoped(namespace: str, words: Iterable[str]) -> str:
+    """Terms as the `search` table holds them: marked, so a search reads only its namespace's."""
+    mark = f"{zlib.crc32(namespace.encode()) & 0xFFFF:04x}"
+    text = f" {mark}".join(words)
+    return mark + text if text else ""
+
+
+def base_name(path: str) -> str:
+    return link_key(path).rpartition("/")[2]
+
+
+def remove(db: Connection, n: int) -> None:
+    ids = db.execute("DELETE FROM records WHERE n = ? RETURNING id", [n]).fetchall()
+    for table in ("files", "texts", "links", "aliases"):
+        db.execute(f"DELETE FROM {table} WHERE n = ?", [n])
+    for (record_id,) in ids:
+        db.execute("DELETE FROM search WHERE rowid = ?", [n])
+        _mark_duplicates(db, record_id)
+
+
+def insert(db: Connection, file: VaultFile, stamp: str, checksum: int | None) -> None:
+    n = db.execute(
+        "INSERT INTO files (path, name, stamp, checksum, issue) VALUES (?, ?, ?, ?, ?)",
+        [file.path, base_name(file.path), stamp, checksum, file.issue],
+    ).lastrowid
+    if file.links:
+        links = [(n, at, target, base_name(target)) for at, target in enumerate(file.links)]
+        db.executemany("INSERT INTO links VALUES (?, ?, ?, ?)", links)
+    if file.aliases:
+        aliases = {(n, link_key(alias)) for alias in file.aliases}
+        db.executemany("INSERT INTO aliases VALUES (?, ?)", aliases)
+    if file.record:
+        _insert_record(db, n, file.record)
+
+
+def _insert_record(db: Connection, n: int | None, record: Record) -> None:
+    record_id, namespace, title, tags = record.id, record.namespace, record.title, record.tags
+    in_title, in_content, in_tags = terms(title), terms(record.content), terms(" ".join(tags))
+    weights = Counter(in_content + in_title * TITLE_WEIGHT)
+    weights.update(dict.fromkeys(in_tags, 0))
+    row = {
+        "n": n,
+        "namespace": namespace,
+        "kind": record.kind,
+        "duplicate": False,
+        "private": record.private,
+        "current": not (record.superseded or record.rejected),
+        "created": record.order,
+        "modified": record.modified_ns // 1000,
+        # Most terms weigh 1, and are left out.
+        "weights": "".join(f" {term}:{weight}" for term, weight in weights.items() if weight != 1),
+        "id": record_id,
+        "code": record.code.upper(),
+        "agent": record.agent,
+        "tags": json.dumps(tags),
+        "recipient": record.text("to").casefold(),
+        "pending": record.pending,
+        "owner": record.text("owner"),
+        "importance": record.importance,
+        "priority": record.priority,
+        "type": record.type,
+        "status": record.status,
+        "digest": record.digest,
+    }
+    db.execute(
+        f"INSERT INTO records ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
+        list(row.values()),
+    )
+    fields = json.dumps(record.fields, ensure_ascii=False)
+    db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", [n, title, fields, record.content])
+    in_refs = terms(" ".join(record.references))
+    db.execute(
+        "INSERT INTO search (rowid, title, content, tags, refs) VALUES (?, ?, ?, ?, ?)",
+        [n, *(scoped(namespace, words) for words in (in_title, in_content, in_tags, in_refs))],
+    )
+    _mark_duplicates(db, record_id)
+
+
+def _mark_duplicates(db: Connection, record_id: str) -> None:
+    """Of the files that claim one id, the first by path is the record."""
+    claims = db.execute(
+        "SELECT path, n, duplicate FROM records JOIN files USING (n) WHERE id = ?", [record_id]
+    )
+    for place, (_, n, duplicate) in enumerate(sorted(claims)):
+        if duplicate != (place > 0):
+            db.execute("UPDATE records SET duplicate = ? WHERE n = ?", [place > 0, n])

@@ -1,0 +1,86 @@
+"""Files that we keep for people who browse the vault: index notes and the Bases dashboard."""
+
+import os
+from datetime import UTC, datetime, timedelta
+
+from crystal_host import Deadline, one_line
+from crystal_records.local.disk import Change, Disk
+from crystal_records.local.index.database import Database
+from crystal_records.local.index.queries import NEWEST, namespaces
+from crystal_records.local.scan import is_index_note
+from crystal_records.markdown.document import render
+from crystal_records.markdown.related import wikilink
+from crystal_records.model.names import folder_of
+from crystal_records.model.record import KINDS
+
+MAX_LINES_PER_KIND = 1000
+
+DASHBOARD_PATH = "_dashboards/memory.base"
+_DASHBOARD = b"""\
+filters:
+  and:
+    - file.hasProperty("id")
+    - file.hasProperty("kind")
+    - file.hasProperty("namespace")
+views:
+  - type: table
+    name: Pending handoffs
+    filters:
+      and:
+        - kind == "handoff"
+        - read != true
+    order: [file.name, to, namespace, created]
+  - type: table
+    name: Decisions and risks
+    filters:
+      or:
+        - kind == "decision"
+        - kind == "risk"
+    order: [file.name, title, kind, status, namespace, created]
+  - type: table
+    name: All records
+    order: [file.name, title, kind, agent, namespace, created]
+"""
+
+
+def write_generated(disk: Disk, database: Database, folder: str) -> None:
+    """Bring one folder's index note up to date, and write the dashboard if it is missing."""
+    path = f"{folder}/{folder}.md"
+    # Namespaces such as `a/b` and `a-b` share a folder, and so share its note.
+    names = [name for name in namespaces(database) if folder_of(name) == folder]
+    with disk.lock(Deadline()):
+        # Under the lock, or an older note could bring back a title that is now private.
+        note = _index_note(database, names or [folder])
+        file = disk.root / path
+        if names and not os.path.lexists(file):
+            disk.commit([Change(path, None, note)], Deadline())
+        elif file.is_file() and not file.is_symlink():
+            before = file.read_bytes()
+            if before != note and is_index_note(path, before):
+                disk.commit([Change(path, before, note)], Deadline())
+        if not os.path.lexists(disk.root / DASHBOARD_PATH):
+            disk.commit([Change(DASHBOARD_PATH, None, _DASHBOARD)], Deadline())
+
+
+def _index_note(database: Database, names: list[str]) -> bytes:
+    lines = ["> Generated from the records. Edits to this note are overwritten."]
+    for name in names:
+        lines += ["", f"# {one_line(name)}"]
+        for kind in KINDS:
+            rows = database.rows(
+                "SELECT path, title, created FROM records JOIN files USING (n) "
+                "JOIN texts USING (n) WHERE namespace = ? AND kind = ? "
+                f"AND NOT (private OR duplicate) ORDER BY {NEWEST} LIMIT ?",
+                [name, kind, MAX_LINES_PER_KIND + 1],
+            )
+            lines += ["", f"## {kind}"] if rows else []
+            lines += [_line(*row) for row in rows[:MAX_LINES_PER_KIND]]
+            if rows[MAX_LINES_PER_KIND:]:
+                lines.append(f"- Older records are in [[{DASHBOARD_PATH}]].")
+    fields = {"namespace": names[0], "title": f"Memory index: {names[0]}"}
+    return render({**fields, "agent-written": True, "generated": True}, "\n".join(lines) + "\n")
+
+
+def _line(path: str, title: str, created: int) -> str:
+    day = (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=created)).date()
+    return f"- {wikilink(path, title[:200])} ({day})"

@@ -1,0 +1,187 @@
+"""One vault as a process holds it open: its files, its index, and the work that joins them."""
+
+import hashlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from crystal_host import Context, Deadline, HostError, Resource
+from crystal_records.local import watcher
+from crystal_records.local.disk import Disk
+from crystal_records.local.index import tables
+from crystal_records.local.index.database import Database, DatabaseLost
+from crystal_records.local.index.embedder import Embedder, is_installed
+from crystal_records.local.index_notes import write_generated
+from crystal_records.local.indexer import Indexer
+from crystal_records.model.record import kind_of_folder
+
+NOTES_SECONDS = 1.5
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, root: Path, cache: Path) -> None:
+        self.root = root
+        self.disk = Disk(root)
+        self.cache = cache / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+        self.database = Database(self.cache / "text", tables.SCHEMA, tables.VERSION)
+        self.files_left = 0
+        self.embedder: Embedder | None = None
+        # Without a watcher each call catches up once. True where it finished doing so.
+        self.caught_up: WeakKeyDictionary[Deadline, bool] = WeakKeyDictionary()
+        self._indexer = Indexer(root, self.database)
+        self._catching_up = threading.Lock()
+        self._complete: int | None = None
+        self._stale_folders: set[str] = set()
+        self._stop = threading.Event()
+        self._watcher: threading.Thread | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the index is complete and a watcher is keeping it so."""
+        thread = self._watcher
+        return bool(thread and thread.is_alive()) and self.is_complete(self.database.generation())
+
+    def is_complete(self, generation: int) -> bool:
+        """Whether this process has checked that generation of the index against every file."""
+        return self._complete == generation
+
+    def catch_up(
+        self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
+    ) -> bool:
+        """Index whatever differs by file time. Returns False if the deadline came first."""
+        if self.is_fresh:
+            return True
+        while not self._catching_up.acquire(timeout=0.05):
+            if not deadline.remaining():
+                return False
+        try:
+            return self.is_fresh or self._scan(deadline, progress) is not None
+        finally:
+            self._catching_up.release()
+
+    def wrote(self, paths: Iterable[str]) -> None:
+        """Index our own writes, so that every process sees them on its next call."""
+        paths = [path for path in paths if not path.startswith(".")]
+        self.notes_are_stale(path.partition("/")[0] for path in paths if kind_of_folder(path))
+        try:
+            self._indexer.update(paths)
+        except (HostError, OSError) as error:
+            # The files are the truth and are safe, so the write still succeeded.
+            self._complete = None
+            if not isinstance(error, DatabaseLost):
+                log.warning("%s", error)
+
+    def notes_are_stale(self, folders: Iterable[str]) -> None:
+        self._stale_folders.update(list(folders))
+
+    def write_notes(self) -> None:
+        """Rewrite the index notes that are out of date. Failing to is never a call's failure."""
+        try:
+            if self._stale_folders and self.catch_up(Deadline(5)):
+                # A copy, or a run of saves would keep this loop going.
+                for folder in list(self._stale_folders):
+                    self._stale_folders.discard(folder)
+                    if (self.root / folder).is_dir():
+                        write_generated(self.disk, self.database, folder)
+        except (HostError, OSError) as error:
+            log.warning("An index note was not updated: %s", error)
+
+    def watch(self) -> None:
+        self._watcher = threading.Thread(target=self._follow, name="vault-watcher", daemon=True)
+        self._watcher.start()
+        if self.embedder:
+            work = partial(self.embedder.keep_up, self._stop, lambda: self.is_fresh)
+            threading.Thread(target=work, name="vault-embedder", daemon=True).start()
+
+    def close(self) -> None:
+        self._stop.set()
+        watching, self._watcher = self._watcher, None
+        if watching:
+            watching.join(1)
+        self.write_notes()
+        self.database.close()
+        if self.embedder:
+            self.embedder.close()
+
+    def _scan(
+        self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
+    ) -> list[str] | None:
+        """The paths that had changed, or None if the deadline came first."""
+        outdated: list[str] = []
+        gave_up = False
+
+        def go_on(left: int) -> bool:
+            nonlocal gave_up
+            self.files_left = left
+            if progress:
+                progress(len(outdated) - left, len(outdated))
+            # The first batch, which holds the handoffs, is always done.
+            gave_up = left < len(outdated) and not deadline.remaining()
+            return not gave_up
+
+        for _ in range(5):
+            with suppress(DatabaseLost):
+                generation = self.database.generation()
+                outdated[:] = self._indexer.outdated()
+                changed = self._indexer.update(outdated, go_on)
+                if gave_up:
+                    return None
+                if generation == self.database.generation():
+                    self._complete, self.files_left = generation, 0
+                    return changed
+        raise DatabaseLost
+
+    def _follow(self) -> None:
+        notes_due, last_failure = 0.0, ""
+        for paths in watcher.changes(self.root, self._stop):
+            try:
+                self._apply(paths)
+                if not self._stale_folders:
+                    notes_due = time.monotonic() + NOTES_SECONDS / 3
+                elif time.monotonic() > notes_due:
+                    self.write_notes()
+                    notes_due = time.monotonic() + NOTES_SECONDS
+            except Exception as error:
+                # Calls now catch up for themselves, and report the failure if it lasts.
+                self._complete = None
+                if last_failure != (last_failure := str(error)):
+                    log.warning("The vault's index fell behind: %s", error)
+
+    def _apply(self, paths: set[str] | None) -> None:
+        was_fresh = self.is_fresh
+        if paths is None or not was_fresh:
+            if not (was_fresh or self.root.exists()):
+                return
+            with self._catching_up:
+                changed = self._scan(Deadline(None, self._stop)) or []
+        else:
+            # A folder that is moved, deleted or replaced by a file is reported without its files.
+            inside = [path for folder in paths for path in self._indexer.outdated(folder)]
+            changed = self._indexer.update([*paths, *inside], lambda _: not self._stop.is_set())
+        if was_fresh:
+            # Reading changes nothing: only a live edit refreshes a note, and only one that exists.
+            names = {path.partition("/")[0] for path in changed if kind_of_folder(path)}
+            self.notes_are_stale(n for n in names if (self.root / n / f"{n}.md").exists())
+
+
+@Resource
+def open_store(context: Context) -> Iterator[Store]:
+    home = context.host.places.home
+    store = Store(context.settings.root(home, context.data_dir), home / "cache" / "vault")
+    if context.settings.semantic and is_installed():
+        model = context.settings.semantic_model
+        store.embedder = Embedder(model, home, store.cache / "vectors", store.database)
+    if context.host.serving:
+        store.watch()
+    try:
+        yield store
+    finally:
+        store.close()

@@ -1,0 +1,1 @@
+"""The file format. Nothing here does I/O."""

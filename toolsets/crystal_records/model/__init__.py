@@ -1,0 +1,1 @@
+"""What records mean, and the rules about them. Nothing here does I/O."""

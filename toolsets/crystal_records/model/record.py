@@ -1,0 +1,212 @@
+"""A record: what a usable file in the vault means."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Literal, Self, get_args
+
+from crystal_host import one_line
+from crystal_records.markdown.document import NULLS, Document
+from crystal_records.markdown.related import content_of
+from crystal_records.markdown.times import parse_time
+from crystal_records.markdown.yaml_text import Plain, Unusable
+from crystal_records.model.names import microseconds, short_code
+from crystal_records.model.tasks import task_status
+
+Kind = Literal["note", "decision", "assumption", "task", "risk", "handoff", "snapshot", "receipt"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_REFERENCES = ("related_files", "refs", "commit", "branch")
+# Obsidian writes these as a list of one once a person gives the property the list type.
+_ONE_WORD = ("kind", "visibility", "validity", "status")
+
+
+def kind_of_folder(path: str) -> str | None:
+    """The kind of record that belongs at this path, which is `<namespace>/<kind>/<name>.md`."""
+    parts = path.lower().split("/")
+    return (
+        parts[1] if len(parts) == 3 and parts[1] in KINDS and path.lower()[-3:] == ".md" else None
+    )
+
+
+def tidy(fields: dict[str, Any]) -> dict[str, Any]:
+    """Frontmatter without its empty values, and with YAML's many spellings made one."""
+    kept = {}
+    for key, value in fields.items():
+        match value:
+            case "" | []:
+                continue
+            case Plain() if value in NULLS and key != "title":
+                # A title may well be the word "null"; a status that says so is absent.
+                continue
+            case [str(word)] if key in _ONE_WORD:
+                value = word
+            case [[str(target)]]:
+                # An unquoted wikilink is a list in a list.
+                value = f"[[{target}]]"
+        if key == "read":
+            value = isinstance(value, Plain) and value.lower() in ("true", "yes", "on")
+        kept[key] = value
+    return kept
+
+
+def strings(value: Any) -> list[str]:
+    """Every string in a frontmatter value."""
+    match value:
+        case str():
+            return [value]
+        case [[str(target)]]:
+            return [f"[[{target}]]"]
+        case list() | dict():
+            items = value.values() if isinstance(value, dict) else value
+            return [text for item in items for text in strings(item)]
+    return []
+
+
+@dataclass(frozen=True)
+class Record:
+    path: str
+    """Relative to the vault, with forward slashes."""
+
+    fields: dict[str, Any]
+    content: str
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: str, document: Document, modified_ns: int) -> Self:
+        fields = tidy(document.fields)
+        for key in ("id", "kind", "namespace"):
+            if not isinstance(fields.get(key), str) or not fields[key].strip():
+                raise Unusable(f"missing or invalid {key}")
+        record = cls(path, fields, content_of(document.body), modified_ns)
+        if record.kind not in KINDS:
+            raise Unusable(f"unknown kind: {one_line(record.kind, 50)}")
+        if record.kind != kind_of_folder(path):
+            folder = f"/{path}".split("/")[-2] or "."
+            hint = "" if path.count("/") == 2 else f" (it belongs in <namespace>/{record.kind}/)"
+            raise Unusable(f"kind {record.kind} does not match folder {folder}{hint}")
+        return record
+
+    def text(self, key: str) -> str:
+        value = self.fields.get(key, "")
+        if isinstance(value, list):
+            return f"[{', '.join(strings(value))}]"
+        return value if isinstance(value, str) else ", ".join(strings(value))
+
+    def items(self, key: str) -> list[str]:
+        return [text for text in strings(self.fields.get(key)) if text]
+
+    def number(self, key: str, default: int) -> int:
+        digits = self.text(key).strip().removesuffix(".0")
+        return (
+            int(digits) if digits.isascii() and digits.isdigit() and digits[15:] == "" else default
+        )
+
+    @property
+    def id(self) -> str:
+        return self.text("id").strip()
+
+    @property
+    def code(self) -> str:
+        return self.text("code") or short_code(self.id, self.kind)
+
+    @property
+    def kind(self) -> str:
+        return self.text("kind").strip().lower()
+
+    @property
+    def namespace(self) -> str:
+        return self.text("namespace").strip()
+
+    @property
+    def agent(self) -> str:
+        return self.text("agent") or "unknown"
+
+    @property
+    def title(self) -> str:
+        return self.text("title") or self.path.rpartition("/")[2][:-3]
+
+    @property
+    def revision(self) -> int:
+        return max(self.number("revision", 1), 1)
+
+    @property
+    def importance(self) -> int:
+        return min(max(self.number("importance", 3), 1), 5)
+
+    @property
+    def priority(self) -> int:
+        return min(max(self.number("priority", 3), 1), 5)
+
+    @property
+    def status(self) -> str:
+        """In lowercase; for a task, one of the six statuses."""
+        written = self.text("status")
+        return task_status(written) if self.kind == "task" else written.strip().lower()
+
+    @property
+    def type(self) -> str:
+        """A note's `memory_type` if it has one, else the kind."""
+        return (self.kind == "note" and self.text("memory_type").strip().lower()) or self.kind
+
+    @property
+    def references(self) -> list[str]:
+        """The files, commits and branch that it names in its frontmatter."""
+        return [text for key in _REFERENCES if key in self.fields for text in self.items(key)]
+
+    @property
+    def digest(self) -> int:
+        """Stands for its title and content."""
+        text = f"{self.title}\0{self.content}".encode()
+        return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
+
+    @property
+    def order(self) -> int:
+        """Greater for a newer record."""
+        return microseconds(self.id, self.created)
+
+    @property
+    def tags(self) -> list[str]:
+        written = self.fields.get("tags")
+        if not isinstance(written, str):
+            return list(dict.fromkeys(self.items("tags")))
+        words = (
+            word.strip().lstrip("#") for word in written.split("," if "," in written else None)
+        )
+        return list(dict.fromkeys(filter(None, words)))
+
+    @cached_property
+    def created(self) -> datetime:
+        """From the frontmatter, else the date in the file's name, else the file's own time."""
+        return (
+            parse_time(self.text("created"))
+            or parse_time(self.path.rpartition("/")[2][:10])
+            or datetime.fromtimestamp(max(self.modified_ns, 0) // 10**9, UTC)
+        )
+
+    @property
+    def updated(self) -> datetime:
+        return parse_time(self.text("updated")) or self.created
+
+    @property
+    def private(self) -> bool:
+        return self.text("visibility").strip().lower() == "private"
+
+    @property
+    def rejected(self) -> bool:
+        return self.text("validity").strip().lower() == "rejected"
+
+    @property
+    def superseded(self) -> bool:
+        return "superseded_by" in self.fields
+
+    @property
+    def pending(self) -> bool:
+        return self.kind == "handoff" and self.fields.get("read") is not True
+
+    @property
+    def handoff_parts(self) -> tuple[str, str]:
+        """A handoff's summary and its full context."""
+        summary, _, context = self.content.removeprefix("## Summary").partition("## Full Context")
+        return summary, context

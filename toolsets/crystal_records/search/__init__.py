@@ -1,0 +1,1 @@
+"""Reading a question and ranking records against it. Nothing here holds SQL."""

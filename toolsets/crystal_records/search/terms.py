@@ -1,0 +1,76 @@
+"""Turning text into search terms. Records and queries go through the same steps."""
+
+import re
+import threading
+from functools import cache, lru_cache
+
+import Stemmer
+
+from crystal_records.model.names import normalised
+
+# Scripts that put no spaces between words: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_UNSPACED += "\U00020000-\U0003134f"
+_INDIC = "\u0900-\u0963\u0966-\u0dff"
+_SIGNS = r"(?:(?:\+\+|#)(?![\w#+]))?"  # as in C++ and C#
+_ASCII_WORD = re.compile(f"[a-z0-9]++{_SIGNS}")
+_BARE_LETTERS = str.maketrans("łøđħıðŧ", "lodhidt") | dict.fromkeys(range(0x300, 0x370))
+
+MAX_TERM_CHARS = 100
+
+STOP_WORDS = frozenset(
+    """a about after all also am an and any are as at be been before being between both but by
+    can could d did do does doing during ever for from had has have having he her hers him his
+    how i if in into is it its just ll m many me might more most much my of often on or other
+    our ours re s shall she should since so some such t than that the their theirs them then
+    there these they this those to us ve very was we were what when where which while who whom
+    whose why will with would you your yours""".split()  # noqa: SIM905
+)
+
+_stemmer = Stemmer.Stemmer("english", 0)
+_stemming = threading.Lock()
+
+
+def terms(text: str) -> list[str]:
+    """The terms under which a text is indexed, in order."""
+    return _stems(_words(text, for_query=False))
+
+
+def query_terms(text: str) -> list[str]:
+    """The terms to look for, in order."""
+    return _stems(_words(text, for_query=True))
+
+
+def meaningful_terms(text: str) -> list[str]:
+    """A query's terms without the words that every sentence has."""
+    return _stems([word for word in _words(text, for_query=True) if word not in STOP_WORDS])
+
+
+def _stems(words: list[str]) -> list[str]:
+    return list(map(_stem, words))
+
+
+@lru_cache(20_000)
+def _stem(word: str) -> str:
+    with _stemming:
+        return str(_stemmer.stemWord(word[:MAX_TERM_CHARS]))
+
+
+def _words(text: str, for_query: bool) -> list[str]:
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    unaccented = normalised("NFKD", text).casefold().translate(_BARE_LETTERS)
+    words: list[str] = []
+    for run, word in _any_word().findall(normalised("NFC", unaccented)):
+        if word:
+            words.append(word)
+            continue
+        # Overlapping pairs stand in for words; single characters let a query of one match.
+        pairs = [run[at : at + 2] for at in range(len(run) - 1)]
+        words += (pairs or [run]) if for_query else [*pairs, *run]
+    return words
+
+
+@cache
+def _any_word() -> re.Pattern[str]:
+    return re.compile(f"([{_UNSPACED}]++)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])++{_SIGNS})")

@@ -1,1 +1,0 @@
-"""Search by meaning. Only `embedder` may be imported without the `semantic` extra."""
