@@ -46,6 +46,9 @@ class Context:
     depth: int = 0
     """How many tool calls enclose this one."""
 
+    state: dict[object, Any] = field(default_factory=dict, compare=False)
+    """Lasts as long as this call, and is shared with the briefing hooks that it runs."""
+
     @property
     def workspace(self) -> Path:
         return self.host.places.workspace

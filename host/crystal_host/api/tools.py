@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class Result:
     is_error: bool = False
     images: Sequence[Image] = ()
     data: dict[str, Any] | None = None
+    value: Any = field(default=None, compare=False)
+    """For callers in this process, so that none has to parse `text`. It is never sent or cut."""
 
 
 @dataclass
