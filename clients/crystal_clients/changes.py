@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from crystal_clients.client import ENTRY, Client, Scope
 from crystal_clients.endpoint import Endpoint
 from crystal_clients.entries import inspect_entry
 from crystal_clients.files.document import Document
-from crystal_clients.hook_settings import set_hooks, wanted_events
+from crystal_clients.hook_settings import our_hooks, set_hooks, wanted_events
 from crystal_clients.launch import hook_line, own_command, take_option
 from crystal_clients.permissions import allowable_tools, guarded_tools, settings_with_rules
 from crystal_clients.receipt import Receipt, receipt_path
@@ -38,12 +39,19 @@ class Change:
         self.url_keys: dict[str, Any] = {}
         self._keys = (client.servers_key, ENTRY)
         self._uninstalling = False
+        self._allowing = False
 
         self._old_receipt_path = self._find_receipt()
         self.receipt = Receipt.read(self._old_receipt_path)
         self.allowed = list(self.receipt.allowed)
         """The tools that have a rule of ours after this change."""
         self.prompted = list(self.receipt.prompted)
+
+        # What happens to the files. The receipt cannot tell: the person may have edited them.
+        self.server_changed = False
+        self.newly_allowed: list[str] = []
+        self.no_longer_allowed: list[str] = []
+        self.newly_prompted: list[str] = []
 
         paths = dict.fromkeys(filter(None, (files.servers, files.hooks, files.rules)))
         self._documents = {path: Document(path) for path in paths}
@@ -62,11 +70,18 @@ class Change:
     def changed(self) -> list[Document]:
         return [document for document in self._documents.values() if document.changed]
 
+    @property
+    def hook_changed(self) -> bool:
+        if not self.files.hooks:
+            return False
+        document = self._documents[self.files.hooks]
+        return our_hooks(document.value) != our_hooks(document.original)
+
     def install(self, serve_options: Sequence[str], profile: str, allow: bool) -> None:
         home = ["--home", str(self.host.places.home)]
         listing = [] if profile == "full" else ["--profile", profile]
         command = [*own_command(), "serve", *home, *listing, *serve_options]
-        self._servers.put(self._keys, self._kept(_HTTP_ONLY) | self.client.entry(command))
+        self._set_entry(self._kept(_HTTP_ONLY) | self.client.entry(command))
         events = wanted_events(self.host, self.client)
         self._set_hooks({name: hook_line(self.client, name, [*listing, *home]) for name in events})
         self._update_rules(profile, allow)
@@ -78,7 +93,7 @@ class Change:
             old = self._servers.get((*self._keys, key), dict) or {}
             if theirs := {name: old[name] for name in old if name.lower() not in _OUR_HEADERS}:
                 entry[key] = theirs | entry.get(key, {})
-        self._servers.put(self._keys, entry)
+        self._set_entry(entry)
         # The hook would brief from the local home, which is not that server's memory.
         self._set_hooks({})
         self._update_rules("full", allow)
@@ -94,7 +109,7 @@ class Change:
     def notes(self) -> list[str]:
         """What the person has to know, or do, for an installation to take effect."""
         client, local = self.client, not self.url_keys
-        notes = [client.note, client.hook_note if local else ""]
+        notes = [client.note, client.hook_note if local and self.hook_changed else ""]
         if self.scope == "project":
             notes.append(client.project_note)
         command = client.command_in(self._servers.get(self._keys, dict))
@@ -138,11 +153,15 @@ class Change:
         backups = self.host.places.state / "backups" / self.client.name
         for document, data in contents:
             history = self.receipt.history(document)
-            only_ours = history and history.created and data.strip() in (b"", b"{}")
+            # The main file that a plain `install` made stays, as it has since release 0.1.
+            removable = (
+                history
+                and history.created
+                and (history.with_allow or document is not self._servers)
+            )
             backup = document.save(data, backups)
-            self.receipt.note_saved(document, data, backup)
-            # The client's main file stays, since the client may have come to count on it.
-            if only_ours and document is not self._servers and not document.path.is_symlink():
+            self.receipt.note_saved(document, data, backup, self._allowing)
+            if removable and data.strip() in (b"", b"{}") and not document.path.is_symlink():
                 document.path.unlink()
                 yield f"Removed {document.path}"
             elif backup:
@@ -164,11 +183,16 @@ class Change:
         dropped = (*_TRANSPORT, *self.client.dropped_keys, *dropped)
         return {key: value for key, value in old.items() if key not in dropped}
 
+    def _set_entry(self, entry: dict[str, Any]) -> None:
+        self.server_changed = entry != self._servers.get(self._keys, dict)
+        self._servers.put(self._keys, entry)
+
     def _set_hooks(self, lines: dict[str, str]) -> None:
         if self.files.hooks:
             set_hooks(self._documents[self.files.hooks], self.client, lines)
 
     def _update_rules(self, profile: str, allow: bool) -> None:
+        self._allowing = allow
         if self.files.rules and (allow or self.allowed):
             self._set_rules(allowable_tools(self.host, profile), add=allow)
         if allow:
@@ -180,8 +204,9 @@ class Change:
         scopes: list[Scope] = ["user"] if self.scope == "user" else ["user", "project"]
         in_force = settings_with_rules(self.host, self.client, scopes, self._documents)
         for tool in guarded_tools(self.host, profile):
-            if rules.verdict(in_force, tool) is None:
+            if rules.verdict(list(in_force.values()), tool) is None:
                 rules.prompts.add(self._documents[self.files.rules], tool.name)
+                self.newly_prompted.append(tool.name)
                 self.prompted += [] if tool.name in self.prompted else [tool.name]
 
     def _remove_prompts(self) -> None:
@@ -195,14 +220,18 @@ class Change:
         if not ((rules := self.client.rules) and self.files.rules):
             return
         document = self._documents[self.files.rules]
-        own = settings_with_rules(self.host, self.client, [self.scope], self._documents)
+        own = [*settings_with_rules(self.host, self.client, [self.scope], self._documents).values()]
         wider: list[Scope] = [] if self.scope == "user" else ["user"]
-        in_force = [*settings_with_rules(self.host, self.client, wider, {}), *own]
+        in_force = [*settings_with_rules(self.host, self.client, wider, {}).values(), *own]
         wanted = [tool for tool in tools if rules.verdict(in_force, tool) in ("allow", None)]
-        for name in set(self.allowed) - {tool.name for tool in wanted}:
+        for name in sorted(set(self.allowed) - {tool.name for tool in wanted}):
+            before = deepcopy(document.value)
             rules.remove(document, name)
+            if document.value != before:
+                self.no_longer_allowed.append(name)
             self.allowed.remove(name)
         for tool in wanted:
             if add and rules.verdict(own, tool) is None:
                 rules.add(document, tool.name)
+                self.newly_allowed.append(tool.name)
                 self.allowed += [] if tool.name in self.allowed else [tool.name]

@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from crystal_clients.endpoint import Endpoint
-from crystal_clients.rules import Rules
+from crystal_clients.rules import OffSwitch, Rules, Settings
 from crystal_host import HostError
 
 ENTRY = "crystal-host"
@@ -81,6 +81,8 @@ class Client:
     powershell: bool = False
     """Whether it is always PowerShell that runs its hooks on Windows."""
     rules: Rules | None = None
+    off_switches: Callable[[Mapping[Path, Settings]], Iterable[OffSwitch]] = lambda files: ()
+    """Finds them in these files, of which the user's come before the project's."""
     starts_in_project: bool = True
     note: str = ""
     hook_note: str = ""

@@ -10,16 +10,25 @@ from pathlib import Path
 from crystal_clients.endpoint import cleartext_warning
 from crystal_clients.entries import InstalledEntry, installed_entries
 from crystal_clients.known import CLIENTS
-from crystal_clients.permissions import foreign_tools, permission_checks
+from crystal_clients.launch import own_command
+from crystal_clients.permissions import foreign_tools, permission_checks, settings_with_rules
 from crystal_clients.receipt import Receipt, receipt_path
-from crystal_host import Check, Host, HostError
+from crystal_host import Check, Host, HostError, describe, listed_tools
 
 
 def client_checks(host: Host) -> Iterator[Check]:
     entries = installed_entries(host)
     configured = [entry for entry in entries if entry.command or entry.url or entry.problem]
+    started: dict[tuple[str, ...], Check] = {}
     for entry in configured:
-        for check in entry_checks(host, entry):
+        standing, *remarks = entry_checks(host, entry)
+        if standing.level != "broken" and (command := _command_to_try(entry, host.places.home)):
+            if command not in started:
+                started[command] = _start(host, command, entry.profile)
+            # No "ok" for a client that cannot use the server, however well that starts.
+            if standing.level == "ok" or started[command].level != "ok":
+                remarks.insert(0, started[command])
+        for check in (standing, *remarks):
             yield replace(check, message=f"{entry.client} ({entry.scope}): {check.message}")
     present = {entry.client for entry in entries if entry.present}
     for client in sorted(present - {entry.client for entry in configured}):
@@ -30,20 +39,66 @@ def client_checks(host: Host) -> Iterator[Check]:
         yield Check("Clients", "note", "No known client was found on this machine.")
 
 
+def _command_to_try(entry: InstalledEntry, home: Path) -> tuple[str, ...] | None:
+    """Only the user's own entry for this installation and home: another could run anything."""
+    command, serve = (str(entry.command), *entry.args), (*own_command(), "serve")
+    ours = command[: len(serve)] == serve and entry.option("--home") == str(home)
+    if entry.scope != "user" or not entry.enabled or "--http" in command:
+        return None
+    return command if ours else None
+
+
+def _start(host: Host, command: tuple[str, ...], profile: str) -> Check:
+    try:
+        tools = listed_tools(command, host.places.workspace)
+    except (HostError, OSError) as error:
+        return Check("Clients", "broken", describe(error), "Correct that, or the entry's options.")
+    return Check("Clients", "ok", f"It starts, with the {profile} profile and {len(tools)} tools.")
+
+
 def entry_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
-    """How an entry stands, and then what the client will do with our tools."""
-    yield (standing := _standing(entry, host.places.home))
+    """First how an entry stands, or what keeps the client from using it. Then any remarks."""
+    standing = _standing(entry, host.places.home)
     if standing.level == "broken":
+        yield standing
         return
+    access = list(_access_checks(host, entry))
+    obstacles = [check for check in access if check.level == "warning"]
+    if standing.level != "ok" or not obstacles:
+        yield standing
+    yield from obstacles
     if entry.outdated:
         message = "An earlier release set it up, which still works."
         yield Check("Clients", "note", message, f"Run `{_update_command(entry)}` to update it.")
-    yield from rule_checks(host, entry)
+    yield from (check for check in access if check not in obstacles)
+    yield from _side_checks(host, entry)
 
 
 def rule_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
+    """What the client's other settings make of our server, tools and hook."""
+    yield from _access_checks(host, entry)
+    yield from _side_checks(host, entry)
+
+
+def _access_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
+    """A warning among these means that the client can use none of our tools."""
+    yield from _switched_off(host, entry, "server")
     client = CLIENTS[entry.client]
     yield from permission_checks(host, client, entry.profile, _how_to_allow(host, entry))
+
+
+def _switched_off(host: Host, entry: InstalledEntry, part: str) -> Iterator[Check]:
+    client = CLIENTS[entry.client]
+    for switch in client.off_switches(settings_with_rules(host, client, ("user", "project"), {})):
+        if switch.part == part:
+            message = f"Our {part} is switched off by `{switch.setting}` in {switch.file}."
+            yield Check("Clients", "warning", message, switch.fix)
+
+
+def _side_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
+    """Troubles that leave the tools usable."""
+    if entry.hook:
+        yield from _switched_off(host, entry, "hook")
     if not entry.url:
         # A bad host.json has a check of its own.
         with suppress(HostError, OSError):
@@ -78,7 +133,8 @@ def _standing(entry: InstalledEntry, home: Path) -> Check:
     if entry.problem:
         return Check("Clients", "broken", entry.problem, f"Mend that file. {again}")
     if not entry.enabled:
-        return Check("Clients", "warning", "its entry is off.", f"Set `enabled` in {entry.file}.")
+        fix = f"Set `enabled` to true in {entry.file}."
+        return Check("Clients", "warning", "its entry is off.", fix)
     if entry.url:
         return _url_entry(entry, f"uses {entry.url}", again)
     if not shutil.which(str(entry.command)):

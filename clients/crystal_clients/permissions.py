@@ -9,10 +9,11 @@ from pathlib import Path
 
 from crystal_clients.client import Client, Scope
 from crystal_clients.files.document import Document
-from crystal_clients.rules import Settings
+from crystal_clients.rules import Rules, Settings, Verdict
 from crystal_host import Caller, Check, Host, HostError, Tool
 
 NAMES_SHOWN = 4
+_EFFECTS: dict[Verdict, str] = {"ask": "ask before it runs", "deny": "refuse"}
 
 
 @cache
@@ -61,21 +62,24 @@ def guarded_tools(host: Host, profile: str) -> list[Tool]:
 
 def settings_with_rules(
     host: Host, client: Client, scopes: Sequence[Scope], changed: Mapping[Path, Document]
-) -> list[Settings]:
+) -> dict[Path, Settings]:
     """Every file that may hold rules in these scopes, with the changes not yet saved."""
-    found: list[Settings] = []
+    found: dict[Path, Settings] = {}
     for scope in scopes:
         files = client.files(scope, host.places.workspace)
         for path in (*files.other_rules, files.rules) if files else ():
             # The client cannot read a damaged file either.
             with suppress(HostError, OSError):
                 if path:
-                    found.append((changed.get(path) or Document(path)).value)
+                    found[path] = (changed.get(path) or Document(path)).value
     return found
 
 
 def permission_checks(host: Host, client: Client, profile: str, allow: str) -> Iterator[Check]:
-    """Says which tools will be prompted for or refused. `allow` tells how to add our rules."""
+    """Says which tools will be prompted for or refused. `allow` tells how to add our rules.
+
+    It warns only if the client refuses every tool.
+    """
     if not (rules := client.rules):
         yield Check("Clients", "note", "It asks before it runs a tool, until you allow it there.")
         return
@@ -84,18 +88,41 @@ def permission_checks(host: Host, client: Client, profile: str, allow: str) -> I
         allowable = [tool for tool in allowable_tools(host, profile) if tool in listed]
     except (HostError, OSError):
         return  # `doctor` reports a bad host.json, which need not stop an installation.
-    settings = settings_with_rules(host, client, ("user", "project"), {})
-    verdicts = {tool.name: rules.verdict(settings, tool) for tool in listed}
-    if unruled := [t.name for t in allowable if not verdicts[t.name] and rules.default(t) == "ask"]:
-        message = f"It asks before it runs {_some(unruled)}, and a headless run refuses them."
+    files = settings_with_rules(host, client, ("user", "project"), {})
+    verdicts = {tool.name: rules.verdict(list(files.values()), tool) for tool in listed}
+    if unruled := [
+        tool.name for tool in allowable if not verdicts[tool.name] and rules.default(tool) == "ask"
+    ]:
+        them = "them" if len(unruled) > 1 else "it"
+        message = f"It asks before it runs {_some(unruled)}, and a headless run refuses {them}."
         yield Check("Clients", "note", message, allow)
-    for verdict, effect in (("ask", "ask before it runs"), ("deny", "refuse")):
-        if names := [tool.name for tool in allowable if verdicts[tool.name] == verdict]:
-            yield Check("Clients", "note", f"Your own rules make it {effect} {_some(names)}.")
+    for verdict, effect in _EFFECTS.items():
+        if tools := [tool for tool in allowable if verdicts[tool.name] == verdict]:
+            every = tools == allowable
+            names = "all of our tools" if every else ", ".join(tool.name for tool in tools)
+            source = _source(rules, files, tools, verdict)
+            yield Check(
+                "Clients",
+                "warning" if every and verdict == "deny" else "note",
+                f"Your own rules make it {effect} {names}.",
+                f"If you did not mean that, change {source}. {allow}",
+            )
     guarded = [tool for tool in guarded_tools(host, profile) if tool in listed]
     if rules.prompts and (unasked := [tool.name for tool in guarded if not verdicts[tool.name]]):
         message = f"It runs {_some(unasked)} without asking."
         yield Check("Clients", "note", message, rules.prompts.advice)
+
+
+def _source(
+    rules: Rules, files: Mapping[Path, Settings], tools: Sequence[Tool], verdict: Verdict
+) -> str:
+    """The setting and the files that give these tools this verdict."""
+    paths = [
+        str(path)
+        for path, settings in files.items()
+        if any(rules.verdict([settings], tool) == verdict for tool in tools)
+    ]
+    return f"{rules.setting_names[verdict]} in {' and '.join(paths)}"
 
 
 def _some(names: Sequence[str]) -> str:

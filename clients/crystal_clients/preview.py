@@ -7,7 +7,6 @@ from crystal_clients.changes import Change
 from crystal_clients.client import ENTRY
 from crystal_clients.files.document import Document
 from crystal_clients.hook_settings import HOOKS, our_hooks
-from crystal_clients.receipt import Receipt
 
 _SHOWN = ("type", "command", "args", "required", "timeout")
 
@@ -15,15 +14,17 @@ _SHOWN = ("type", "command", "args", "required", "timeout")
 def diff(change: Change, document: Document) -> str:
     import difflib
 
-    def lines(settings: dict[str, Any], ours: Change | Receipt) -> list[str]:
-        shown = document.show(_our_part(change, settings)).splitlines()
-        if document.path == change.files.rules:
-            shown += [f"(allow {name})" for name in ours.allowed]
-            shown += [f"(ask before {name})" for name in ours.prompted]
-        return shown
-
-    old = lines(document.original, change.receipt)
-    new = lines(document.value, change)
+    old = document.show(_our_part(change, document.original)).splitlines()
+    new = document.show(_our_part(change, document.value)).splitlines()
+    if document.path == change.files.rules:
+        old += [f"(allow {name})" for name in change.no_longer_allowed]
+        old += [
+            f"(ask before {name})"
+            for name in change.receipt.prompted
+            if name not in change.prompted
+        ]
+        new += [f"(allow {name})" for name in change.newly_allowed]
+        new += [f"(ask before {name})" for name in change.newly_prompted]
     name = str(document.path)
     return "\n".join(difflib.unified_diff(old, new, name, name, n=100, lineterm=""))
 

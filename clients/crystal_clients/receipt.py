@@ -25,6 +25,8 @@ class FileHistory:
     last_written: str = ""
     """The digest of what we last wrote."""
     found_empty: list[tuple[tuple[str, ...], Any]] = field(default_factory=list)
+    with_allow: bool = False
+    """Whether it was `setup` or `--allow` that first wrote to the file."""
 
 
 @dataclass
@@ -62,9 +64,10 @@ class Receipt:
                     return first.data
         return None
 
-    def note_saved(self, document: Document, data: bytes, backup: Path | None) -> None:
+    def note_saved(self, document: Document, data: bytes, backup: Path | None, allow: bool) -> None:
         if (history := self.history(document)) is None:
-            history = FileHistory(document.data is None, str(backup) if backup else None)
+            first_backup = str(backup) if backup else None
+            history = FileHistory(document.data is None, first_backup, with_allow=allow)
         elif history.last_written != _digest(document.data):
             history.first_backup = None
         history.last_written = _digest(data)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from crystal_clients.files.document import Document
@@ -33,10 +34,31 @@ class Rules:
     remove: Callable[[Document, str], None]
     """Undoes `add`, unless the person has since changed that rule."""
 
+    setting_names: Mapping[Verdict, str]
+    """Where in a file a person's "ask" and "deny" rules stand."""
+
     default: Callable[[Tool], Verdict] = lambda tool: "ask"
     """What the client does where no rule speaks."""
 
     prompts: Prompts | None = None
+
+
+@dataclass(frozen=True)
+class OffSwitch:
+    """A setting of the person's that keeps the client from using our server or our hook."""
+
+    part: Literal["server", "hook"]
+    setting: str
+    file: Path
+    fix: str
+
+
+def deciding_file(files: Mapping[Path, Settings], keys: Sequence[str], value: bool) -> Path | None:
+    """The last file that sets `keys`, if it sets them to this value."""
+    for path, settings in reversed(list(files.items())):
+        if keys[-1] in (table := dig(settings, keys[:-1], dict)):
+            return path if table[keys[-1]] is value else None
+    return None
 
 
 def dig(settings: object, keys: Sequence[str], kind: type[Container]) -> Container:

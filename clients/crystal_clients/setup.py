@@ -130,6 +130,8 @@ class _Setup:
             with self._attempt(_label(plan.found)):
                 # Made afresh: a running client may have rewritten its file while we asked.
                 change = _change(self.host, plan.found)
+                if not set(change.newly_allowed) <= set(plan.newly_allowed):
+                    raise HostError("Its rules changed after the plan was shown. Run this again.")
                 change.save()
                 saved.append(change)
         return saved
@@ -164,14 +166,22 @@ def _described(change: Change) -> str:
     label = _label(change.found)
     if not change.changed:
         return f"{label}: already set up."
-    verb = "update" if change.found.command else "add"
-    what = f"{verb} the server" + (" and its hook" if change.files.hooks else "")
-    lines = [f"{label}: {what}, in", *(f"  {document.path}" for document in change.changed)]
-    if added := [name for name in change.allowed if name not in change.receipt.allowed]:
-        lines.append(f"  and allow without asking: {', '.join(added)}")
-    if added := [name for name in change.prompted if name not in change.receipt.prompted]:
-        lines.append(f"  and ask before running: {', '.join(added)}")
-    return "\n".join(lines)
+    lines = [f"{label}: in {', '.join(str(document.path) for document in change.changed)}"]
+    if change.server_changed:
+        lines.append("update the server" if change.found.command else "add the server")
+    if change.found.command and change.found.profile != PROFILE:
+        lines.append(
+            f"change the profile from {change.found.profile} to {PROFILE}, which lists fewer tools"
+        )
+    if change.hook_changed:
+        lines.append("update its hook" if change.found.hook else "add its hook")
+    rules = {
+        "allow without asking": change.newly_allowed,
+        "remove the rules that allow": change.no_longer_allowed,
+        "ask before running": change.newly_prompted,
+    }
+    lines += [f"{effect}: {', '.join(tools)}" for effect, tools in rules.items() if tools]
+    return "\n  ".join(lines)
 
 
 def _ask() -> None:

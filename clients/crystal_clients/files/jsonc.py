@@ -86,8 +86,8 @@ def _value(text: str, start: int, levels: int) -> _Node:
         elif not text.startswith(closer, at):
             raise json.JSONDecodeError(f"Expected ',' or '{closer}'", text, at)
     if closer == "}":
-        return _Node({one.key: one.value for one in children}, start, at + 1, children)
-    return _Node([one.value for one in children], start, at + 1, children)
+        return _Node({child.key: child.value for child in children}, start, at + 1, children)
+    return _Node([child.value for child in children], start, at + 1, children)
 
 
 class _Splicer:
@@ -158,7 +158,8 @@ class _Splicer:
 
     def _comments(self, start: int, end: int) -> str:
         found = _STRING_OR_COMMENT.findall(self.text, start, end)
-        return "".join(one + self.newline + self._margin(start) for one in found if one)
+        line_end = self.newline + self._margin(start)
+        return "".join(comment + line_end for comment in found if comment)
 
     def _margin(self, at: int) -> str:
         start = self.text.rfind("\n", 0, at) + 1

@@ -1,13 +1,13 @@
 """Claude Code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from crystal_clients.client import ENTRY, Client, Files, Http
 from crystal_clients.files.document import Document
 from crystal_clients.folders import named_by
-from crystal_clients.rules import Rules, Settings, Verdict, dig
+from crystal_clients.rules import OffSwitch, Rules, Settings, Verdict, deciding_file, dig
 from crystal_host import Tool
 
 _SERVER = f"mcp__{ENTRY}"
@@ -48,6 +48,11 @@ def _remove(document: Document, tool: str) -> None:
         document.put_list(_ALLOW, rules)
 
 
+def _off_switches(files: Mapping[Path, Settings]) -> Iterator[OffSwitch]:
+    if path := deciding_file(files, ["disableAllHooks"], True):
+        yield OffSwitch("hook", "disableAllHooks", path, "Set it to false.")
+
+
 CLIENT = Client(
     "claude-code",
     program="claude",
@@ -58,6 +63,9 @@ CLIENT = Client(
     http=Http({"type": "http"}),
     events={"session-start": "SessionStart"},
     hook_keys={"timeout": 10},
-    rules=Rules(_verdict, _add, _remove),
+    rules=Rules(
+        _verdict, _add, _remove, {"ask": "`permissions.ask`", "deny": "`permissions.deny`"}
+    ),
+    off_switches=_off_switches,
     project_note="Claude Code asks you to approve a project's server when it starts.",
 )

@@ -11,6 +11,10 @@ from crystal_clients.rules import Rules, Settings, Verdict, dig
 from crystal_host import Tool
 
 _SERVER = ("mcp_servers", ENTRY)
+_SETTING_NAMES: dict[Verdict, str] = {
+    "ask": "`approval_mode` or `default_tools_approval_mode`",
+    "deny": "`disabled_tools` or `enabled_tools`",
+}
 
 
 def _files(folder: Path) -> Files:
@@ -63,7 +67,7 @@ CLIENT = Client(
     hook_keys={"timeout": 10},
     context_size=lambda text: len(text.encode("utf-8", "replace")),
     powershell=True,
-    rules=Rules(_verdict, _add, _remove, _default),
+    rules=Rules(_verdict, _add, _remove, _SETTING_NAMES, _default),
     hook_note="Codex skips a new or changed hook until you trust it: run /hooks in Codex.",
     project_note="Codex reads a project's settings only if you trust the project.",
 )

@@ -1,6 +1,6 @@
 """Gemini CLI."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from crystal_clients.client import ENTRY, Client, Files, Http
 from crystal_clients.files.document import Document
 from crystal_clients.folders import named_by
-from crystal_clients.rules import Rules, Settings, Verdict, dig
+from crystal_clients.rules import OffSwitch, Rules, Settings, Verdict, deciding_file, dig
 from crystal_host import Tool
 
 # At the lowest priority, so that any rule of the person's wins. Plan mode stays read-only.
@@ -19,6 +19,10 @@ _OUR_RULE = {
     "modes": ["default", "autoEdit", "yolo"],
 }
 _DECISIONS: dict[str, Verdict] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
+_SETTING_NAMES: dict[Verdict, str] = {
+    "ask": "the `[[rule]]`",
+    "deny": "`excludeTools`, `includeTools` or the `[[rule]]`",
+}
 _CONDITIONS = {"argsPattern", "commandPrefix", "commandRegex", "subagent", "toolAnnotations"}
 
 
@@ -75,6 +79,16 @@ def _remove(document: Document, tool: str) -> None:
         document.put_list(["rule"], [rule for rule in rules if rule != ours])
 
 
+def _off_switches(files: Mapping[Path, Settings]) -> Iterator[OffSwitch]:
+    for path, settings in files.items():
+        if (allowed := dig(settings, ("mcp", "allowed"), list)) and ENTRY not in allowed:
+            yield OffSwitch("server", "mcp.allowed", path, f'Add "{ENTRY}" to that list.')
+        if ENTRY in dig(settings, ("mcp", "excluded"), list):
+            yield OffSwitch("server", "mcp.excluded", path, f'Remove "{ENTRY}" from that list.')
+    if deciding := deciding_file(files, ("hooksConfig", "enabled"), False):
+        yield OffSwitch("hook", "hooksConfig.enabled", deciding, "Set it to true.")
+
+
 CLIENT = Client(
     "gemini",
     program="gemini",
@@ -87,6 +101,7 @@ CLIENT = Client(
     events={"session-start": "BeforeAgent"},
     hook_keys={"timeout": 10_000},
     powershell=True,
-    rules=Rules(_verdict, _add, _remove),
+    rules=Rules(_verdict, _add, _remove, _SETTING_NAMES),
+    off_switches=_off_switches,
     note="Gemini CLI starts servers only in folders that you trust.",
 )

@@ -75,6 +75,7 @@ CLIENT = Client(
         _verdict,
         partial(_add, "allow"),
         partial(_remove, "allow"),
+        {"ask": "`permission`", "deny": "`permission` or `tools`"},
         default=lambda tool: "allow",
         # One by one: a wildcard of ours could come after a person's deny rule, and so undo it.
         prompts=Prompts(
