@@ -8,9 +8,9 @@ from crystal_host import Check, Host, hookimpl
 @hookimpl
 def crystal_commands() -> list[click.Command]:
     from crystal_clients.demo import demo
-    from crystal_clients.hook import brief, hook
-    from crystal_clients.install import install, uninstall
-    from crystal_clients.setup import setup
+    from crystal_clients.hooks.commands import brief, hook
+    from crystal_clients.installing.install import install, uninstall
+    from crystal_clients.installing.setup import setup
 
     return [brief, demo, hook, install, setup, uninstall]
 

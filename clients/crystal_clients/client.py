@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from crystal_clients.endpoint import Endpoint
+from crystal_clients.remote import RemoteServer
 from crystal_clients.rules import OffSwitch, Rules, Settings
 from crystal_host import HostError
 
 ENTRY = "crystal-host"
 """Our name among a client's servers."""
 
-Scope = Literal["user", "project"]
+SettingsScope = Literal["user", "project"]
 
 _BEARER = re.compile(r"Bearer \$?\{(?:env:)?(\w+)\}")
 
@@ -101,20 +101,20 @@ class Client:
         usable = isinstance(words, list) and all(isinstance(word, str) for word in words)
         return words if usable else None
 
-    def url_entry(self, endpoint: Endpoint) -> dict[str, Any]:
+    def url_entry(self, remote: RemoteServer) -> dict[str, Any]:
         if not (http := self.http):
             raise HostError(
                 f"{self.name} cannot use --url: its settings file holds only local commands. "
                 "Leave out --url, and share the vault with `crystal-host vault sync`."
             )
-        entry, headers = {"url": endpoint.url, **http.keys}, endpoint.headers
+        entry, headers = {"url": remote.url, **http.keys}, remote.headers
         if http.token_key:
-            entry[http.token_key] = endpoint.token_env
+            entry[http.token_key] = remote.token_env
         else:
-            headers = {"Authorization": f"Bearer {http.variable % endpoint.token_env}", **headers}
+            headers = {"Authorization": f"Bearer {http.variable % remote.token_env}", **headers}
         return entry | ({http.headers_key: headers} if headers else {})
 
-    def files(self, scope: Scope, workspace: Path) -> Files | None:
+    def files(self, scope: SettingsScope, workspace: Path) -> Files | None:
         if scope == "user":
             return self.user(self.folder())
         return self.project(workspace) if self.project else None

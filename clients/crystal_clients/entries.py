@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from crystal_clients.client import ENTRY, Client, Files, Scope
-from crystal_clients.endpoint import shown_url
-from crystal_clients.files.document import Document
-from crystal_clients.hook_settings import HOOKS, our_hooks
+from crystal_clients.client import ENTRY, Client, Files, SettingsScope
+from crystal_clients.files.settings_file import SettingsFile
+from crystal_clients.hooks.settings import HOOKS, our_hooks
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import take_option
+from crystal_clients.remote import shown_url
 from crystal_clients.rules import dig
 from crystal_host import Host, HostError, describe
 
@@ -19,7 +19,7 @@ class InstalledEntry:
     """What one client's files say about us in one scope."""
 
     client: str
-    scope: Scope
+    scope: SettingsScope
     present: bool
     """Whether the client itself seems to be on this machine."""
     file: Path
@@ -57,7 +57,7 @@ def installed_entries(host: Host) -> list[InstalledEntry]:
     found = []
     for client in CLIENTS.values():
         seen = []
-        for scope in get_args(Scope):
+        for scope in get_args(SettingsScope):
             files = client.files(scope, host.places.workspace)
             # In the user's own folder, both scopes can be the same file.
             if files and files.servers not in seen:
@@ -66,17 +66,17 @@ def installed_entries(host: Host) -> list[InstalledEntry]:
     return found
 
 
-def inspect_entry(client: Client, scope: Scope, files: Files) -> InstalledEntry:
+def inspect_entry(client: Client, scope: SettingsScope, files: Files) -> InstalledEntry:
     found = InstalledEntry(client.name, scope, client.present(), files.servers, files.hooks)
     problems = []
     try:
-        if (keys := Document(files.servers).get((client.servers_key, ENTRY), dict)) is not None:
+        if (keys := SettingsFile(files.servers).get((client.servers_key, ENTRY), dict)) is not None:
             found = _with_server(found, client, keys)
     except (HostError, OSError) as error:
         problems.append(describe(error))
     try:
         if files.hooks:
-            found = _with_hooks(found, client, Document(files.hooks))
+            found = _with_hooks(found, client, SettingsFile(files.hooks))
     except (HostError, OSError) as error:
         problems.append(describe(error))
     return replace(found, problem=" ".join(dict.fromkeys(problems)) or None)
@@ -97,9 +97,9 @@ def _with_server(found: InstalledEntry, client: Client, keys: dict[str, Any]) ->
     return replace(found, command=words[0], args=tuple(words[1:]), home=home)
 
 
-def _with_hooks(found: InstalledEntry, client: Client, document: Document) -> InstalledEntry:
+def _with_hooks(found: InstalledEntry, client: Client, file: SettingsFile) -> InstalledEntry:
     for event in client.events.values():
-        document.get((HOOKS, event), list)  # Raises if it is anything else.
-    events = set(our_hooks(document.value))
+        file.get((HOOKS, event), list)  # Raises if it is anything else.
+    events = set(our_hooks(file.value))
     unused = events - set(client.events.values())
     return replace(found, hook=bool(events), outdated=found.outdated or bool(unused))

@@ -7,8 +7,8 @@ from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
 
-from crystal_clients.client import Client, Scope
-from crystal_clients.files.document import Document
+from crystal_clients.client import Client, SettingsScope
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.rules import Rules, Settings, Verdict
 from crystal_host import Caller, Check, Host, HostError, Tool
 
@@ -61,7 +61,10 @@ def guarded_tools(host: Host, profile: str) -> list[Tool]:
 
 
 def settings_with_rules(
-    host: Host, client: Client, scopes: Sequence[Scope], changed: Mapping[Path, Document]
+    host: Host,
+    client: Client,
+    scopes: Sequence[SettingsScope],
+    changed: Mapping[Path, SettingsFile],
 ) -> dict[Path, Settings]:
     """Every file that may hold rules in these scopes, with the changes not yet saved."""
     found: dict[Path, Settings] = {}
@@ -71,7 +74,7 @@ def settings_with_rules(
             # The client cannot read a damaged file either.
             with suppress(HostError, OSError):
                 if path:
-                    found[path] = (changed.get(path) or Document(path)).value
+                    found[path] = (changed.get(path) or SettingsFile(path)).value
     return found
 
 

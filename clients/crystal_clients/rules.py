@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from crystal_clients.files.document import Document
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_host import Tool
 
 Verdict = Literal["allow", "ask", "deny"]
@@ -17,8 +17,8 @@ Container = TypeVar("Container", dict[str, Any], list[Any])
 class Prompts:
     """How to make a client ask about a tool, where by default it would just run it."""
 
-    add: Callable[[Document, str], None]
-    remove: Callable[[Document, str], None]
+    add: Callable[[SettingsFile, str], None]
+    remove: Callable[[SettingsFile, str], None]
     advice: str
     """How a person makes it ask about a tool that has no rule."""
 
@@ -28,10 +28,10 @@ class Rules:
     verdict: Callable[[Sequence[Settings], Tool], Verdict | None]
     """What these files say about a tool, if anything. The user's come before the project's."""
 
-    add: Callable[[Document, str], None]
+    add: Callable[[SettingsFile, str], None]
     """Allows the tool of this name."""
 
-    remove: Callable[[Document, str], None]
+    remove: Callable[[SettingsFile, str], None]
     """Undoes `add`, unless the person has since changed that rule."""
 
     setting_names: Mapping[Verdict, str]

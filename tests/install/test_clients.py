@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from crystal_clients.files import jsonc
-from crystal_clients.files.document import Document
+from crystal_clients.files.settings_file import SettingsFile as Document
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import hook_event, shell_line
 from crystal_host import HostError

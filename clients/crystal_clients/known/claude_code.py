@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from crystal_clients.client import ENTRY, Client, Files, Http
-from crystal_clients.files.document import Document
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.folders import named_by
 from crystal_clients.rules import OffSwitch, Rules, Settings, Verdict, deciding_file, dig
 from crystal_host import Tool
@@ -37,15 +37,15 @@ def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
     return None
 
 
-def _add(document: Document, tool: str) -> None:
-    document.put(_ALLOW, [*(document.get(_ALLOW, list) or ()), f"{_SERVER}__{tool}"])
+def _add(file: SettingsFile, tool: str) -> None:
+    file.put(_ALLOW, [*(file.get(_ALLOW, list) or ()), f"{_SERVER}__{tool}"])
 
 
-def _remove(document: Document, tool: str) -> None:
-    rules = list(dig(document.value, _ALLOW, list))
+def _remove(file: SettingsFile, tool: str) -> None:
+    rules = list(dig(file.value, _ALLOW, list))
     if (rule := f"{_SERVER}__{tool}") in rules:
         rules.remove(rule)
-        document.put_list(_ALLOW, rules)
+        file.put_list(_ALLOW, rules)
 
 
 def _off_switches(files: Mapping[Path, Settings]) -> Iterator[OffSwitch]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from crystal_clients.client import ENTRY, Client, Files, Http
-from crystal_clients.files.document import Document
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.folders import named_by
 from crystal_clients.rules import Rules, Settings, Verdict, dig
 from crystal_host import Tool
@@ -43,14 +43,14 @@ def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
     return "allow" if mode == "approve" or (mode == "writes" and tool.rules.read_only) else "ask"
 
 
-def _add(document: Document, tool: str) -> None:
-    document.get((*_SERVER, "tools", tool), dict)
-    document.put((*_SERVER, "tools", tool, "approval_mode"), "approve")
+def _add(file: SettingsFile, tool: str) -> None:
+    file.get((*_SERVER, "tools", tool), dict)
+    file.put((*_SERVER, "tools", tool, "approval_mode"), "approve")
 
 
-def _remove(document: Document, tool: str) -> None:
-    if dig(document.value, (*_SERVER, "tools", tool), dict).get("approval_mode") == "approve":
-        document.remove((*_SERVER, "tools", tool, "approval_mode"))
+def _remove(file: SettingsFile, tool: str) -> None:
+    if dig(file.value, (*_SERVER, "tools", tool), dict).get("approval_mode") == "approve":
+        file.remove((*_SERVER, "tools", tool, "approval_mode"))
 
 
 CLIENT = Client(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crystal_clients.client import ENTRY, Client, Files, Http
-from crystal_clients.files.document import Document
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.folders import named_by
 from crystal_clients.rules import OffSwitch, Rules, Settings, Verdict, deciding_file, dig
 from crystal_host import Tool
@@ -68,15 +68,15 @@ def _rule_verdict(rule: dict[str, Any], tool: str) -> Verdict | None:
     return verdict
 
 
-def _add(document: Document, tool: str) -> None:
-    rules = document.get(["rule"], list) or []
-    document.put(["rule"], [*rules, {"toolName": tool, **_OUR_RULE}])
+def _add(file: SettingsFile, tool: str) -> None:
+    rules = file.get(["rule"], list) or []
+    file.put(["rule"], [*rules, {"toolName": tool, **_OUR_RULE}])
 
 
-def _remove(document: Document, tool: str) -> None:
-    rules = dig(document.value, ["rule"], list)
+def _remove(file: SettingsFile, tool: str) -> None:
+    rules = dig(file.value, ["rule"], list)
     if (ours := {"toolName": tool, **_OUR_RULE}) in rules:
-        document.put_list(["rule"], [rule for rule in rules if rule != ours])
+        file.put_list(["rule"], [rule for rule in rules if rule != ours])
 
 
 def _off_switches(files: Mapping[Path, Settings]) -> Iterator[OffSwitch]:

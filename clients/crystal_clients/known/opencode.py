@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from crystal_clients.client import ENTRY, Client, Files, Http
-from crystal_clients.files.document import Document
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.folders import xdg_config
 from crystal_clients.rules import Prompts, Rules, Settings, Verdict, dig
 from crystal_host import HostError, Tool
@@ -26,7 +26,7 @@ def _files(folder: Path) -> Files:
 
 def _has_entry(path: Path) -> bool:
     with suppress(HostError, OSError):
-        return ENTRY in dig(Document(path).value, ["mcp"], dict)
+        return ENTRY in dig(SettingsFile(path).value, ["mcp"], dict)
     return False
 
 
@@ -51,14 +51,14 @@ def _verdict(files: Sequence[Settings], tool: Tool) -> Verdict | None:
     return verdict
 
 
-def _add(action: Verdict, document: Document, tool: str) -> None:
-    document.get(["permission"], dict)
-    document.put(["permission", _full_name(tool)], action)
+def _add(action: Verdict, file: SettingsFile, tool: str) -> None:
+    file.get(["permission"], dict)
+    file.put(["permission", _full_name(tool)], action)
 
 
-def _remove(action: Verdict, document: Document, tool: str) -> None:
-    if dig(document.value, ["permission"], dict).get(_full_name(tool)) == action:
-        document.remove(["permission", _full_name(tool)])
+def _remove(action: Verdict, file: SettingsFile, tool: str) -> None:
+    if dig(file.value, ["permission"], dict).get(_full_name(tool)) == action:
+        file.remove(["permission", _full_name(tool)])
 
 
 CLIENT = Client(

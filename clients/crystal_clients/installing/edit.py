@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crystal_clients.client import ENTRY, Client, Scope
-from crystal_clients.endpoint import Endpoint
+from crystal_clients.client import ENTRY, Client, SettingsScope
 from crystal_clients.entries import inspect_entry
-from crystal_clients.files.document import Document
-from crystal_clients.hook_settings import our_hooks, set_hooks, wanted_events
+from crystal_clients.files.settings_file import SettingsFile
+from crystal_clients.hooks.settings import our_hooks, set_hooks, wanted_events
+from crystal_clients.installing.receipt import Receipt, receipt_path
 from crystal_clients.launch import hook_line, own_command, take_option
 from crystal_clients.permissions import allowable_tools, guarded_tools, settings_with_rules
-from crystal_clients.receipt import Receipt, receipt_path
+from crystal_clients.remote import RemoteServer
 from crystal_host import ATTACH_HEADER, REPO_HEADER, Host, HostError, Tool
 
 # An entry has one transport, so another's keys cannot stay beside ours.
@@ -25,10 +25,10 @@ _HTTP_ONLY = (*_HEADERS, "headersHelper", "oauth", "oauth_resource", "auth")
 _OUR_HEADERS = ("authorization", REPO_HEADER.lower(), ATTACH_HEADER.lower())
 
 
-class Change:
+class ClientEdit:
     """A change to one client's files in one scope, made in memory until it is saved."""
 
-    def __init__(self, client: Client, scope: Scope, host: Host) -> None:
+    def __init__(self, client: Client, scope: SettingsScope, host: Host) -> None:
         self.client, self.scope, self.host = client, scope, host
         workspace = host.places.workspace
         if (files := client.files(scope, workspace)) is None:
@@ -54,28 +54,28 @@ class Change:
         self.newly_prompted: list[str] = []
 
         paths = dict.fromkeys(filter(None, (files.servers, files.hooks, files.rules)))
-        self._documents = {path: Document(path) for path in paths}
-        self._servers = self._documents[files.servers]
-        for document in self._documents.values():
+        self._settings_files = {path: SettingsFile(path) for path in paths}
+        self._servers = self._settings_files[files.servers]
+        for file in self._settings_files.values():
             # A cloned repository could link its settings to any file of the user's.
-            if scope == "project" and not document.target.is_relative_to(workspace):
+            if scope == "project" and not file.target.is_relative_to(workspace):
                 raise HostError(
-                    f"{document.path} leads out of the workspace, to {document.target}. "
+                    f"{file.path} leads out of the workspace, to {file.target}. "
                     "Replace the link, or leave out --project."
                 )
-            if history := self.receipt.history(document):
-                document.found_empty.update(history.found_empty)
+            if history := self.receipt.history(file):
+                file.found_empty.update(history.found_empty)
 
     @property
-    def changed(self) -> list[Document]:
-        return [document for document in self._documents.values() if document.changed]
+    def changed(self) -> list[SettingsFile]:
+        return [file for file in self._settings_files.values() if file.changed]
 
     @property
     def hook_changed(self) -> bool:
         if not self.files.hooks:
             return False
-        document = self._documents[self.files.hooks]
-        return our_hooks(document.value) != our_hooks(document.original)
+        file = self._settings_files[self.files.hooks]
+        return our_hooks(file.value) != our_hooks(file.original)
 
     def install(self, serve_options: Sequence[str], profile: str, allow: bool) -> None:
         home = ["--home", str(self.host.places.home)]
@@ -86,8 +86,8 @@ class Change:
         self._set_hooks({name: hook_line(self.client, name, [*listing, *home]) for name in events})
         self._update_rules(profile, allow)
 
-    def install_url(self, endpoint: Endpoint, allow: bool) -> None:
-        self.url_keys = self.client.url_entry(endpoint)
+    def install_url(self, remote: RemoteServer, allow: bool) -> None:
+        self.url_keys = self.client.url_entry(remote)
         entry = self._kept((*_STDIO_ONLY, *_HEADERS)) | self.url_keys
         for key in _HEADERS:
             old = self._servers.get((*self._keys, key), dict) or {}
@@ -121,13 +121,13 @@ class Change:
             )
         return [note for note in notes if note]
 
-    def render(self) -> list[tuple[Document, bytes]]:
+    def render(self) -> list[tuple[SettingsFile, bytes]]:
         """Each changed file's new contents. Raises if any of them could not be saved."""
         contents = []
-        for document in self.changed:
-            original = self.receipt.original_bytes(document)
-            contents.append((document, document.render() if original is None else original))
-            document.check_writable()
+        for file in self.changed:
+            original = self.receipt.original_bytes(file)
+            contents.append((file, file.render() if original is None else original))
+            file.check_writable()
         return contents
 
     def save(self) -> list[str]:
@@ -149,25 +149,23 @@ class Change:
                 self._old_receipt_path.unlink()
         return lines
 
-    def _write(self, contents: Sequence[tuple[Document, bytes]]) -> Iterator[str]:
+    def _write(self, contents: Sequence[tuple[SettingsFile, bytes]]) -> Iterator[str]:
         backups = self.host.places.state / "backups" / self.client.name
-        for document, data in contents:
-            history = self.receipt.history(document)
+        for file, data in contents:
+            history = self.receipt.history(file)
             # The main file that a plain `install` made stays, as it has since release 0.1.
             removable = (
-                history
-                and history.created
-                and (history.with_allow or document is not self._servers)
+                history and history.created and (history.with_allow or file is not self._servers)
             )
-            backup = document.save(data, backups)
-            self.receipt.note_saved(document, data, backup, self._allowing)
-            if removable and data.strip() in (b"", b"{}") and not document.path.is_symlink():
-                document.path.unlink()
-                yield f"Removed {document.path}"
+            backup = file.save(data, backups)
+            self.receipt.note_saved(file, data, backup, self._allowing)
+            if removable and data.strip() in (b"", b"{}") and not file.path.is_symlink():
+                file.path.unlink()
+                yield f"Removed {file.path}"
             elif backup:
-                yield f"Changed {document.path} (backup: {backup})"
+                yield f"Changed {file.path} (backup: {backup})"
             else:
-                yield f"Created {document.path}"
+                yield f"Created {file.path}"
 
     def _find_receipt(self) -> Path:
         # The last install may have used another home. A project's entry could name any folder.
@@ -189,7 +187,7 @@ class Change:
 
     def _set_hooks(self, lines: dict[str, str]) -> None:
         if self.files.hooks:
-            set_hooks(self._documents[self.files.hooks], self.client, lines)
+            set_hooks(self._settings_files[self.files.hooks], self.client, lines)
 
     def _update_rules(self, profile: str, allow: bool) -> None:
         self._allowing = allow
@@ -201,37 +199,41 @@ class Change:
     def _add_prompts(self, profile: str) -> None:
         if not ((rules := self.client.rules) and rules.prompts and self.files.rules):
             return
-        scopes: list[Scope] = ["user"] if self.scope == "user" else ["user", "project"]
-        in_force = settings_with_rules(self.host, self.client, scopes, self._documents)
+        scopes: list[SettingsScope] = ["user"] if self.scope == "user" else ["user", "project"]
+        in_force = settings_with_rules(self.host, self.client, scopes, self._settings_files)
         for tool in guarded_tools(self.host, profile):
             if rules.verdict(list(in_force.values()), tool) is None:
-                rules.prompts.add(self._documents[self.files.rules], tool.name)
+                rules.prompts.add(self._settings_files[self.files.rules], tool.name)
                 self.newly_prompted.append(tool.name)
                 self.prompted += [] if tool.name in self.prompted else [tool.name]
 
     def _remove_prompts(self) -> None:
         if (rules := self.client.rules) and rules.prompts and self.files.rules:
             for name in self.prompted:
-                rules.prompts.remove(self._documents[self.files.rules], name)
+                rules.prompts.remove(self._settings_files[self.files.rules], name)
         self.prompted = []
 
     def _set_rules(self, tools: Sequence[Tool], add: bool) -> None:
         """Keep our rules for these tools only. With `add`, write those that are missing."""
         if not ((rules := self.client.rules) and self.files.rules):
             return
-        document = self._documents[self.files.rules]
-        own = [*settings_with_rules(self.host, self.client, [self.scope], self._documents).values()]
-        wider: list[Scope] = [] if self.scope == "user" else ["user"]
+        file = self._settings_files[self.files.rules]
+        own = [
+            *settings_with_rules(
+                self.host, self.client, [self.scope], self._settings_files
+            ).values()
+        ]
+        wider: list[SettingsScope] = [] if self.scope == "user" else ["user"]
         in_force = [*settings_with_rules(self.host, self.client, wider, {}).values(), *own]
         wanted = [tool for tool in tools if rules.verdict(in_force, tool) in ("allow", None)]
         for name in sorted(set(self.allowed) - {tool.name for tool in wanted}):
-            before = deepcopy(document.value)
-            rules.remove(document, name)
-            if document.value != before:
+            before = deepcopy(file.value)
+            rules.remove(file, name)
+            if file.value != before:
                 self.no_longer_allowed.append(name)
             self.allowed.remove(name)
         for tool in wanted:
             if add and rules.verdict(own, tool) is None:
-                rules.add(document, tool.name)
+                rules.add(file, tool.name)
                 self.newly_allowed.append(tool.name)
                 self.allowed += [] if tool.name in self.allowed else [tool.name]

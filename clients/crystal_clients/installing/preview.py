@@ -3,37 +3,35 @@
 from collections.abc import Sequence
 from typing import Any
 
-from crystal_clients.changes import Change
 from crystal_clients.client import ENTRY
-from crystal_clients.files.document import Document
-from crystal_clients.hook_settings import HOOKS, our_hooks
+from crystal_clients.files.settings_file import SettingsFile
+from crystal_clients.hooks.settings import HOOKS, our_hooks
+from crystal_clients.installing.edit import ClientEdit
 
 _SHOWN = ("type", "command", "args", "required", "timeout")
 
 
-def diff(change: Change, document: Document) -> str:
+def diff(edit: ClientEdit, file: SettingsFile) -> str:
     import difflib
 
-    old = document.show(_our_part(change, document.original)).splitlines()
-    new = document.show(_our_part(change, document.value)).splitlines()
-    if document.path == change.files.rules:
-        old += [f"(allow {name})" for name in change.no_longer_allowed]
+    old = file.show(_our_part(edit, file.original)).splitlines()
+    new = file.show(_our_part(edit, file.value)).splitlines()
+    if file.path == edit.files.rules:
+        old += [f"(allow {name})" for name in edit.no_longer_allowed]
         old += [
-            f"(ask before {name})"
-            for name in change.receipt.prompted
-            if name not in change.prompted
+            f"(ask before {name})" for name in edit.receipt.prompted if name not in edit.prompted
         ]
-        new += [f"(allow {name})" for name in change.newly_allowed]
-        new += [f"(ask before {name})" for name in change.newly_prompted]
-    name = str(document.path)
+        new += [f"(allow {name})" for name in edit.newly_allowed]
+        new += [f"(ask before {name})" for name in edit.newly_prompted]
+    name = str(file.path)
     return "\n".join(difflib.unified_diff(old, new, name, name, n=100, lineterm=""))
 
 
-def _our_part(change: Change, settings: dict[str, Any]) -> dict[str, Any]:
+def _our_part(edit: ClientEdit, settings: dict[str, Any]) -> dict[str, Any]:
     part: dict[str, Any] = {}
-    servers = settings.get(change.client.servers_key)
+    servers = settings.get(edit.client.servers_key)
     if isinstance(servers, dict) and ENTRY in servers:
-        part[change.client.servers_key] = {ENTRY: _masked(servers[ENTRY], change.url_keys)}
+        part[edit.client.servers_key] = {ENTRY: _masked(servers[ENTRY], edit.url_keys)}
     for event, hooks in our_hooks(settings).items():
         part.setdefault(HOOKS, {})[event] = [{HOOKS: [_masked(hook, {}) for hook in hooks]}]
     return part

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from crystal_clients.changes import Change
 from crystal_clients.doctor import entry_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
-from crystal_clients.install import client_choice, dry_run_option, workspace_options
+from crystal_clients.installing.edit import ClientEdit
+from crystal_clients.installing.install import client_choice, dry_run_option, workspace_options
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import own_arguments, take_option
 from crystal_host import Host, HostError, SetupStep, describe, echo, listed_tools, pass_host, warn
@@ -31,16 +31,16 @@ def setup(host: Host, clients: tuple[str, ...], yes: bool, dry_run: bool) -> Non
     if not targets:
         echo(f"No client was found. To set one up anyway, name it: {', '.join(CLIENTS)}.")
     steps = [step for some in host.plugins.each("crystal_setup", host=host) for step in some]
-    changes = run.plan(targets)
+    edits = run.plan(targets)
     for step in steps:
         echo(step.plan)
     if dry_run:
         echo("\nThis was a dry run; nothing changed.")
     else:
-        if (steps or any(change.changed for change in changes)) and not yes:
+        if (steps or any(edit.changed for edit in edits)) and not yes:
             _ask()
         echo("")
-        saved = run.save(changes)
+        saved = run.save(edits)
         _take(steps)
         run.check(saved)
         _say_what_is_left(saved)
@@ -85,18 +85,18 @@ def _why_not_ours(host: Host, entry: InstalledEntry) -> str | None:
     return None if home == host.places.home else f"uses another home, {home}"
 
 
-def _change(host: Host, entry: InstalledEntry) -> Change:
+def _edit(host: Host, entry: InstalledEntry) -> ClientEdit:
     """`install --profile core --allow`, with whatever other options the entry has."""
-    change = Change(CLIENTS[entry.client], entry.scope, host)
-    options = own_arguments([change.found.command or "", *change.found.args]) or []
+    edit = ClientEdit(CLIENTS[entry.client], entry.scope, host)
+    options = own_arguments([edit.found.command or "", *edit.found.args]) or []
     for replaced in ("--home", "--profile"):
         options = take_option(options, replaced)[1]
     if "serve" in options:
         options.remove("serve")
-    if not change.found.option("--workspace"):
-        options += workspace_options(host, change.client, entry.scope)
-    change.install(options, PROFILE, allow=True)
-    return change
+    if not edit.found.option("--workspace"):
+        options += workspace_options(host, edit.client, entry.scope)
+    edit.install(options, PROFILE, allow=True)
+    return edit
 
 
 def _label(entry: InstalledEntry) -> str:
@@ -110,36 +110,36 @@ class _Setup:
         self.host = host
         self.failed: dict[str, None] = {}
 
-    def plan(self, targets: Sequence[InstalledEntry]) -> list[Change]:
-        changes = []
+    def plan(self, targets: Sequence[InstalledEntry]) -> list[ClientEdit]:
+        edits = []
         for entry in targets:
             if reason := _why_not_ours(self.host, entry):
                 replace = f"{entry.install_command} --profile {PROFILE} --allow"
                 echo(f"{_label(entry)}: left alone, since it {reason}.\n  To replace: {replace}")
                 continue
             with self._attempt(_label(entry)):
-                change = _change(self.host, entry)
-                change.render()
-                echo(_described(change))
-                changes.append(change)
-        return changes
+                edit = _edit(self.host, entry)
+                edit.render()
+                echo(_described(edit))
+                edits.append(edit)
+        return edits
 
-    def save(self, planned: Sequence[Change]) -> list[Change]:
+    def save(self, planned: Sequence[ClientEdit]) -> list[ClientEdit]:
         saved = []
         for plan in planned:
             with self._attempt(_label(plan.found)):
                 # Made afresh: a running client may have rewritten its file while we asked.
-                change = _change(self.host, plan.found)
-                if not set(change.newly_allowed) <= set(plan.newly_allowed):
+                edit = _edit(self.host, plan.found)
+                if not set(edit.newly_allowed) <= set(plan.newly_allowed):
                     raise HostError("Its rules changed after the plan was shown. Run this again.")
-                change.save()
-                saved.append(change)
+                edit.save()
+                saved.append(edit)
         return saved
 
-    def check(self, saved: Sequence[Change]) -> None:
+    def check(self, saved: Sequence[ClientEdit]) -> None:
         listed: dict[tuple[str, ...], list[str]] = {}
-        for change in saved:
-            entry = inspect_entry(change.client, change.scope, change.files)
+        for edit in saved:
+            entry = inspect_entry(edit.client, edit.scope, edit.files)
             with self._attempt(_label(entry)):
                 command = (str(entry.command), *entry.args)
                 if command not in listed:
@@ -162,23 +162,23 @@ class _Setup:
             self.failed[subject] = None
 
 
-def _described(change: Change) -> str:
-    label = _label(change.found)
-    if not change.changed:
+def _described(edit: ClientEdit) -> str:
+    label = _label(edit.found)
+    if not edit.changed:
         return f"{label}: already set up."
-    lines = [f"{label}: in {', '.join(str(document.path) for document in change.changed)}"]
-    if change.server_changed:
-        lines.append("update the server" if change.found.command else "add the server")
-    if change.found.command and change.found.profile != PROFILE:
+    lines = [f"{label}: in {', '.join(str(file.path) for file in edit.changed)}"]
+    if edit.server_changed:
+        lines.append("update the server" if edit.found.command else "add the server")
+    if edit.found.command and edit.found.profile != PROFILE:
         lines.append(
-            f"change the profile from {change.found.profile} to {PROFILE}, which lists fewer tools"
+            f"change the profile from {edit.found.profile} to {PROFILE}, which lists fewer tools"
         )
-    if change.hook_changed:
-        lines.append("update its hook" if change.found.hook else "add its hook")
+    if edit.hook_changed:
+        lines.append("update its hook" if edit.found.hook else "add its hook")
     rules = {
-        "allow without asking": change.newly_allowed,
-        "remove the rules that allow": change.no_longer_allowed,
-        "ask before running": change.newly_prompted,
+        "allow without asking": edit.newly_allowed,
+        "remove the rules that allow": edit.no_longer_allowed,
+        "ask before running": edit.newly_prompted,
     }
     lines += [f"{effect}: {', '.join(tools)}" for effect, tools in rules.items() if tools]
     return "\n  ".join(lines)
@@ -201,9 +201,9 @@ def _take(steps: Sequence[SetupStep]) -> None:
             warn(describe(error))
 
 
-def _say_what_is_left(saved: Sequence[Change]) -> None:
-    if not (changes := [change for change in saved if change.changed]):
+def _say_what_is_left(saved: Sequence[ClientEdit]) -> None:
+    if not (edits := [edit for edit in saved if edit.changed]):
         return
-    names = dict.fromkeys(change.client.name for change in changes)
-    notes = dict.fromkeys(note for change in changes for note in change.notes())
+    names = dict.fromkeys(edit.client.name for edit in edits)
+    notes = dict.fromkeys(note for edit in edits for note in edit.notes())
     echo("\n- ".join(["\nLeft for you:", f"Restart {', '.join(names)}.", *notes]))

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from crystal_clients.client import Client, Scope
-from crystal_clients.files.document import Document
+from crystal_clients.client import Client, SettingsScope
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_host import Host, HostError, atomic_write, read_json, warn
 
 
@@ -52,30 +52,32 @@ class Receipt:
     def write(self, path: Path) -> None:
         atomic_write(path, json.dumps(asdict(self), indent=2).encode())
 
-    def history(self, document: Document) -> FileHistory | None:
-        return self.files.get(str(document.path))
+    def history(self, file: SettingsFile) -> FileHistory | None:
+        return self.files.get(str(file.path))
 
-    def original_bytes(self, document: Document) -> bytes | None:
+    def original_bytes(self, file: SettingsFile) -> bytes | None:
         """The file as we first found it, if a change leads back there and loses no one's edit."""
-        history = self.history(document)
-        if history and history.first_backup and history.last_written == _digest(document.data):
+        history = self.history(file)
+        if history and history.first_backup and history.last_written == _digest(file.data):
             with suppress(HostError, OSError):
-                if (first := Document(Path(history.first_backup))).value == document.value:
+                if (first := SettingsFile(Path(history.first_backup))).value == file.value:
                     return first.data
         return None
 
-    def note_saved(self, document: Document, data: bytes, backup: Path | None, allow: bool) -> None:
-        if (history := self.history(document)) is None:
+    def note_saved(self, file: SettingsFile, data: bytes, backup: Path | None, allow: bool) -> None:
+        if (history := self.history(file)) is None:
             first_backup = str(backup) if backup else None
-            history = FileHistory(document.data is None, first_backup, with_allow=allow)
-        elif history.last_written != _digest(document.data):
+            history = FileHistory(file.data is None, first_backup, with_allow=allow)
+        elif history.last_written != _digest(file.data):
             history.first_backup = None
         history.last_written = _digest(data)
-        history.found_empty = list(document.found_empty.items())
-        self.files[str(document.path)] = history
+        history.found_empty = list(file.found_empty.items())
+        self.files[str(file.path)] = history
 
 
-def receipt_path(host: Host, client: Client, scope: Scope, home: Path | None = None) -> Path:
+def receipt_path(
+    host: Host, client: Client, scope: SettingsScope, home: Path | None = None
+) -> Path:
     """Where a home, by default this one, keeps the receipt for a client's files in one scope."""
     places = host.places.find(home, host.places.workspace) if home else host.places
     folder = client.folder() if scope == "user" else places.workspace

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crystal_clients.client import Client
-from crystal_clients.files.document import Document
+from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.launch import hook_event
 from crystal_host import Host
 
@@ -29,10 +29,10 @@ def our_hooks(settings: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     return {event: hooks for event, hooks in found.items() if hooks}
 
 
-def set_hooks(document: Document, client: Client, lines: Mapping[str, str]) -> None:
+def set_hooks(file: SettingsFile, client: Client, lines: Mapping[str, str]) -> None:
     """Leave exactly these hooks of ours: a command line for each of our events."""
-    groups = {event: document.get((HOOKS, name), list) for event, name in client.events.items()}
-    present = our_hooks(document.value)
+    groups = {event: file.get((HOOKS, name), list) for event, name in client.events.items()}
+    present = our_hooks(file.value)
     kept = []
     for event, line in lines.items():
         name = client.events[event]
@@ -40,24 +40,24 @@ def set_hooks(document: Document, client: Client, lines: Mapping[str, str]) -> N
             # A hook that moves to another of the client's events takes the person's keys along.
             moved = (old for olds in present.values() for old in olds if hook_event(old) == event)
             ours = [{"type": "command", "command": line, **client.hook_keys, **next(moved, {})}]
-            document.put((HOOKS, name), [*(groups[event] or ()), {HOOKS: ours[:]}])
+            file.put((HOOKS, name), [*(groups[event] or ()), {HOOKS: ours[:]}])
         for hook in ours:
             hook["command"] = line
         kept += ours
     for name, hooks in present.items():
         if surplus := [hook for hook in hooks if not any(hook is wanted for wanted in kept)]:
-            _remove(document, name, surplus)
+            _remove(file, name, surplus)
 
 
-def _remove(document: Document, event: str, surplus: list[dict[str, Any]]) -> None:
+def _remove(file: SettingsFile, event: str, surplus: list[dict[str, Any]]) -> None:
     groups = []
-    for group in document.get((HOOKS, event), list):
+    for group in file.get((HOOKS, event), list):
         others = [hook for hook in _hooks_in(group) if hook not in surplus]
         if others == _hooks_in(group):
             groups.append(group)
         elif others:
             groups.append({**group, HOOKS: others})
-    document.put_list((HOOKS, event), groups)
+    file.put_list((HOOKS, event), groups)
 
 
 def _hooks_in(group: object) -> list[Any]:

@@ -4,13 +4,13 @@ from dataclasses import asdict
 
 import click
 
-from crystal_clients.changes import Change
-from crystal_clients.client import Client, Scope
+from crystal_clients.client import Client, SettingsScope
 from crystal_clients.doctor import rule_checks
-from crystal_clients.endpoint import TOKEN_ENV, Endpoint, cleartext_warning
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
+from crystal_clients.installing.edit import ClientEdit
+from crystal_clients.installing.preview import diff
 from crystal_clients.known import CLIENTS
-from crystal_clients.preview import diff
+from crystal_clients.remote import TOKEN_ENV, RemoteServer, cleartext_warning
 from crystal_host import (
     Host,
     HostError,
@@ -92,22 +92,22 @@ def install(
         return
     if as_json:
         raise HostError("--json is for the list of clients: crystal-host install --json")
-    change = Change(CLIENTS[client], "project" if project else "user", host)
+    edit = ClientEdit(CLIENTS[client], "project" if project else "user", host)
     if url is None:
-        options = workspace_options(host, change.client, change.scope)
+        options = workspace_options(host, edit.client, edit.scope)
         options += _attach_options(host, attach, project)
-        change.install(options, profile or change.found.profile, allow)
-        _apply_install(change, dry_run, allow)
+        edit.install(options, profile or edit.found.profile, allow)
+        _apply_install(edit, dry_run, allow)
         return
     repo = (repository_name(host.places.workspace) or "") if repo is None else repo
     variable = TOKEN_ENV if token_env is None else token_env
-    endpoint = Endpoint(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
-    change.install_url(endpoint, allow)
-    _apply_install(change, dry_run, allow)
-    _explain_url(change.client, endpoint, project)
+    remote = RemoteServer(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
+    edit.install_url(remote, allow)
+    _apply_install(edit, dry_run, allow)
+    _explain_url(edit.client, remote, project)
 
 
-def workspace_options(host: Host, client: Client, scope: Scope) -> list[str]:
+def workspace_options(host: Host, client: Client, scope: SettingsScope) -> list[str]:
     """Ties the server to a workspace, where one was meant and the client starts elsewhere."""
     meant = scope == "project" or "crystal.workspace" in click.get_current_context().meta
     if meant and not client.starts_in_project:
@@ -127,17 +127,17 @@ def _attach_options(host: Host, names: tuple[str, ...], project: bool) -> list[s
     return options
 
 
-def _explain_url(client: Client, endpoint: Endpoint, project: bool) -> None:
-    echo(f"Set {endpoint.token_env} to a token of that server's wherever {client.name} starts.")
-    if not endpoint.repo:
+def _explain_url(client: Client, remote: RemoteServer, project: bool) -> None:
+    echo(f"Set {remote.token_env} to a token of that server's wherever {client.name} starts.")
+    if not remote.repo:
         echo("The entry names no repository. To name one, use --repo NAME.")
     else:
-        echo(f"The entry names the repository '{endpoint.repo}'.")
+        echo(f"The entry names the repository '{remote.repo}'.")
         if not project:
             warn('That name applies to every project. To avoid this, use --project or --repo "".')
-    if warning := cleartext_warning(endpoint.url):
+    if warning := cleartext_warning(remote.url):
         warn(f"{warning} Use https.")
-    if not endpoint.url.endswith("/mcp"):
+    if not remote.url.endswith("/mcp"):
         warn("The server answers at /mcp. Check the URL, unless a proxy changes the path.")
 
 
@@ -148,37 +148,37 @@ def _explain_url(client: Client, endpoint: Endpoint, project: bool) -> None:
 @pass_host
 def uninstall(host: Host, client: str, project: bool, dry_run: bool) -> None:
     """Remove the server, its hook and its rules from a client. Your memory stays."""
-    change = Change(CLIENTS[client], "project" if project else "user", host)
-    change.uninstall()
+    edit = ClientEdit(CLIENTS[client], "project" if project else "user", host)
+    edit.uninstall()
     where = f"{client}'s {'project' if project else 'user'} settings"
-    if _apply(change, dry_run, f"Not installed in {where}; nothing changed."):
+    if _apply(edit, dry_run, f"Not installed in {where}; nothing changed."):
         echo(f"Removed from {where}.")
 
 
-def _apply_install(change: Change, dry_run: bool, allow: bool) -> None:
-    name = change.client.name
-    if _apply(change, dry_run, f"Already installed in {name}; nothing changed."):
-        echo("\n".join([f"Installed in {name}. Restart it to connect.", *change.notes()]))
-    if allow and not change.files.rules:
+def _apply_install(edit: ClientEdit, dry_run: bool, allow: bool) -> None:
+    name = edit.client.name
+    if _apply(edit, dry_run, f"Already installed in {name}; nothing changed."):
+        echo("\n".join([f"Installed in {name}. Restart it to connect.", *edit.notes()]))
+    if allow and not edit.files.rules:
         warn(f"--allow added nothing: {name} reads no rules from these settings.")
     if not dry_run:
-        entry = inspect_entry(change.client, change.scope, change.files)
-        for check in rule_checks(change.host, entry):
+        entry = inspect_entry(edit.client, edit.scope, edit.files)
+        for check in rule_checks(edit.host, entry):
             echo(f"{check.message} {check.fix}".rstrip())
 
 
-def _apply(change: Change, dry_run: bool, nothing_to_do: str) -> bool:
+def _apply(edit: ClientEdit, dry_run: bool, nothing_to_do: str) -> bool:
     """Returns whether anything was written."""
-    if not change.changed:
+    if not edit.changed:
         echo(nothing_to_do)
     if dry_run:
-        for document in change.changed:
-            echo(diff(change, document))
-        change.render()
+        for file in edit.changed:
+            echo(diff(edit, file))
+        edit.render()
         return False
-    for line in change.save():
+    for line in edit.save():
         echo(line)
-    return bool(change.changed)
+    return bool(edit.changed)
 
 
 def _server_state(entry: InstalledEntry) -> str:

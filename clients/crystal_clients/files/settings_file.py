@@ -18,7 +18,7 @@ from crystal_host import HostError, atomic_write, decode_text
 MAX_BYTES = 64 * 1024 * 1024
 
 
-class Document:
+class SettingsFile:
     """Change `value`, then `render` and `save`."""
 
     def __init__(self, path: Path) -> None:

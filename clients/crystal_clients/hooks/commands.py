@@ -15,7 +15,7 @@ from typing import Literal, NoReturn, TextIO
 
 import click
 
-from crystal_clients.hook_input import HookInput, hook_format_of, read_hook_input
+from crystal_clients.hooks.input import HookInput, hook_format_of, read_hook_input
 from crystal_clients.known import CLIENTS
 from crystal_host import (
     Caller,

@@ -1,0 +1,1 @@
+"""The `setup`, `install` and `uninstall` commands, and the edits that they make."""
