@@ -70,6 +70,13 @@ def test_one_file_with_a_bad_escape_does_not_stop_search(box):
     assert "Ship" in box.ok("search_memory", namespace="n", query="ship")
 
 
+@pytest.mark.parametrize("line_break", ["\x85", "\u2028", "\u2029"])
+def test_an_edit_that_would_hide_the_closing_line_is_refused(line_break):
+    document = Document.parse(f"---\na: b{line_break}title: c\n---\nBody".encode())
+    with pytest.raises(Unusable, match="cannot be changed safely"):
+        document.edited({"title": None})
+
+
 @pytest.mark.parametrize("marks", ["\u0301\u0316", "\u0f73", "\uff9e\u0301"])
 def test_words_are_found_around_a_long_run_of_combining_marks(marks):
     found = terms(f"caf\u00e9 {marks * 20_000} ship")
@@ -109,13 +116,18 @@ def test_a_damaged_record_is_read_or_has_a_reason(text):
 
 
 @quick
-@given(damaged(RECORD), damaged("a title"))
+@given(damaged(RECORD), damaged("a title") | st.none())
+@example(RECORD, "a title")
 def test_an_edit_changes_only_its_key_or_is_refused(text, title):
-    with suppress(Unusable):
+    try:
         before = Document.parse(text.encode())
-        after = Document.parse(before.edited({"title": title}))
-        assert after.fields == before.fields | {"title": title}
-        assert after.raw_body == before.raw_body
+        edited = before.edited({"title": title})
+    except Unusable:
+        return
+    after = Document.parse(edited)
+    others = {key: value for key, value in before.fields.items() if key != "title"}
+    assert after.fields == others | ({"title": title} if title else {})
+    assert after.raw_body == before.raw_body
 
 
 @quick

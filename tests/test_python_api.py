@@ -170,7 +170,7 @@ def test_a_plugin_written_for_0_1_can_use_the_whole_vault(box):
     assert ids(vault.most_important(where, 1)) == [note.id]
     assert ids(vault.most_urgent(Where("n", kinds=["task"]), 5)) == [task.id]
     assert vault.count_all() == vault.count(where) == 2
-    assert sum(vault.count_by_type(where).values()) == 2
+    assert vault.count_by_type(where) == {"note": 1, "task": 1}
     assert ids(vault.matching(where, "harb", 5, still_typing=True)) == [note.id]
     assert ids(hit.record for hit in vault.rank(where, "harbour", 1)) == [note.id]
     hits, caveat = vault.recall(where, "harbour", 1)

@@ -152,7 +152,9 @@ class Document:
             safe = _fields(read_entries(yaml)) == wanted
         except Unusable:
             safe = False
-        if not safe:
+        # YAML also ends a line at U+2028 and the like, but the closing `---` must follow CR or LF.
+        closes = not yaml or yaml.endswith(("\n", "\r"))
+        if not (safe and closes):
             raise Unusable(
                 "its frontmatter cannot be changed safely. "
                 "Rewrite it with one `key: value` to a line and no anchors"
