@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from crystal_clients.remote import RemoteServer
+from crystal_clients.address import ServerAddress
 from crystal_clients.rules import OffSwitch, Rules, Settings
 from crystal_host import HostError
 
@@ -101,17 +101,17 @@ class Client:
         usable = isinstance(words, list) and all(isinstance(word, str) for word in words)
         return words if usable else None
 
-    def url_entry(self, remote: RemoteServer) -> dict[str, Any]:
+    def url_entry(self, address: ServerAddress) -> dict[str, Any]:
         if not (http := self.http):
             raise HostError(
                 f"{self.name} cannot use --url: its settings file holds only local commands. "
                 "Leave out --url, and share the vault with `crystal-host vault sync`."
             )
-        entry, headers = {"url": remote.url, **http.keys}, remote.headers
+        entry, headers = {"url": address.url, **http.keys}, address.headers
         if http.token_key:
-            entry[http.token_key] = remote.token_env
+            entry[http.token_key] = address.token_env
         else:
-            headers = {"Authorization": f"Bearer {http.variable % remote.token_env}", **headers}
+            headers = {"Authorization": f"Bearer {http.variable % address.token_env}", **headers}
         return entry | ({http.headers_key: headers} if headers else {})
 
     def files(self, scope: SettingsScope, workspace: Path) -> Files | None:

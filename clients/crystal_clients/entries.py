@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from crystal_clients.address import shown_url
 from crystal_clients.client import ENTRY, Client, Files, SettingsScope
 from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.hooks.settings import HOOKS, our_hooks
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import take_option
-from crystal_clients.remote import shown_url
 from crystal_clients.rules import dig
 from crystal_host import Host, HostError, describe
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from crystal_clients.address import ServerAddress
 from crystal_clients.client import ENTRY, Client, SettingsScope
 from crystal_clients.entries import inspect_entry
 from crystal_clients.files.settings_file import SettingsFile
@@ -14,7 +15,6 @@ from crystal_clients.hooks.settings import our_hooks, set_hooks, wanted_events
 from crystal_clients.installing.receipt import Receipt, receipt_path
 from crystal_clients.launch import hook_line, own_command, take_option
 from crystal_clients.permissions import allowable_tools, guarded_tools, settings_with_rules
-from crystal_clients.remote import RemoteServer
 from crystal_host import ATTACH_HEADER, REPO_HEADER, Host, HostError, Tool
 
 # An entry has one transport, so another's keys cannot stay beside ours.
@@ -86,8 +86,8 @@ class ClientEdit:
         self._set_hooks({name: hook_line(self.client, name, [*listing, *home]) for name in events})
         self._update_rules(profile, allow)
 
-    def install_url(self, remote: RemoteServer, allow: bool) -> None:
-        self.url_keys = self.client.url_entry(remote)
+    def install_url(self, address: ServerAddress, allow: bool) -> None:
+        self.url_keys = self.client.url_entry(address)
         entry = self._kept((*_STDIO_ONLY, *_HEADERS)) | self.url_keys
         for key in _HEADERS:
             old = self._servers.get((*self._keys, key), dict) or {}

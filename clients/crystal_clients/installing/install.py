@@ -4,13 +4,13 @@ from dataclasses import asdict
 
 import click
 
+from crystal_clients.address import TOKEN_ENV, ServerAddress, cleartext_warning
 from crystal_clients.client import Client, SettingsScope
 from crystal_clients.doctor import rule_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
 from crystal_clients.installing.edit import ClientEdit
 from crystal_clients.installing.preview import diff
 from crystal_clients.known import CLIENTS
-from crystal_clients.remote import TOKEN_ENV, RemoteServer, cleartext_warning
 from crystal_host import (
     Host,
     HostError,
@@ -101,10 +101,10 @@ def install(
         return
     repo = (repository_name(host.places.workspace) or "") if repo is None else repo
     variable = TOKEN_ENV if token_env is None else token_env
-    remote = RemoteServer(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
-    edit.install_url(remote, allow)
+    address = ServerAddress(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
+    edit.install_url(address, allow)
     _apply_install(edit, dry_run, allow)
-    _explain_url(edit.client, remote, project)
+    _explain_url(edit.client, address, project)
 
 
 def workspace_options(host: Host, client: Client, scope: SettingsScope) -> list[str]:
@@ -127,17 +127,17 @@ def _attach_options(host: Host, names: tuple[str, ...], project: bool) -> list[s
     return options
 
 
-def _explain_url(client: Client, remote: RemoteServer, project: bool) -> None:
-    echo(f"Set {remote.token_env} to a token of that server's wherever {client.name} starts.")
-    if not remote.repo:
+def _explain_url(client: Client, address: ServerAddress, project: bool) -> None:
+    echo(f"Set {address.token_env} to a token of that server's wherever {client.name} starts.")
+    if not address.repo:
         echo("The entry names no repository. To name one, use --repo NAME.")
     else:
-        echo(f"The entry names the repository '{remote.repo}'.")
+        echo(f"The entry names the repository '{address.repo}'.")
         if not project:
             warn('That name applies to every project. To avoid this, use --project or --repo "".')
-    if warning := cleartext_warning(remote.url):
+    if warning := cleartext_warning(address.url):
         warn(f"{warning} Use https.")
-    if not remote.url.endswith("/mcp"):
+    if not address.url.endswith("/mcp"):
         warn("The server answers at /mcp. Check the URL, unless a proxy changes the path.")
 
 

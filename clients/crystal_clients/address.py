@@ -15,7 +15,7 @@ _URL = re.compile(r"(?ai)https?://[\w.:\[\]-]+(/[\w.~%/:@+=,-]*)?")
 
 
 @dataclass(frozen=True)
-class RemoteServer:
+class ServerAddress:
     url: str
     token_env: str
     repo: str
