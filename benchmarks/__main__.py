@@ -24,13 +24,13 @@ def main(
 ) -> None:
     """Measure crystal-host, the SDK's floor, and whichever peers are on the PATH."""
     parts = parts or PARTS
-    peers = [kind for kind in PEERS if kind.is_installed()]
+    peers = [server_type for server_type in PEERS if server_type.is_installed()]
     if "start" in parts:
         report.print_table("Start-up", start.measure())
     if "speed" in parts:
         rows = []
         ours = (speed.crystal(size) for size in sizes)
-        for row in chain(*ours, *(speed.peer(kind, sizes) for kind in peers)):
+        for row in chain(*ours, *(speed.peer(server_type, sizes) for server_type in peers)):
             print(*row.values(), sep="  ", file=sys.stderr)
             rows.append(row)
         figures = ({key: row[key] for key in row if key != "floor"} for row in rows)
@@ -39,11 +39,21 @@ def main(
         if plot:
             report.plot(rows, plot)
     if "survival" in parts:
-        counts = ({"Server": k.name, "On disk": survival.survivors(k)} for k in (Crystal, *peers))
+        counts = (
+            {"Server": server_type.name, "On disk": survival.survivors(server_type)}
+            for server_type in (Crystal, *peers)
+        )
         report.print_table("Concurrent saves", counts)
     if "recall" in parts and folder:
-        kinds = [kind for kind in (Crystal, CrystalWithModel, *peers) if kind.is_installed()]
-        scores = ({"Server": k.name, "Recall@5": locomo.recall_at_5(k, folder)} for k in kinds)
+        installed = [
+            server_type
+            for server_type in (Crystal, CrystalWithModel, *peers)
+            if server_type.is_installed()
+        ]
+        scores = (
+            {"Server": server_type.name, "Recall@5": locomo.recall_at_5(server_type, folder)}
+            for server_type in installed
+        )
         report.print_table("LoCoMo", scores)
     elif "recall" in parts:
         print("Recall was not measured: give --locomo FOLDER.", file=sys.stderr)

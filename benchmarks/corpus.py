@@ -12,8 +12,8 @@ VOCABULARY = 20_000
 # The commonest words play the part of "the" and "of", which nobody searches for.
 FUNCTION_WORDS = 50
 
-_SYLLABLES = [a + b for a, b in product("bdfgklmnprtvz", "aiou")]
-_WORDS = random.Random(0).sample(["".join(s) for s in product(_SYLLABLES, repeat=3)], VOCABULARY)
+_SYLLABLES = [consonant + vowel for consonant, vowel in product("bdfgklmnprtvz", "aiou")]
+_WORDS = random.Random(0).sample(list(map("".join, product(_SYLLABLES, repeat=3))), VOCABULARY)
 _WEIGHTS = list(accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
 _COMMON = set(_WORDS[:FUNCTION_WORDS])
 

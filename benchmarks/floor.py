@@ -1,4 +1,4 @@
-"""The floor: the least that a stdio server on the `mcp` SDK can be."""
+"""The smallest possible stdio server on the `mcp` SDK. The benchmarks call it the floor."""
 
 from typing import Any
 

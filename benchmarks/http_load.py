@@ -20,8 +20,8 @@ ROUNDS = 20
 
 
 @dataclass
-class Client:
-    """One handshake-era session on its own connection."""
+class LoadClient:
+    """An MCP client that starts its session with `initialize` and has its own connection."""
 
     connection: HTTPConnection
     headers: dict[str, str]
@@ -47,11 +47,11 @@ class Client:
         return str(result["content"][0]["text"])
 
 
-def work(port: int, token: str, number: int) -> tuple[Client, list[str], list[str]]:
-    """One client's run: itself, the ids that it saved, and the handoffs that it claimed."""
+def work(port: int, token: str, number: int) -> tuple[LoadClient, list[str], list[str]]:
+    """Run one client. Return it, the ids that it saved, and the handoffs that it claimed."""
     accept = "application/json, text/event-stream"
     headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
-    client = Client(HTTPConnection("127.0.0.1", port, timeout=60), headers | {"accept": accept})
+    client = LoadClient(HTTPConnection("127.0.0.1", port, timeout=60), headers | {"accept": accept})
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
     client.send("initialize", id=0, params=hello | {"clientInfo": {"name": "load", "version": "1"}})
     client.send("notifications/initialized")
@@ -80,7 +80,7 @@ def measure(home: Path) -> dict[str, float]:
             elapsed = time.perf_counter() - started
         finally:
             server.terminate()
-    seconds = [one for client, _, _ in runs for one in client.seconds]
+    seconds = [duration for client, _, _ in runs for duration in client.seconds]
     on_disk = "".join(path.read_text() for path in home.glob("data/**/note/*.md"))
     claims = Counter(ticket for _, _, claimed in runs for ticket in claimed)
     return {

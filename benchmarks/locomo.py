@@ -39,7 +39,7 @@ def conversations(folder: Path) -> Iterator[Conversation]:
         questions = [
             (
                 str(qa["question"]),
-                {int(n) for n in re.findall(r"D(\d+):", " ".join(qa["evidence"]))},
+                {int(number) for number in re.findall(r"D(\d+):", " ".join(qa["evidence"]))},
             )
             for qa in data["qa"]
             if qa["category"] != UNANSWERABLE
@@ -47,19 +47,24 @@ def conversations(folder: Path) -> Iterator[Conversation]:
         yield Conversation(path.stem, sessions, [asked for asked in questions if asked[1]])
 
 
-def recall_at_5(kind: type[Server], folder: Path) -> float:
+def recall_at_5(server_type: type[Server], folder: Path) -> float:
     scores = []
-    for one in conversations(folder):
+    for conversation in conversations(folder):
         with TemporaryDirectory() as home:
-            subject = kind(Path(home))
+            subject = server_type(Path(home))
             with subject.start() as server:
-                for title, content in one.sessions.values():
+                for title, content in conversation.sessions.values():
                     subject.save(server, Sample(title, content))
                 server.settle()
-                for question, evidence in one.questions:
+                for question, evidence in conversation.questions:
                     reply = subject.ask(server, question)
                     # Every server prints a hit's title, and no two sessions share one.
-                    places = {n: reply.find(title) for n, (title, _) in one.sessions.items()}
-                    ranked = sorted((n for n in places if places[n] >= 0), key=places.__getitem__)
+                    places = {
+                        number: reply.find(title)
+                        for number, (title, _) in conversation.sessions.items()
+                    }
+                    ranked = sorted(
+                        (number for number in places if places[number] >= 0), key=places.__getitem__
+                    )
                     scores.append(len(evidence.intersection(ranked[:5])) / len(evidence))
     return fmean(scores)

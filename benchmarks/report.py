@@ -10,7 +10,8 @@ def print_table(title: str, rows: Iterable[dict[str, Any]]) -> None:
     columns = list(
         dict.fromkeys(key for row in sorted(found, key=len, reverse=True) for key in row)
     )
-    lines = [columns, ["---"] * len(columns), *([_cell(r.get(c)) for c in columns] for r in found)]
+    cells = [[_cell(row.get(column)) for column in columns] for row in found]
+    lines = [columns, ["---"] * len(columns), *cells]
     print(f"\n## {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
 
 

@@ -45,7 +45,7 @@ class Server(ABC):
         return None
 
     def load(self, size: int) -> bool:
-        """Fill the store in bulk, if there is a way to."""
+        """Fill the store with `size` records in bulk. Return False if this server cannot."""
         return False
 
 
@@ -138,8 +138,8 @@ class Reference(Server):
 
     def _create(self, server: Connection, records: Sequence[Sample]) -> str:
         entities = [
-            {"name": one.title, "entityType": "note", "observations": [one.content]}
-            for one in records
+            {"name": record.title, "entityType": "note", "observations": [record.content]}
+            for record in records
         ]
         return server.call("create_entities", entities=entities)
 
@@ -196,7 +196,7 @@ class MemoryService(Server):
 
 
 def _copy_model(folder: Path) -> None:
-    """Give a peer the same model as ours, where it looks for one."""
+    """Copy our embedding model to the folder where a peer looks for its own."""
     from huggingface_hub import hf_hub_download
 
     folder.mkdir(parents=True, exist_ok=True)

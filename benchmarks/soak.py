@@ -1,4 +1,4 @@
-"""A hundred thousand mixed calls to one server, watching what it holds on to."""
+"""A hundred thousand mixed calls to one server, watching its memory, threads and file handles."""
 
 import random
 from collections import deque

@@ -37,7 +37,8 @@ def crystal(size: int) -> Iterator[Row]:
         subject = Crystal(home)
         subject.load(size)
         if hasattr(os, "sync"):
-            os.sync()  # Or flushing these files would be charged to the first saves.
+            # Flush the new files now, or the first saves would be timed doing it.
+            os.sync()
         with subject.start() as server:
             first_index = seconds(lambda: _wait_for_index(server))
         hook = partial(
@@ -56,20 +57,20 @@ def crystal(size: int) -> Iterator[Row]:
             yield _measure(with_model, size, CALLS, CALLS)
 
 
-def peer(kind: type[Server], sizes: Sequence[int]) -> Iterator[Row]:
-    """A row for each size that it loads in time, or else one for a hundred records."""
+def peer(server_type: type[Server], sizes: Sequence[int]) -> Iterator[Row]:
+    """A row for each size that the peer loads in time. If there is none, a row for SMALLEST."""
     for size in sizes:
-        if row := _peer_at(kind, size):
+        if row := _peer_at(server_type, size):
             yield row
             continue
-        if size == sizes[0] and (row := _peer_at(kind, SMALLEST)):
+        if size == sizes[0] and (row := _peer_at(server_type, SMALLEST)):
             yield row
         return
 
 
-def _peer_at(kind: type[Server], size: int) -> Row | None:
+def _peer_at(server_type: type[Server], size: int) -> Row | None:
     with TemporaryDirectory() as folder:
-        subject = kind(Path(folder))
+        subject = server_type(Path(folder))
         if subject.load(size) or _load_by_saving(subject, size):
             return _measure(subject, size, PEER_CALLS, 0)
     return None
@@ -97,7 +98,7 @@ def _wait_for_index(server: Connection) -> None:
 
 
 def _measure(subject: Server, size: int, calls: int, saved_before: int) -> Row:
-    """The machine's speed drifts, so the floor is measured in turn with each figure."""
+    """The machine's speed drifts, so the floor is measured again next to each figure."""
     starts, floor_starts = [], []
     for _ in range(STARTS):
         with subject.start() as server:
@@ -118,9 +119,11 @@ def _measure(subject: Server, size: int, calls: int, saved_before: int) -> Row:
 
         subject.ask(server, "warm up")
         server.settle()
-        time_calls("Search", partial(subject.search, server), [one.keywords(2) for one in sought])
+        time_calls(
+            "Search", partial(subject.search, server), [record.keywords(2) for record in sought]
+        )
         if isinstance(subject, Crystal):
-            questions = [f"what did we decide about {one.keywords(4)}" for one in sought]
+            questions = [f"what did we decide about {record.keywords(4)}" for record in sought]
             time_calls("Recall", partial(subject.ask, server), questions)
         if subject.brief(server):
             time_calls("Briefing", lambda _: subject.brief(server), range(PEER_CALLS))

@@ -12,9 +12,9 @@ from benchmarks.wire import Connection
 PROCESSES, SAVES = 4, 25
 
 
-def survivors(kind: type[Server]) -> str:
+def survivors(server_type: type[Server]) -> str:
     with TemporaryDirectory() as folder:
-        subject = kind(Path(folder))
+        subject = server_type(Path(folder))
 
         def save_all(number: int, server: Connection) -> list[str]:
             acknowledged = []
@@ -27,6 +27,9 @@ def survivors(kind: type[Server]) -> str:
 
         with ExitStack() as running, ThreadPoolExecutor(PROCESSES) as pool:
             servers = [running.enter_context(subject.start()) for _ in range(PROCESSES)]
-            marks = [m for some in pool.map(save_all, range(PROCESSES), servers) for m in some]
-        stored = b"".join(f.read_bytes() for f in subject.home.rglob(subject.files) if f.is_file())
+            marks = [
+                mark for saved in pool.map(save_all, range(PROCESSES), servers) for mark in saved
+            ]
+        files = subject.home.rglob(subject.files)
+        stored = b"".join(file.read_bytes() for file in files if file.is_file())
         return f"{sum(mark.encode() in stored for mark in marks)} of {len(marks)}"

@@ -25,7 +25,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def latency(call: Callable[[T], object], inputs: Iterable[T]) -> Latency:
-    """Milliseconds for one call, over these inputs."""
+    """Call once with each input, and return the median and 95th percentile in milliseconds."""
     times = []
     for given in inputs:
         started = time.perf_counter()

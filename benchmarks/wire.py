@@ -62,7 +62,7 @@ class Connection:
 
     def memory_mib(self) -> float:
         tree = (self.process, *self.process.children(recursive=True))
-        return sum(one.memory_info().rss for one in tree) / 2**20
+        return sum(process.memory_info().rss for process in tree) / 2**20
 
     def settle(self) -> None:
         """Wait, for three minutes at most, until the server's background work is done."""

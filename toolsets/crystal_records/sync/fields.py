@@ -9,8 +9,8 @@ from crystal_records.markdown.document import Document
 from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.record import Record
 
-_SETS = ("tags", "supersedes", "related_files", "refs")
-# Where these differ, no text is lost by taking the later side's.
+_LIST_KEYS = ("tags", "supersedes", "related_files", "refs")
+# These keys hold no prose, so a difference in them is settled without a conflict copy.
 _BOOKKEEPING = (
     *("updated", "created", "revision", "read", "visibility", "superseded_by"),
     *("read_at", "in_progress_at", "finished_at", "canceled_at"),
@@ -21,7 +21,7 @@ _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 def merge_record(
     path: str, base: Document | None, later: Document, earlier: Document
 ) -> tuple[bytes, bool]:
-    """The merged file, and whether the earlier edit holds text that it lacks.
+    """Return the merged file, and whether some text of the earlier edit is missing from it.
 
     Raises Unusable if the edits cannot be put into one file.
     """
@@ -30,17 +30,17 @@ def merge_record(
     merged, clash = later, False
     changes: dict[str, Value] = {"revision": max(kept.revision, other.revision) + 1}
     for key in sorted(kept.fields.keys() | other.fields.keys()):
-        before, one, two = (record.fields.get(key) for record in (was, kept, other))
-        if two in (before, one):
+        before, newer, older = (record.fields.get(key) for record in (was, kept, other))
+        if older in (before, newer):
             continue
-        if one == before:
+        if newer == before:
             merged = _graft(merged, earlier, key)
-        elif key in _SETS:
-            sides = (r.tags if key == "tags" else r.items(key) for r in (was, kept, other))
-            changes[key] = _merge_sets(*sides)
-        elif one is None:
+        elif key in _LIST_KEYS:
+            sides = (side.tags if key == "tags" else side.items(key) for side in (was, kept, other))
+            changes[key] = _merge_lists(*sides)
+        elif newer is None:
             merged = _graft(merged, earlier, key)
-        elif two is not None and key not in _BOOKKEEPING:
+        elif older is not None and key not in _BOOKKEEPING:
             clash = True
     if kept.private or other.private:
         changes["visibility"] = "private"
@@ -64,21 +64,21 @@ def merge_record(
     return data, clash or content_clash or comment_lost
 
 
-def _merge_sets(base: Sequence[str], one: Sequence[str], two: Sequence[str]) -> list[str]:
-    kept = [item for item in one if item in two or item not in base]
-    return kept + [item for item in two if item not in one and item not in base]
+def _merge_lists(base: Sequence[str], later: Sequence[str], earlier: Sequence[str]) -> list[str]:
+    kept = [item for item in later if item in earlier or item not in base]
+    return kept + [item for item in earlier if item not in later and item not in base]
 
 
-def _merge_content(kind: str, base: str, one: str, two: str) -> tuple[str, bool]:
-    if two in (base, one):
-        return one, False
-    if one == base:
-        return two, False
+def _merge_content(kind: str, base: str, later: str, earlier: str) -> tuple[str, bool]:
+    if earlier in (base, later):
+        return later, False
+    if later == base:
+        return earlier, False
     if kind != "task":
-        return one, True
-    texts, histories = zip(*map(history.split, (base, one, two)), strict=True)
+        return later, True
+    texts, histories = zip(*map(history.split, (base, later, earlier)), strict=True)
     text, clash = _merge_content("", *texts)
-    entries = _merge_sets(*map(history.dated, histories))
+    entries = _merge_lists(*map(history.dated, histories))
     return history.join(text, *sorted(entries, key=lambda entry: entry[:22])), clash
 
 
@@ -91,8 +91,8 @@ def _related_lines(document: Document) -> list[str]:
 
 
 def _graft(document: Document, donor: Document, key: str) -> Document:
-    """Take one key as the donor spells it, which keeps its type and any nesting."""
-    wanted = {k: v for k, v in document.fields.items() if k != key}
+    """Copy one key's YAML text from `donor`, so that its value keeps its type and nesting."""
+    wanted = {name: value for name, value in document.fields.items() if name != key}
     if key not in donor.fields:
         return Document.parse(document.edited({key: None}))
     held = Document.parse(document.edited({key: "placeholder"}))

@@ -23,7 +23,7 @@ _VARIABLES = {
     "GIT_HTTP_LOW_SPEED_TIME": "60",
     "LC_ALL": "C",
 }
-# A git hook that runs us has these set for its own repository.
+# When a git hook starts the sync, these variables point at the hook's repository, not the vault's.
 _INHERITED = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|\w+_PATHSPECS)")
 
 
@@ -50,14 +50,14 @@ class Git:
         return os.fsdecode(self.raw(*arguments, data=data)).removesuffix("\n")
 
     def ask(self, *arguments: str, data: bytes = b"") -> str:
-        """For questions that git answers with a failure when the answer is "none"."""
+        """Run a command that fails when it finds nothing, and return "" in that case."""
         with suppress(GitFailed):
             return self(*arguments, data=data)
         return ""
 
     def raw(self, *arguments: str, data: bytes = b"") -> bytes:
         kept = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
-        # From a file, so that git never acts on half of its input if we are killed.
+        # Input comes from a file: with a pipe, git would act on half of it if we were killed.
         with tempfile.TemporaryFile() as source:
             source.write(data)
             source.seek(0)
@@ -69,7 +69,7 @@ class Git:
                     stdin=source,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
-                    # Without a terminal, ssh cannot ask for anything either.
+                    # A new session has no terminal, so ssh cannot prompt for a password.
                     start_new_session=True,
                 )
             except OSError as error:
@@ -94,7 +94,7 @@ class Git:
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """Ask first, so that git removes its lock files."""
+    """Send SIGTERM before killing git, so that it can remove its lock files."""
     with suppress(OSError, subprocess.TimeoutExpired):
         if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGTERM)

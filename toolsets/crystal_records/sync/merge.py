@@ -10,14 +10,14 @@ from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.sync.fields import merge_record
 from crystal_records.sync.versions import Version
 
-Files = Mapping[str, bytes]
+BytesByPath = Mapping[str, bytes]
 
 
 @dataclass
 class Merged:
     files: dict[str, bytes] = field(default_factory=dict)
     forgotten: set[str] = field(default_factory=set)
-    """Paths here whose record the other side removed."""
+    """The local paths of the records that the other side removed."""
 
     notices: list[str] = field(default_factory=list)
 
@@ -33,50 +33,65 @@ class Merged:
         return version.path
 
 
-def merge_files(base: Files, here: Files, there: Files) -> Merged:
+def merge_files(base: BytesByPath, here: BytesByPath, there: BytesByPath) -> Merged:
     merged, copies = Merged(), []
     sides = _by_identity(base, here, there)
     for key in sorted({key for side in sides for key in side}):
-        was, one, two = (side.get(key) for side in sides)
-        if one and two:
-            kept, copy = _merge(was, one, two, merged)
+        was, local, incoming = (side.get(key) for side in sides)
+        if local and incoming:
+            kept, copy = _merge(was, local, incoming, merged)
             path = merged.place(kept)
             copies += [(path, copy)] if copy else []
-        elif (only := one or two) and only != was:
+        elif (only := local or incoming) and only != was:
             merged.place(only)
             if was:
                 merged.tell(f"Kept {only.path}: one side forgot it, but the other edited it.")
-        elif one:
-            merged.forgotten.add(one.path)
+        elif local:
+            merged.forgotten.add(local.path)
     for path, copy in copies:
         merged.tell(f"Conflict: both sides changed {path}. The other is {merged.place(copy)}.")
     return merged
 
 
-def _by_identity(*sides: Files) -> list[dict[str, Version]]:
+def _by_identity(*sides: BytesByPath) -> list[dict[str, Version]]:
     versions = [[Version(path, data) for path, data in side.items()] for side in sides]
-    # A file that is broken on one side is still the record that it is on another.
-    at_path = {v.path: v.identity for side in reversed(versions) for v in side if v.identity}
-    named = [[(v.identity or at_path.get(v.path), v) for v in side] for side in versions]
-    repeated = {key for side in named for key, n in Counter(k for k, _ in side).items() if n > 1}
+    # A broken file has no identity, so it takes that of the file at its path on another side.
+    at_path = {
+        version.path: version.identity
+        for side in reversed(versions)
+        for version in side
+        if version.identity
+    }
+    named = [
+        [(version.identity or at_path.get(version.path), version) for version in side]
+        for side in versions
+    ]
+    counts = [Counter(key for key, _ in side) for side in named]
+    repeated = {key for side in counts for key, count in side.items() if count > 1}
     return [
-        {key if key and key not in repeated else f"path {v.path}": v for key, v in side}
+        {
+            key if key and key not in repeated else f"path {version.path}": version
+            for key, version in side
+        }
         for side in named
     ]
 
 
 def _merge(
-    was: Version | None, one: Version, two: Version, merged: Merged
+    was: Version | None, first: Version, second: Version, merged: Merged
 ) -> tuple[Version, Version | None]:
-    """The version that stays, and a copy of the other if it holds anything more."""
-    # Nothing in this order depends on which machine merges.
-    earlier, later = sorted((one, two), key=lambda v: (bool(v.identity), v.updated, v.data, v.path))
+    """Return the version to keep, and a copy of the other if some of its text would be lost."""
+    # The order must not depend on which side is local, so that all machines merge alike.
+    earlier, later = sorted(
+        (first, second),
+        key=lambda version: (bool(version.identity), version.updated, version.data, version.path),
+    )
     path = earlier.path if was and later.path == was.path else later.path
     if earlier.data in (later.data, was and was.data):
         return Version(path, later.data), None
     if was and later.data == was.data:
         return Version(path, earlier.data), None
-    private = one.private or two.private
+    private = first.private or second.private
     if later.record and later.document and earlier.record and earlier.document:
         _tell_of_rivals(was, earlier, later, merged)
         with suppress(Unusable):
@@ -90,8 +105,10 @@ def _merge(
     return later, earlier.as_copy(later.path, private)
 
 
-def _tell_of_rivals(was: Version | None, one: Version, two: Version, merged: Merged) -> None:
+def _tell_of_rivals(was: Version | None, first: Version, second: Version, merged: Merged) -> None:
     before = was.record.text("superseded_by") if was and was.record else ""
-    successors = {v.record.text("superseded_by") for v in (one, two) if v.record}
+    successors = {
+        version.record.text("superseded_by") for version in (first, second) if version.record
+    }
     if len(successors - {before, ""}) > 1:
-        merged.tell(f"Both sides superseded {two.path}. Both successors are current.")
+        merged.tell(f"Both sides superseded {second.path}. Both successors are current.")

@@ -1,4 +1,4 @@
-"""Bringing in the remote's changes to files that are not ours, by git's own rules for a pull."""
+"""Applying the remote's changes to files other than records and cards, as `git pull` would."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from crystal_records.sync.repository import Repository, Tree
 def check_out(
     repository: Repository, old: Tree, new: Tree, paths: list[str], *, rehearse: bool = False
 ) -> None:
-    """Take these paths from `old` to `new`, unless that would overwrite anyone's work."""
+    """Update these paths from the tree `old` to `new`, unless that overwrites uncommitted work."""
     if not paths:
         return
     old, new = ({path: tree[path] for path in paths if path in tree} for tree in (old, new))
@@ -38,7 +38,7 @@ def _read_tree(repository: Repository, git: Git, old: Tree, new: Tree, *flags: s
         ):
             arrived[path] = entry
         elif path not in old and (blocker := _in_the_way(repository, path, old)):
-            # Git would overwrite it if it is ignored.
+            # Git itself refuses to overwrite an untracked file, but not an ignored one.
             raise _refusal(repository, f"{one_line(blocker)} is in the way.")
     repository.stage(arrived, git)
     git.ask("update-index", "-q", "--refresh")

@@ -1,4 +1,7 @@
-"""Which files a sync may commit and write. Paths here are from the vault's root."""
+"""Which files a sync may commit and write: records and cards, which this package calls "ours".
+
+Paths in this module are relative to the vault's root.
+"""
 
 import re
 from contextlib import suppress
@@ -22,7 +25,10 @@ def is_our_place(path: str) -> bool:
 
 
 def is_ours(path: str, data: bytes) -> bool:
-    """A record or card, even a broken one; but not a person's note in a folder named `task`."""
+    """Whether this is a record or card, even a broken one.
+
+    The folder alone does not tell: a person may keep notes of their own in one named `task`.
+    """
     if not is_our_place(path):
         return False
     if _OUR_NAME.search(path) or _OUR_KEY.search(data):
@@ -34,12 +40,12 @@ def is_ours(path: str, data: bytes) -> bool:
 
 
 def needs_reading(path: str) -> bool:
-    """Whether it takes the file's bytes to tell whose it is."""
+    """Whether `is_ours` or `is_local` needs this file's content to decide."""
     folder = path.partition("/")[0]
     return is_our_place(path) or path == f"{folder}/{folder}.md"
 
 
 def is_local(path: str, data: bytes) -> bool:
-    """Each machine has its own of these, whatever someone may have committed."""
+    """Whether each machine keeps its own version of this file, even if someone committed it."""
     hidden = f"{path.lower()}/".startswith((f"{STATE}/", TRASH))
     return hidden or path == DASHBOARD_PATH or is_index_note(path, data)

@@ -8,7 +8,7 @@ from crystal_records.local.disk import Change, Disk, Removal
 from crystal_records.sync import others
 from crystal_records.sync.merge import Merged, merge_files
 from crystal_records.sync.ownership import is_local, is_ours, needs_reading
-from crystal_records.sync.repository import Entry, Repository, Tree, differing
+from crystal_records.sync.repository import Repository, Tree, TreeEntry, differing
 from crystal_records.trash import TRASH
 
 
@@ -17,13 +17,13 @@ class Plan:
     commit: str
     changes: list[Change | Removal]
     others: list[str]
-    """Paths from the repository's top that are for git to check out."""
+    """Changed files that are not ours, which git checks out. Relative to the repository's top."""
 
     notices: list[str]
 
 
 def plan_merge(repository: Repository, disk: Disk, head: str, tip: str) -> Plan | None:
-    """None if the remote has nothing new. Changes no file, index or branch."""
+    """Return None if the remote has nothing new. Planning changes no file, index or branch."""
     base = repository.git.ask("merge-base", head, tip) if head else ""
     if base == tip:
         return None
@@ -37,11 +37,18 @@ def plan_merge(repository: Repository, disk: Disk, head: str, tip: str) -> Plan 
     inside = {path: path.removeprefix(prefix) for path in paths if path.startswith(prefix)}
     files = _read(repository, trees, inside)
     ours = {name for side in files for name, data in side.items() if is_ours(name, data)}
-    # A link is never one of our files.
-    ours -= {n for p, n in inside.items() for t in trees if p in t and not t[p].is_file}
-    merged = merge_files(*({n: data for n, data in side.items() if n in ours} for side in files))
+    # A symbolic link or a submodule is never one of our files, whatever its name.
+    ours -= {
+        name
+        for path, name in inside.items()
+        for tree in trees
+        if path in tree and not tree[path].is_file
+    }
+    merged = merge_files(
+        *({name: data for name, data in side.items() if name in ours} for side in files)
+    )
 
-    result: dict[str, Entry | None] = dict(here)
+    result: dict[str, TreeEntry | None] = dict(here)
     foreign = []
     for path in paths:
         name = inside.get(path, "")
@@ -57,14 +64,18 @@ def plan_merge(repository: Repository, disk: Disk, head: str, tip: str) -> Plan 
                     f"git in {repository.top}, then sync again. Your records are committed here."
                 )
             foreign.append(path)
-    # A copy that an earlier merge made may have been edited since.
-    new = {n: data for n, data in merged.files.items() if n in ours or prefix + n not in here}
+    # Never write over a conflict copy that an earlier merge made: it may have been edited since.
+    new = {
+        name: data
+        for name, data in merged.files.items()
+        if name in ours or prefix + name not in here
+    }
     repository.store(data for name, data in new.items() if data != files[2].get(name))
     for name, data in new.items():
-        entry, theirs = Entry("100644", repository.blob_id(data)), there.get(prefix + name)
+        entry, theirs = TreeEntry("100644", repository.blob_id(data)), there.get(prefix + name)
         result[prefix + name] = theirs if theirs and theirs.id == entry.id else entry
     tree = {path: entry for path, entry in result.items() if entry}
-    # Made even for a fast-forward, since making it is what checks the remote's paths.
+    # A fast-forward needs no commit, but making one checks that the remote's paths are safe.
     commit = repository.commit(tree, "Merge the vault's remote", head, tip)
     others.check_out(repository, here, tree, foreign, rehearse=True)
     changes = _changes(repository, disk, here, ours | new.keys(), new, merged)
@@ -75,7 +86,10 @@ def _read(
     repository: Repository, trees: list[Tree], inside: dict[str, str]
 ) -> list[dict[str, bytes]]:
     wanted = {path: name for path, name in inside.items() if needs_reading(name)}
-    sides = [{n: t[p] for p, n in wanted.items() if p in t and t[p].is_file} for t in trees]
+    sides = [
+        {name: tree[path] for path, name in wanted.items() if path in tree and tree[path].is_file}
+        for tree in trees
+    ]
     blobs = repository.load(entry for side in sides for entry in side.values())
     return [{name: blobs[entry.id] for name, entry in side.items()} for side in sides]
 
@@ -97,7 +111,8 @@ def _changes(
             continue
         before = disk.read(name)
         if entry is None and before is not None and name.casefold() in _folded(removed):
-            before = None  # The same file under its old name, where case does not count.
+            # On a file system that ignores case, we have just read the file being renamed.
+            before = None
         if before == after:
             continue
         if before is not None and not repository.matches(entry, before):

@@ -14,12 +14,12 @@ def checked_url(url: str) -> str:
     url = url.strip()
     if not url or url.startswith("-") or not url.isprintable():
         raise HostError("--remote needs a git URL or the path of a bare repository.")
-    # Git would read a relative path from the vault, not from where it was typed.
+    # Git would resolve a relative path against the vault, not the user's working directory.
     is_path = os.path.exists(url) or ":" not in url
     return os.path.abspath(os.path.expanduser(url)) if is_path else url
 
 
-class Remote:
+class GitRemote:
     def __init__(self, repository: Repository, url: str | None) -> None:
         self._repository, self._git = repository, repository.git
         git, self._key = self._git, f"branch.{repository.branch}"
@@ -78,7 +78,8 @@ class Remote:
 
     def _choose_branch(self, default: list[str], branches: list[str]) -> None:
         own = self._repository.branch
-        # A joining vault follows the remote. A project's branch only ever meets its namesake.
+        # On its first sync, a vault that is its own repository adopts the remote's main branch.
+        # Otherwise, only a remote branch with the same name as the local one is chosen.
         joining = self._is_new and not self._repository.prefix
         wanted = [*default, "main", "master", own, *branches] if joining else [own]
         if found := [name for name in wanted if name in branches]:

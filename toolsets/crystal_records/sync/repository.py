@@ -1,4 +1,4 @@
-"""The repository that holds a vault, as trees, blobs and commits. Nothing here touches files."""
+"""The trees, blobs and commits of the vault's repository. Nothing here changes the work tree."""
 
 import hashlib
 import io
@@ -15,7 +15,7 @@ _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", 
 _STAND_IN = ("-c", "user.name=crystal-host", "-c", "user.email=crystal-host@localhost")
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     mode: str
     id: str
 
@@ -24,8 +24,8 @@ class Entry(NamedTuple):
         return self.mode.startswith("100")
 
 
-# By path from the repository's top.
-Tree = dict[str, Entry]
+# The keys are paths relative to the repository's top.
+Tree = dict[str, TreeEntry]
 
 
 def differing(*trees: Tree) -> list[str]:
@@ -73,14 +73,14 @@ class Repository:
 
     def tree(self, name: str) -> Tree:
         rows = _rows(self.git("ls-tree", "-rz", name) if name else "")
-        return {path: Entry(mode, blob) for (mode, _, blob), path in rows}
+        return {path: TreeEntry(mode, blob) for (mode, _, blob), path in rows}
 
     def index(self) -> Tree:
         rows = _rows(self.git("ls-files", "-sz"))
-        return {path: Entry(mode, blob) for (mode, blob, _), path in rows}
+        return {path: TreeEntry(mode, blob) for (mode, blob, _), path in rows}
 
-    def stage(self, entries: Mapping[str, Entry | None], git: Git | None = None) -> None:
-        gone = Entry("0", "0" * len(self.blob_id(b"")))
+    def stage(self, entries: Mapping[str, TreeEntry | None], git: Git | None = None) -> None:
+        gone = TreeEntry("0", "0" * len(self.blob_id(b"")))
         ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
         lines = terminated(f"{' '.join(entry or gone)}\t{path}" for path, entry in ordered)
         if lines:
@@ -96,7 +96,7 @@ class Repository:
         with self.scratch_index() as (git, _):
             self.stage(tree, git)
             written = git("write-tree")
-        # Git drops a path such as `..` without failing, and a file where a folder also is.
+        # Git silently drops an unsafe path such as `..`, and a file that has a folder's name.
         if dropped := differing(tree, self.tree(written)):
             raise HostError(
                 f"{one_line(dropped[0])} is not a safe path, or is a file on one side and a "
@@ -113,7 +113,7 @@ class Repository:
     def blob_id(self, data: bytes) -> str:
         return hashlib.new(self._hash, b"blob %d\0%b" % (len(data), data)).hexdigest()
 
-    def matches(self, entry: Entry | None, data: bytes) -> bool:
+    def matches(self, entry: TreeEntry | None, data: bytes) -> bool:
         """Whether a file holds this entry, perhaps as a checkout with `autocrlf` wrote it."""
         forms = (data, data.replace(b"\r\n", b"\n"))
         return entry is not None and any(self.blob_id(form) == entry.id for form in forms)
@@ -123,7 +123,7 @@ class Repository:
         if stream := b"".join(b"blob\ndata %d\n%b\n" % (len(blob), blob) for blob in blobs):
             self.git("fast-import", "--quiet", data=stream)
 
-    def load(self, entries: Iterable[Entry]) -> dict[str, bytes]:
+    def load(self, entries: Iterable[TreeEntry]) -> dict[str, bytes]:
         ids = sorted({entry.id for entry in entries})
         asked = "".join(f"{blob}\n" for blob in ids).encode()
         stream = io.BytesIO(self.git.raw("cat-file", "--batch", data=asked) if ids else b"")

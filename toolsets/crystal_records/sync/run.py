@@ -1,7 +1,7 @@
 """One sync: commit, fetch, merge, push.
 
-A merge's files are written in one journalled operation together with a note that names its
-commit. So after any interruption either nothing was written, or the note says what is left to do.
+A merge's files are written in one journalled operation, together with a marker file that names the
+merge commit. After an interruption, either nothing was written or the marker says what is left.
 """
 
 import json
@@ -12,19 +12,19 @@ from crystal_host import Deadline, HostError, locked, make_dirs, one_line
 from crystal_records.local.disk import STATE, Change, Removal
 from crystal_records.sync import others
 from crystal_records.sync.git import Git, GitFailed
+from crystal_records.sync.local_changes import commit_changes
 from crystal_records.sync.plan import plan_merge
-from crystal_records.sync.remote import NO_REMOTE, Remote, checked_url
+from crystal_records.sync.remote import NO_REMOTE, GitRemote, checked_url
 from crystal_records.sync.repository import Repository, differing, is_in_repository
-from crystal_records.sync.snapshot import commit_changes
 from crystal_records.vault import Vault
 
 ATTEMPTS = 8
 
-_NOTE = f"{STATE}/sync.json"
+_MERGE_MARKER = f"{STATE}/sync.json"
 
 
 def sync_vault(vault: Vault, url: str | None, say: Callable[[str], None]) -> None:
-    """Conflicts are told to `say` as they are settled, so that a failed push hides none."""
+    """Each conflict goes to `say` as soon as it is settled, so that a failed push hides none."""
     url = None if url is None else checked_url(url)
     try:
         make_dirs(vault.root)
@@ -34,7 +34,7 @@ def sync_vault(vault: Vault, url: str | None, say: Callable[[str], None]) -> Non
             Git(vault.root)("init", "-q", "--initial-branch=main")
         repository = Repository(vault.root)
         with locked(repository.folder / "crystal-sync", Deadline(), "the vault's sync"):
-            _Sync(vault, repository, say).run(Remote(repository, url))
+            _Sync(vault, repository, say).run(GitRemote(repository, url))
     except OSError as error:
         raise HostError(f"The sync stopped: {error}. Mend that, then sync again.") from None
 
@@ -46,18 +46,18 @@ class _Sync:
         self._committed = self._received = 0
         self._ignored: set[str] = set()
 
-    def run(self, remote: Remote) -> None:
-        self._catch_up("")
+    def run(self, remote: GitRemote) -> None:
+        self._commit_and_merge("")
         tip = remote.fetch()
         for attempt in range(1, ATTEMPTS + 1):
-            head = self._catch_up(tip) if tip else self._repository.head()
+            head = self._commit_and_merge(tip) if tip else self._repository.head()
             if head in (tip, ""):
                 break
             try:
                 remote.push(head)
                 break
             except GitFailed as error:
-                # A tip that has moved means that another machine was first.
+                # If the remote's tip has moved, another machine pushed first: merge and try again.
                 if tip == (tip := remote.fetch()) or attempt == ATTEMPTS:
                     raise HostError(
                         f"{remote.shown} rejected the push. Your changes are committed here; "
@@ -73,8 +73,8 @@ class _Sync:
             f"{self._committed} file(s) committed, {self._received} changed here."
         )
 
-    def _catch_up(self, tip: str) -> str:
-        """Commit what is here and merge `tip`, if any. Returns the commit to push."""
+    def _commit_and_merge(self, tip: str) -> str:
+        """Commit the local changes and merge `tip`, if given. Return the commit to push."""
         repository = self._repository
         with self._locked() as touched:
             self._finish_merge()
@@ -84,24 +84,26 @@ class _Sync:
             plan = plan_merge(repository, self._disk, head, tip) if tip else None
             if plan is None:
                 return head
-            note = json.dumps([head, plan.commit, plan.others, plan.notices]).encode()
+            marker = json.dumps([head, plan.commit, plan.others, plan.notices]).encode()
             touched += [change.path for change in plan.changes]
-            self._disk.commit([*plan.changes, Change(_NOTE, None, note)], Deadline())
+            self._disk.commit([*plan.changes, Change(_MERGE_MARKER, None, marker)], Deadline())
             self._received += sum(not change.path.startswith(".") for change in plan.changes)
             self._received += len(plan.others)
             self._finish_merge()
             return plan.commit
 
     def _finish_merge(self) -> None:
-        """Bring git up to a merge whose files are written."""
-        repository, note = self._repository, self._disk.read(_NOTE)
-        if note is None:
+        """Update git's index and branch for a merge whose files have already been written."""
+        repository, marker = self._repository, self._disk.read(_MERGE_MARKER)
+        if marker is None:
             return
         try:
-            old, new, foreign, notices = json.loads(note)
+            old, new, foreign, notices = json.loads(marker)
         except (ValueError, TypeError):
-            raise HostError(f"{self._disk.root / _NOTE} is damaged. Delete it to sync.") from None
-        # If someone has committed since, the files are merged again as changes made here.
+            raise HostError(
+                f"{self._disk.root / _MERGE_MARKER} is damaged. Delete it to sync."
+            ) from None
+        # If someone has committed since, leave git alone: the files count as local changes.
         if repository.head() == old and repository.resolve(new):
             before, after = repository.tree(old), repository.tree(new)
             others.check_out(repository, before, after, foreign)
@@ -109,11 +111,11 @@ class _Sync:
             repository.move_head(old, new)
         for notice in notices:
             self._say(notice)
-        self._disk.commit([Removal(_NOTE, note)], Deadline())
+        self._disk.commit([Removal(_MERGE_MARKER, marker)], Deadline())
 
     @contextmanager
     def _locked(self) -> Iterator[list[str]]:
-        """Yields a list of paths to index once the lock is free again."""
+        """Lock the vault. Paths added to the yielded list are reindexed after it is unlocked."""
         touched: list[str] = []
         try:
             with self._disk.lock(Deadline()) as undone:

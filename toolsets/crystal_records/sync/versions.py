@@ -16,7 +16,8 @@ from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.names import record_path
 from crystal_records.model.record import Record
 
-# A second handoff would be claimed, a second task done, a second snapshot taken for the latest.
+# Copies of other kinds become notes. Otherwise agents would claim a handoff twice, do a task twice,
+# or take the copy of a snapshot for the latest one.
 _COPIED_AS_IS = ("decision", "assumption", "risk")
 _CARD_SUFFIX = re.compile(r"(-[0-9a-f]{8})?\.md$")
 
@@ -65,7 +66,7 @@ class Version:
 
     @property
     def spare_path(self) -> str:
-        """Its name if another file has its own. A card's is the one that readers look for."""
+        """The path to use if its own is taken. For a card, `read_card` also looks there."""
         if self.card_namespace is not None and not re.search(r"-[0-9a-f]{8}\.md$", self.path):
             return f"{self.path[:-3]}-{zlib.crc32(self.card_namespace.encode()):08x}.md"
         return self._numbered_path
@@ -75,7 +76,10 @@ class Version:
         return f"{self.path[:-3]}_conflict-{hashlib.sha256(self.data).hexdigest()[:8]}.md"
 
     def as_copy(self, original: str, private: bool) -> "Version":
-        """A record of its own, the same on every machine; failing that, the bytes as they are."""
+        """This version as a separate record, which comes out the same on every machine.
+
+        If it cannot be made into a record, its bytes are kept under a new name.
+        """
         record, document = self.record, self.document
         namespace = record.namespace if record else self.card_namespace
         if document and namespace:

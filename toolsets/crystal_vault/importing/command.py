@@ -11,7 +11,7 @@ from crystal_host import HostError, echo, echo_json, warn
 from crystal_records import Vault, arguments
 from crystal_vault.importing.graph_file import read_graph
 from crystal_vault.importing.importer import Step, run_import
-from crystal_vault.importing.items import Source
+from crystal_vault.importing.items import SourceContents
 from crystal_vault.importing.notes import SUFFIXES, read_notes
 from crystal_vault.progress import progress_bar
 
@@ -51,7 +51,7 @@ def _checked(namespace: str | None) -> str | None:
         raise HostError("--namespace must be text of 1 to 100 characters.") from None
 
 
-def _read(path: Path, format: str | None, vault: Vault) -> Source:
+def _read(path: Path, format: str | None, vault: Vault) -> SourceContents:
     if _within(path, vault.root) or _within(vault.root, path):
         raise HostError(
             f"{path} overlaps the vault at {vault.root}, which would be imported into itself. "
@@ -74,15 +74,17 @@ def _read(path: Path, format: str | None, vault: Vault) -> Source:
 
 
 def _within(inner: Path, outer: Path) -> bool:
-    """Asks the file system too, since some ignore case."""
+    """Comparing the paths is not enough, because some file systems ignore case."""
     inner, outer = inner.resolve(), outer.resolve()
     return inner.is_relative_to(outer) or (
         outer.exists()
-        and any(os.path.exists(one) and one.samefile(outer) for one in (inner, *inner.parents))
+        and any(os.path.exists(path) and path.samefile(outer) for path in (inner, *inner.parents))
     )
 
 
-def _print(vault: Vault, source: Source, steps: list[Step], namespace: str, dry_run: bool) -> None:
+def _print(
+    vault: Vault, source: SourceContents, steps: list[Step], namespace: str, dry_run: bool
+) -> None:
     for label, problems in (("Note on", source.notices), ("Skipped", source.skipped)):
         for place, reason in problems:
             warn(vault.redact(f"{label} {place}: {reason}"))
@@ -106,22 +108,27 @@ def _print(vault: Vault, source: Source, steps: list[Step], namespace: str, dry_
 
 
 def _print_json(
-    vault: Vault, source: Source, steps: list[Step], namespace: str, dry_run: bool
+    vault: Vault, source: SourceContents, steps: list[Step], namespace: str, dry_run: bool
 ) -> None:
     def listed(problems: list[tuple[str, str]]) -> list[dict[str, str]]:
         return [{"source": vault.redact(at), "reason": vault.redact(why)} for at, why in problems]
 
     records = [
-        {"source": vault.redact(s.item.place), "outcome": s.outcome, "id": s.id, "path": s.path}
-        for s in steps
-        if s.outcome != "skipped"
+        {
+            "source": vault.redact(step.item.place),
+            "outcome": step.outcome,
+            "id": step.id,
+            "path": step.path,
+        }
+        for step in steps
+        if step.outcome != "skipped"
     ]
     echo_json(
         {
             "format": source.format,
             "namespace": namespace,
             "dry_run": dry_run,
-            "counts": {name: sum(s.outcome == name for s in steps) for name in _OUTCOMES},
+            "counts": {name: sum(step.outcome == name for step in steps) for name in _OUTCOMES},
             "records": records,
             "skipped": listed(source.skipped),
             "notices": listed(source.notices),

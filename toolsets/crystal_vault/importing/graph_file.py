@@ -15,7 +15,7 @@ from crystal_vault.importing.items import (
     MAX_ITEMS,
     MAX_SOURCE_BYTES,
     Item,
-    Source,
+    SourceContents,
     clean,
     digest_of,
     modified,
@@ -34,8 +34,8 @@ class _Entity:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
-def read_graph(path: Path, redact: Callable[[str], str]) -> Source:
-    source = Source("memory-jsonl")
+def read_graph(path: Path, redact: Callable[[str], str]) -> SourceContents:
+    source = SourceContents("memory-jsonl")
     entities: dict[str, _Entity] = {}
     for number, line in _lines(path):
         try:
@@ -65,7 +65,7 @@ def read_graph(path: Path, redact: Callable[[str], str]) -> Source:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Undecoded, so that a bad byte costs only its own line."""
+    """Numbered lines, still as bytes, so that an invalid byte spoils only its own line."""
     if path.stat().st_size > MAX_SOURCE_BYTES:
         raise HostError(f"{path} is larger than {MAX_SOURCE_BYTES >> 20} MiB. Split it.")
     data = path.read_bytes()
@@ -76,7 +76,7 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     if encoding != "utf-8":
         data = data.decode(encoding, "replace").encode()
     for number, line in enumerate(data.splitlines(), 1):
-        # Files that were joined may each bring a byte order mark.
+        # A file made by joining several may have a byte order mark on any line.
         if line := line.removeprefix(b"\xef\xbb\xbf").strip():
             yield number, line
 
@@ -99,7 +99,11 @@ def _parsed(line: bytes) -> dict[str, Any]:
         raise Unusable("not a JSON object")
     level: list[Any] = [row]
     for _ in range(MAX_DEPTH):
-        inner = (v for one in level for v in (one.values() if isinstance(one, dict) else one))
+        inner = (
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        )
         level = [value for value in inner if isinstance(value, dict | list)]
     if level:
         raise too_deep
@@ -132,8 +136,10 @@ def _required(row: dict[str, Any], key: str) -> str:
 
 
 def _texts(value: Any) -> list[str]:
-    values = [v for v in (value if isinstance(value, list) else [value]) if v is not None]
-    texts = (v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)
+    parts = [part for part in (value if isinstance(value, list) else [value]) if part is not None]
+    texts = (
+        part if isinstance(part, str) else json.dumps(part, ensure_ascii=False) for part in parts
+    )
     return [clean(text).strip() for text in texts if text.strip()]
 
 

@@ -19,7 +19,7 @@ from crystal_records import (
     walk,
     wikilink,
 )
-from crystal_vault.importing.items import Item, Source
+from crystal_vault.importing.items import Item, SourceContents
 from crystal_vault.importing.relink import Relinker
 
 # Part of every imported id: with another value, each earlier import would be repeated.
@@ -40,7 +40,7 @@ class Step:
 
 def run_import(
     vault: Vault,
-    source: Source,
+    source: SourceContents,
     namespace: str,
     dry_run: bool,
     progress: Callable[[int, int], None],

@@ -1,4 +1,4 @@
-"""What every reader makes of its source."""
+"""The items that each format's reader produces, and the helpers that the readers share."""
 
 import hashlib
 import re
@@ -18,13 +18,13 @@ _UNWANTED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")
 
 @dataclass
 class Item:
-    """One future record."""
+    """A note or entity of the source, which will become one record."""
 
     key: str
     """Its identity in the source: a relative path, or an entity's name."""
 
     place: str
-    """Where a person finds it."""
+    """Where it stands in the source, for messages: a path, or a file and line number."""
 
     digest: str
     title: str
@@ -33,11 +33,13 @@ class Item:
     kind: Kind = "note"
     fields: dict[str, Value] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
-    """What links may call it. The first is its exact name."""
+    """The names by which links in the source may refer to it. The first is its exact name."""
 
 
 @dataclass
-class Source:
+class SourceContents:
+    """What a reader found. `skipped` and `notices` hold pairs of a place and a reason."""
+
     format: str
     items: list[Item] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
@@ -50,7 +52,7 @@ def clean(text: str) -> str:
 
 
 def digest_of(text: str) -> str:
-    # Of the redacted text, or the digest would confirm a guess at a password.
+    # Redact first. Otherwise the stored digest would let someone check a guessed password.
     return hashlib.sha256(redact(text.strip()).encode()).hexdigest()[:16]
 
 

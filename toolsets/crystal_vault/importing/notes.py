@@ -1,4 +1,4 @@
-"""A folder of Markdown, of which a basic-memory project is one kind."""
+"""Reading a folder of Markdown notes, such as a basic-memory project."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from crystal_vault.importing.items import (
     MAX_ITEMS,
     MAX_SOURCE_BYTES,
     Item,
-    Source,
+    SourceContents,
     clean,
     digest_of,
     modified,
@@ -25,7 +25,7 @@ from crystal_vault.importing.properties import properties
 
 SUFFIXES = (".md", ".markdown")
 
-# Tasks and handoffs would start to ask things of agents, so they come in as notes.
+# Other kinds are imported as notes, so that agents do not act on an old task or handoff.
 _KINDS: tuple[Kind, ...] = ("decision", "assumption", "risk")
 _HEADING = re.compile(r"\s*+# ++([^\n]++)")
 _OBSERVATION = re.compile(r"^[ \t]*+[-*] \[[^\[\]\n]{2,}+\] .*", re.MULTILINE)
@@ -38,8 +38,8 @@ def read_notes(
     format: str | None,
     redact: Callable[[str], str],
     progress: Callable[[int, int], None],
-) -> Source:
-    source = Source(format or "markdown")
+) -> SourceContents:
+    source = SourceContents(format or "markdown")
     folder = root if root.is_dir() else root.parent
     paths = list(_found(root, source)) if root.is_dir() else [root]
     size = 0
@@ -61,7 +61,7 @@ def read_notes(
             raise HostError(
                 f"{root} holds over {MAX_SOURCE_BYTES >> 20} MiB of Markdown. Import it in parts."
             )
-    # Static sites have permalinks too, but no type beside them.
+    # basic-memory writes both keys. `permalink` alone is also common in static sites.
     if not format and any({"permalink", "type"} <= item.fields.keys() for item in source.items):
         source.format = "basic-memory"
     if source.format == "basic-memory":
@@ -71,7 +71,7 @@ def read_notes(
     return source
 
 
-def _found(root: Path, source: Source) -> Iterator[Path]:
+def _found(root: Path, source: SourceContents) -> Iterator[Path]:
     def skip(path: str | Path, reason: str) -> None:
         source.skipped.append((clean(Path(path).relative_to(root).as_posix()), reason))
 
@@ -113,7 +113,7 @@ def _read(path: Path) -> bytes:
 
 
 def _item(
-    name: str, text: str, written: datetime, source: Source, redact: Callable[[str], str]
+    name: str, text: str, written: datetime, source: SourceContents, redact: Callable[[str], str]
 ) -> Item:
     given: dict[str, Any] = {}
     body = text
@@ -124,7 +124,7 @@ def _item(
         except Unusable as reason:
             source.notices.append((name, f"imported whole as text ({reason})"))
             given = {"visibility": "private"} if _PRIVATE.search(text) else {}
-    # `tidy` makes `read` a boolean, which is the vault's meaning and not this note's.
+    # `tidy` turns `read` into a handoff's true or false. In an imported note it must stay as it is.
     given = tidy(given) | {key: given[key] for key in ("read",) if key in given}
     path = name.rpartition(".")[0] or name
     stem = path.rpartition("/")[2]
@@ -134,7 +134,7 @@ def _item(
     if titles[0]:
         del given["title"]
     labels = {key: given.pop(key, None) for key in ("tags", "tag", "aliases", "alias")}
-    tags = [t for k in ("tags", "tag") for t in Record("", {"tags": labels[k]}, "", 0).tags]
+    tags = [tag for key in ("tags", "tag") for tag in Record("", {"tags": labels[key]}, "", 0).tags]
     aliases = [*strings(labels["aliases"]), *strings(labels["alias"]), stem]
     updated = _time(given, "updated", "modified", "updated_at", "lastmod")
     created = _time(given, "created", "created_at", "date") or parse_time(stem[:10])
@@ -167,7 +167,7 @@ def _word(given: dict[str, Any], key: str) -> str:
 
 
 def _time(given: dict[str, Any], *keys: str) -> datetime | None:
-    """The first of these that is a time. One that is not stays among the properties."""
+    """The first valid time under these keys. If `keys[0]` held it, that key leaves `given`."""
     for key in keys:
         if time := parse_time(_word(given, key)):
             if key == keys[0]:

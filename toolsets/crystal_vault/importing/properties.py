@@ -1,4 +1,4 @@
-"""Another tool's keys and values, as frontmatter that cannot pass for the vault's own."""
+"""Another tool's keys and values, as frontmatter. Keys that the vault uses get a prefix."""
 
 import json
 import re
@@ -18,15 +18,17 @@ _OURS = {
 def properties(given: dict[str, Any], redact: Callable[[str], str]) -> dict[str, Value]:
     def text(name: str, value: Any) -> str:
         written = clean(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        # Some values are secrets only by their key, as in `password: ...`.
+        # Redact the value with its key, since a key such as `password` is what marks a secret.
         label = f"{name.rpartition('.')[2]}: "
         return redact(label + written).removeprefix(label)
 
     kept: dict[str, Value] = {}
     for number, (key, value) in enumerate(_flat(given, "")):
-        # Keys are written without quotes.
+        # Frontmatter keys are written without quotes, so they may hold only safe characters.
         name = re.sub(r"[^\w. -]+", "_", redact(key).lower())[:100].strip(" .-") or "_"
-        value = [text(name, v) for v in value] if isinstance(value, list) else text(name, value)
+        value = (
+            [text(name, part) for part in value] if isinstance(value, list) else text(name, value)
+        )
         name = f"source_{name}" if name in _OURS else name
         while name in kept:
             name = f"{name}_{number}"

@@ -4,11 +4,11 @@ from crystal_records.local.disk import Disk
 from crystal_records.local.scan import walk
 from crystal_records.sync.git import terminated
 from crystal_records.sync.ownership import is_our_place, is_ours
-from crystal_records.sync.repository import Entry, Repository
+from crystal_records.sync.repository import Repository, TreeEntry
 
 
 def commit_changes(repository: Repository, disk: Disk) -> tuple[int, set[str]]:
-    """Returns how many files changed, and those that git ignores. The lock must be held."""
+    """Return how many files changed, and the paths that git ignores. Hold the vault's lock."""
     head, prefix = repository.head(), repository.prefix
     tree = repository.tree(head)
     tracked = {
@@ -24,7 +24,7 @@ def commit_changes(repository: Repository, disk: Disk) -> tuple[int, set[str]]:
     }
     changed: dict[str, bytes | None] = {}
     for path in sorted(present | tracked.keys()):
-        # A tracked file that cannot be read raises here, and so never passes for a forgotten one.
+        # An unreadable file raises an error here, so it is never committed as a deletion.
         data = disk.read(path)
         if data is not None and path not in present and _was_respelled(path, present):
             data = None
@@ -42,19 +42,20 @@ def commit_changes(repository: Repository, disk: Disk) -> tuple[int, set[str]]:
     if changed:
         repository.store(data for data in changed.values() if data is not None)
         entries = {
-            prefix + path: None if data is None else Entry("100644", repository.blob_id(data))
+            prefix + path: None if data is None else TreeEntry("100644", repository.blob_id(data))
             for path, data in changed.items()
         }
         after = {path: entry for path, entry in (tree | entries).items() if entry}
         commit = repository.commit(after, f"Sync {len(changed)} vault file(s)", head)
-        # The index first: behind the branch, it would make a person's next commit undo this one.
+        # Update git's index before the branch. If we were stopped with the index behind the
+        # branch, the user's next commit would undo this one.
         repository.stage(entries)
         repository.move_head(head, commit)
     return len(changed), ignored
 
 
 def _was_respelled(path: str, present: set[str]) -> bool:
-    """Where case does not count, a renamed file still opens by its old name."""
+    """Whether only the name's case changed. Some file systems still open it by the old name."""
     return path.casefold() in map(str.casefold, present)
 
 
