@@ -12,8 +12,8 @@ from crystal_clients.files import jsonc
 from crystal_host import HostError, redact
 from crystal_host.sets.schema import portable
 from crystal_records import Document, Unusable, Vault
-from crystal_records.local.scan import understand
 from crystal_records.markdown.links import link_targets
+from crystal_records.model.parse import understand
 from crystal_records.search.question import Question
 from crystal_records.search.terms import terms
 from crystal_records.sync.git import shown

@@ -10,7 +10,9 @@ import pytest
 
 from crystal_host import Deadline, HostError
 from crystal_records import Document, Record, Vault
-from crystal_records.local.disk import Change, Disk, Removal
+from crystal_records.backend import Change
+from crystal_records.local.disk import Disk
+from crystal_records.local.disk import removal as Removal
 from crystal_records.sync import sync_vault
 from support import Sandbox, write
 

@@ -1,8 +1,8 @@
 """The record store under the vault, handoff and session sets: Markdown files and their index."""
 
 from crystal_records import arguments, history, replies
+from crystal_records.backend import TRASH
 from crystal_records.cards import read_card, write_cards
-from crystal_records.local.index.queries import Where
 from crystal_records.local.scan import read_document, walk
 from crystal_records.local.store import open_store
 from crystal_records.markdown.document import MAX_BYTES, Document
@@ -13,11 +13,11 @@ from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.names import link_key, record_path
 from crystal_records.model.record import KINDS, Kind, Record, strings, tidy
 from crystal_records.model.tasks import ACTIVE, Status
+from crystal_records.released import Where, forget, restore
 from crystal_records.search.ranking import Hit
 from crystal_records.settings import Endpoint, Settings
-from crystal_records.trash import TRASH, forget, restore
 from crystal_records.vault import REDACTED, Vault
-from crystal_records.writer import Writer
+from crystal_records.writing.writer import Writer
 
 __all__ = [
     "ACTIVE",

@@ -1,19 +1,19 @@
 """Companion cards: two short texts for each namespace that are replaced whole."""
 
-import os
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from crystal_host import ToolError
-from crystal_records.local.scan import read_document
-from crystal_records.markdown.document import render
+from crystal_records.markdown.document import Document, render
+from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.model.names import folder_of
 from crystal_records.vault import Vault
 
 
 def read_card(vault: Vault, namespace: str, card: str) -> str:
-    document = read_document(vault.root, card_path(vault, namespace, card))
+    document = _document(vault, card_path(vault, namespace, card))
     return document.body.strip() if document and document.fields.get("kind") == "companion" else ""
 
 
@@ -28,13 +28,13 @@ def write_cards(vault: Vault, namespace: str, cards: Mapping[str, str]) -> None:
                     "compact it and retry. Nothing was written."
                 )
             before = None
-            if os.path.lexists(vault.root / path):
-                old = read_document(vault.root, path)
+            if vault.backend.exists(path):
+                old = _document(vault, path)
                 if old is None or old.fields.get("kind") != "companion":
                     raise ToolError(
                         f"{path} is not a companion card. Move it. Nothing was written."
                     )
-                before = (vault.root / path).read_bytes()
+                before, _ = vault.backend.read(path) or (None, 0)
             fields = {"kind": "companion", "namespace": namespace}
             data = render(
                 {**fields, "updated": datetime.now(UTC), "agent-written": True}, f"{text}\n"
@@ -46,6 +46,13 @@ def card_path(vault: Vault, namespace: str, card: str) -> str:
     """Where namespaces share a folder, the second to write a card gets a name of its own."""
     stem = f"{folder_of(namespace)}/_companion/{card.replace('_', '-')}"
     own = f"{stem}-{zlib.crc32(namespace.encode()):08x}.md"
-    shared = read_document(vault.root, f"{stem}.md")
+    shared = _document(vault, f"{stem}.md")
     taken = shared and shared.fields.get("namespace", namespace) != namespace
-    return own if taken or (vault.root / own).exists() else f"{stem}.md"
+    return own if taken or vault.backend.exists(own) else f"{stem}.md"
+
+
+def _document(vault: Vault, path: str) -> Document | None:
+    with suppress(OSError, Unusable):
+        if stored := vault.backend.read(path):
+            return Document.parse(stored[0])
+    return None

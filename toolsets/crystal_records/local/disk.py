@@ -12,28 +12,16 @@ import stat
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from crystal_host import Deadline, ToolError, atomic_write, locked, make_dirs, sync_dir
+from crystal_records.backend import Change
 
 STATE = ".agent-mem-vault"
 
 
-@dataclass(frozen=True)
-class Change:
-    """One file's bytes before and after. None means that there is no file."""
-
-    path: str
-    before: bytes | None
-    after: bytes
-
-
-@dataclass(frozen=True)
-class Removal:
-    path: str
-    before: bytes | None
-    after: None = None
+def removal(path: str, before: bytes | None) -> Change:
+    return Change(path, before, None)
 
 
 class Disk:
@@ -63,7 +51,7 @@ class Disk:
         finally:
             self._turn.release()
 
-    def commit(self, changes: Sequence[Change | Removal], deadline: Deadline) -> None:
+    def commit(self, changes: Sequence[Change], deadline: Deadline) -> None:
         """Make the changes durable. The lock must be held."""
         if len(changes) == 1:
             self._write(changes[0], deadline)
@@ -82,20 +70,6 @@ class Disk:
                 self._undo(untouched if isinstance(error, Exception) else ())
             raise
         self._end_journal()
-
-    def move(self, source: str, target: str, deadline: Deadline) -> str:
-        """Rename a file, to a numbered name if the wanted one is taken. Returns that name."""
-        stem, number = target[:-3], 1
-        while os.path.lexists(self.root / target):
-            number += 1
-            target = f"{stem}-{number}.md"
-        destination = self._inside(target)
-        make_dirs(destination.parent)
-        deadline.check()
-        self._inside(source).rename(destination)
-        sync_dir(destination.parent)
-        sync_dir((self.root / source).parent)
-        return target
 
     def _prepare(self) -> None:
         make_dirs(self._inside(f"{STATE}/tmp"))
@@ -120,10 +94,13 @@ class Disk:
         except FileNotFoundError:
             return None
 
-    def _write(self, change: Change | Removal, deadline: Deadline) -> None:
+    def _write(self, change: Change, deadline: Deadline) -> None:
         target = self._inside(change.path)
-        mode = 0o600
-        if change.before is not None and target.exists():
+        mode, moved = 0o600, None
+        if change.moved_from:
+            moved = self._inside(change.moved_from).stat()
+            mode = stat.S_IMODE(moved.st_mode)
+        elif change.before is not None and change.after is not None and target.exists():
             mode = stat.S_IMODE(target.stat().st_mode)
             if not os.access(target, os.W_OK):
                 raise ToolError(f"{change.path} is read-only. Make it writable first.")
@@ -142,6 +119,9 @@ class Disk:
         atomic_write(
             target, change.after, mode=mode, staging=self._staging, before_commit=last_look
         )
+        if moved:
+            # A record without a date of its own is dated by its file.
+            os.utime(target, ns=(moved.st_atime_ns, moved.st_mtime_ns))
 
     def _undo(self, untouched: Collection[str] = ()) -> list[str]:
         if not self._journal.exists():
@@ -181,7 +161,7 @@ class Disk:
         sync_dir(self._journal.parent)
 
 
-def _undo_entry(change: Change | Removal) -> dict[str, str | None]:
+def _undo_entry(change: Change) -> dict[str, str | None]:
     before = None if change.before is None else base64.b64encode(change.before).decode()
     return {"path": change.path, "before": before, "after": _digest(change.after)}
 

@@ -4,13 +4,14 @@ import os
 from datetime import UTC, datetime, timedelta
 
 from crystal_host import Deadline, one_line
-from crystal_records.local.disk import Change, Disk
+from crystal_records.backend import Change
+from crystal_records.local.disk import Disk
 from crystal_records.local.index.database import Database
-from crystal_records.local.index.queries import NEWEST, namespaces
-from crystal_records.local.scan import is_index_note
+from crystal_records.local.index.queries import NEWEST, SqliteIndex
 from crystal_records.markdown.document import render
 from crystal_records.markdown.related import wikilink
 from crystal_records.model.names import folder_of
+from crystal_records.model.parse import is_index_note
 from crystal_records.model.record import KINDS
 
 MAX_LINES_PER_KIND = 1000
@@ -47,7 +48,9 @@ def write_generated(disk: Disk, database: Database, folder: str) -> None:
     """Bring one folder's index note up to date, and write the dashboard if it is missing."""
     path = f"{folder}/{folder}.md"
     # Namespaces such as `a/b` and `a-b` share a folder, and so share its note.
-    names = [name for name in namespaces(database) if folder_of(name) == folder]
+    names = [
+        name for name in SqliteIndex(database, disk.root).namespaces() if folder_of(name) == folder
+    ]
     with disk.lock(Deadline()):
         # Under the lock, or an older note could bring back a title that is now private.
         note = _index_note(database, names or [folder])

@@ -12,8 +12,9 @@ from sqlite3 import Connection
 
 from crystal_records.local.index import tables
 from crystal_records.local.index.database import Database
-from crystal_records.local.scan import VaultFile, read_bytes, stamp_of, understand, walk
+from crystal_records.local.scan import read_bytes, stamp_of, walk
 from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.parse import VaultFile, understand
 from crystal_records.model.record import kind_of_folder
 
 BATCH_SECONDS = 0.2

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from crystal_host import Context, Deadline, HostError, Resource
 from crystal_records.local import watcher
@@ -34,8 +33,6 @@ class Store:
         self.database = Database(self.cache / "text", tables.SCHEMA, tables.VERSION)
         self.files_left = 0
         self.embedder: Embedder | None = None
-        # Without a watcher each call catches up once. True where it finished doing so.
-        self.caught_up: WeakKeyDictionary[Deadline, bool] = WeakKeyDictionary()
         self._indexer = Indexer(root, self.database)
         self._catching_up = threading.Lock()
         self._complete: int | None = None

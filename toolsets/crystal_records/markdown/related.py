@@ -48,6 +48,20 @@ def with_lines(body: str, lines: Sequence[str], newline: str, is_new: bool = Fal
     return f"{body}{gap}{START}{newline}## Related{newline}{added}{END}{newline}"
 
 
+def without_lines(body: str, opening: str) -> str:
+    """The body without the block's lines that open so, and without a block that this empties."""
+    if not (span := _block(body)):
+        return body
+    lines = body[span[0] : span[1]].splitlines(keepends=True)
+    kept = [line for line in lines if not line.startswith(f"- {opening}")]
+    before, after = body[: span[0]], body[span[1] :]
+    is_empty = [line.strip() for line in kept] == [START, "## Related", END]
+    # Content that quotes a block needs ours after it, even an empty one.
+    if is_empty and kept != lines and not _block(before):
+        return before.rstrip("\r\n") + after
+    return before + "".join(kept) + after
+
+
 def _block(body: str) -> tuple[int, int] | None:
     """Where the last pair of markers stands, each at the start of a line."""
     end = max(body.rfind(f"\n{END}"), body.rfind(f"\r{END}"))

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
-from crystal_records.local.index.queries import MAX_QUERY_TERMS
 from crystal_records.search.periods import Period, named_period, relative_period
-from crystal_records.search.terms import meaningful_terms, query_terms
+from crystal_records.search.terms import MAX_QUERY_TERMS, meaningful_terms, query_terms
 
 MAX_IDENTIFIERS = 8
 

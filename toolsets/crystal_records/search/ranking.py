@@ -5,26 +5,20 @@ date in the question, and the similarity of its best passage's embedding. An exa
 outranks all of that.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
 
-from crystal_records.local.index.database import Database
-from crystal_records.local.index.queries import Where, count, load
+from crystal_records.backend import Index, Meaning
 from crystal_records.model.record import Record
+from crystal_records.model.where import Where
 from crystal_records.search import candidates
 from crystal_records.search.passages import sentences, windows
 from crystal_records.search.periods import named_period
 from crystal_records.search.question import Question, forms_of
 from crystal_records.search.terms import terms
-
-if TYPE_CHECKING:
-    from crystal_records.local.index.shortlist import Meaning
 
 CANDIDATES = 30
 K1, B = 1.2, 0.75
@@ -68,7 +62,9 @@ class _TextScorer:
         # The index counts records, so how words spread over passages is judged from these.
         passages = total * sum(len(reading.passages) for reading in readings) / len(readings)
         in_records = Counter(word for reading in readings for word in reading.counts)
-        in_passages = Counter(word for one in readings for p in one.passages for word in set(p))
+        in_passages = Counter(
+            word for reading in readings for passage in reading.passages for word in set(passage)
+        )
         self._passage_rarity = {
             word: _rarity(holding[word] * in_passages[word] / n, passages)
             for word, n in in_records.items()
@@ -84,21 +80,21 @@ class _TextScorer:
 
 
 def rank(
-    database: Database, where: Where, query: str, limit: int, meaning: Meaning | None = None
+    index: Index, where: Where, query: str, limit: int, meaning: Meaning | None = None
 ) -> list[Hit]:
-    """Every related record among the candidates, best first: at least `limit`, if there are."""
+    """The related records, best first. There may be more than `limit`, which sizes the search."""
     question = Question.read(query)
-    holding = candidates.frequencies(database, where.namespace, question.words)
+    holding = candidates.frequencies(index, where.namespace, question.words)
     pool = max(CANDIDATES, limit)
-    by_text = candidates.by_text(database, where, question, holding, pool)
+    by_text = candidates.by_text(index, where, question, holding, pool)
     # To a model one identifier is much like another, and a date means nothing.
     if question.only_a_period or len(question.identifiers) == len(query.split()):
         meaning = None
-    by_meaning = candidates.allowed(database, where, meaning.nearest())[:pool] if meaning else []
-    records = load(database, list(dict.fromkeys(by_text + by_meaning)))
+    by_meaning = index.among(where, meaning.nearest())[:pool] if meaning else []
+    records = index.load(list(dict.fromkeys(by_text + by_meaning)))
     if not records:
         return []
-    total = count(database, Where(where.namespace, private=True))
+    total = sum(index.count_by_type(Where(where.namespace, private=True)).values())
     similarities = meaning.similarities(records) if meaning else {}
     floor = _least_similarity(total)
     close = {n: max(each) for n, each in similarities.items() if max(each) >= floor}

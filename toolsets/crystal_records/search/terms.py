@@ -17,6 +17,7 @@ _ASCII_WORD = re.compile(f"[a-z0-9]++{_SIGNS}")
 _BARE_LETTERS = str.maketrans("łøđħıðŧ", "lodhidt") | dict.fromkeys(range(0x300, 0x370))
 
 MAX_TERM_CHARS = 100
+MAX_QUERY_TERMS = 64
 
 STOP_WORDS = frozenset(
     """a about after all also am an and any are as at be been before being between both but by
@@ -44,6 +45,12 @@ def query_terms(text: str) -> list[str]:
 def meaningful_terms(text: str) -> list[str]:
     """A query's terms without the words that every sentence has."""
     return _stems([word for word in _words(text, for_query=True) if word not in STOP_WORDS])
+
+
+def compounds(query: str) -> list[list[str]]:
+    """The terms of each word that has several, such as `src/app.py` or `pre-push`."""
+    words = query.split()[:MAX_QUERY_TERMS]
+    return [parts[:MAX_QUERY_TERMS] for word in words if len(parts := query_terms(word)) > 1]
 
 
 def _stems(words: list[str]) -> list[str]:

@@ -6,13 +6,14 @@ Paths in this module are relative to the vault's root.
 import re
 from contextlib import suppress
 
+from crystal_records.backend import TRASH
 from crystal_records.local.disk import STATE
 from crystal_records.local.index_notes import DASHBOARD_PATH
-from crystal_records.local.scan import is_index_note, is_visible
+from crystal_records.local.scan import is_visible
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.parse import is_index_note
 from crystal_records.model.record import kind_of_folder
-from crystal_records.trash import TRASH
 
 _CARD = re.compile(r"[^/]+/_companion/[^/]+\.md")
 _OUR_NAME = re.compile(r"/\d{4}-\d\d-\d\d-[a-z0-9-]+-[0-9a-f]{8}(_conflict-\w+)*\.md$")

@@ -4,18 +4,18 @@ import os
 from dataclasses import dataclass
 
 from crystal_host import HostError, one_line
-from crystal_records.local.disk import Change, Disk, Removal
+from crystal_records.backend import TRASH, Change
+from crystal_records.local.disk import Disk, removal
 from crystal_records.sync import others
 from crystal_records.sync.merge import Merged, merge_files
 from crystal_records.sync.ownership import is_local, is_ours, needs_reading
 from crystal_records.sync.repository import Repository, Tree, TreeEntry, differing
-from crystal_records.trash import TRASH
 
 
 @dataclass(frozen=True)
 class Plan:
     commit: str
-    changes: list[Change | Removal]
+    changes: list[Change]
     others: list[str]
     """Changed files that are not ours, which git checks out. Relative to the repository's top."""
 
@@ -101,9 +101,9 @@ def _changes(
     names: set[str],
     new: dict[str, bytes],
     merged: Merged,
-) -> list[Change | Removal]:
+) -> list[Change]:
     trashed: list[Change] = []
-    removed: list[Removal] = []
+    removed: list[Change] = []
     written: list[Change] = []
     for name in sorted(names, key=lambda name: (name in new, name)):
         entry, after = here.get(repository.prefix + name), new.get(name)
@@ -123,13 +123,13 @@ def _changes(
         if name in merged.forgotten and before is not None:
             trashed.append(Change(_trash_path(disk, name), None, before))
         if after is None:
-            removed.append(Removal(name, before))
+            removed.append(removal(name, before))
         else:
             written.append(Change(name, before, after))
     return [*trashed, *removed, *written]
 
 
-def _folded(changes: list[Removal]) -> set[str]:
+def _folded(changes: list[Change]) -> set[str]:
     return {change.path.casefold() for change in changes}
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from crystal_host import Deadline, HostError, locked, make_dirs, one_line
-from crystal_records.local.disk import STATE, Change, Removal
+from crystal_records.backend import Change
+from crystal_records.local.disk import STATE, removal
 from crystal_records.sync import others
 from crystal_records.sync.git import Git, GitFailed
 from crystal_records.sync.local_changes import commit_changes
@@ -111,7 +112,7 @@ class _Sync:
             repository.move_head(old, new)
         for notice in notices:
             self._say(notice)
-        self._disk.commit([Removal(_MERGE_MARKER, marker)], Deadline())
+        self._disk.commit([removal(_MERGE_MARKER, marker)], Deadline())
 
     @contextmanager
     def _locked(self) -> Iterator[list[str]]:

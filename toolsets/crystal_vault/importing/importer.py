@@ -9,16 +9,14 @@ from typing import Literal
 
 from crystal_host import ToolError, one_line
 from crystal_records import (
-    TRASH,
     Record,
     Value,
     Vault,
     Writer,
-    read_document,
     record_path,
-    walk,
     wikilink,
 )
+from crystal_records.writing.trash import trashed
 from crystal_vault.importing.items import Item, SourceContents
 from crystal_vault.importing.relink import Relinker
 
@@ -45,11 +43,11 @@ def run_import(
     dry_run: bool,
     progress: Callable[[int, int], None],
 ) -> list[Step]:
-    trashed = _trashed(vault)
+    forgotten = {item.record.id: item.record for item in trashed(vault.backend)}
     steps = []
     for done, item in enumerate(source.items):
         progress(done // 10, len(source.items))
-        steps.append(_plan(vault, item, namespace, trashed))
+        steps.append(_plan(vault, item, namespace, forgotten))
     relinker = Relinker([(step.item, step.path) for step in steps])
     wanted = [step for step in steps if step.outcome in ("new", "changed")]
     for start in range(0, len(wanted), _BATCH):
@@ -68,14 +66,14 @@ def run_import(
     return steps
 
 
-def _plan(vault: Vault, item: Item, namespace: str, trashed: dict[str, Record]) -> Step:
+def _plan(vault: Vault, item: Item, namespace: str, forgotten: dict[str, Record]) -> Step:
     first = uuid.uuid5(_IDS, json.dumps([namespace, item.key]))
     title = one_line(vault.redact(item.title), 200) or "Untitled"
     earlier = None
     # The first version that was imported has the item's id; each other one has its own.
     for record_id in map(str, (first, uuid.uuid5(first, item.digest))):
         live = vault.get(record_id)
-        known = live or trashed.get(record_id)
+        known = live or forgotten.get(record_id)
         if known is None:
             break
         if record_id != str(first) or known.text("import_digest") in (item.digest, ""):
@@ -105,12 +103,3 @@ def _create(writer: Writer, step: Step, namespace: str, agent: str, relinker: Re
     lines = [f"First imported as {wikilink(step.earlier)}"] if step.earlier else []
     content = relinked(item.content)
     writer.create(namespace, item.kind, fields, content, related_lines=lines, created=item.created)
-
-
-def _trashed(vault: Vault) -> dict[str, Record]:
-    found = {}
-    for path, _ in walk(vault.root, TRASH):
-        if path.lower().endswith(".md") and (document := read_document(vault.root, path)):
-            record = Record(path.removeprefix(TRASH), document.fields, "", 0)
-            found[record.id] = record
-    return found

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 from crystal_host import Deadline, HostError, LockBusy, locked, one_line
 from crystal_records.local.index.database import Database, DatabaseLost
-from crystal_records.search.download import model_files
+from crystal_records.local.index.download import model_files
 from crystal_records.search.passages import passages
 
 if TYPE_CHECKING:
-    from crystal_records.local.index.shortlist import Meaning, Shortlister
+    from crystal_records.local.index.embedding_model import Model
+    from crystal_records.local.index.shortlist import EmbeddedQuestion, Shortlister
     from crystal_records.local.index.vectors import Vectors
-    from crystal_records.search.model import Model
 
 MAX_PASSAGES = 256
 IDLE_SECONDS = 0.3
@@ -49,8 +49,8 @@ class Embedder:
             try:
                 files = model_files(self._name, self._home, may_download)
 
+                from crystal_records.local.index.embedding_model import Model
                 from crystal_records.local.index.vectors import Vectors
-                from crystal_records.search.model import Model
 
                 model = Model(*files, threads)
                 model.embed(["A model that cannot embed this is of no use."])
@@ -87,18 +87,23 @@ class Embedder:
                 digests = self._index.rows("SELECT digest FROM records")
                 self._loaded[1].keep_only(digest for (digest,) in digests)
 
-    def meaning(self, query: str, namespace: str) -> Meaning | None:
+    def meaning(self, query: str, namespace: str) -> EmbeddedQuestion | None:
         """Start embedding the query, while the caller searches by words. None without a model."""
         if self._loaded is None:
             self._missed = True
             return None
-        from crystal_records.local.index.shortlist import Meaning, Shortlister
+        from crystal_records.local.index.shortlist import EmbeddedQuestion, Shortlister
 
         model, vectors = self._loaded
         self._notice_rebuilds(vectors)
         fresh = Shortlister(self._index, vectors, namespace)
         shortlister = self._shortlisters.setdefault(namespace, fresh)
-        return Meaning(model.start_embedding(query), vectors, shortlister)
+        return EmbeddedQuestion(model.start_embedding(query), vectors, shortlister)
+
+    def is_behind(self, namespace: str) -> bool:
+        """Whether the last search in this namespace lacked the model, or some records' vectors."""
+        shortlister = self._shortlisters.get(namespace)
+        return shortlister is None or shortlister.behind
 
     def keep_up(self, stop: threading.Event, index_is_ready: Callable[[], bool]) -> None:
         """A server's background work. Nothing is downloaded or loaded for an empty vault."""

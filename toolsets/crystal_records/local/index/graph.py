@@ -2,23 +2,15 @@
 
 import posixpath
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from crystal_records.backend import Links
 from crystal_records.local.index.database import Database
-from crystal_records.local.index.queries import COPIES_PRIVATE
 from crystal_records.local.index.tables import base_name
-from crystal_records.local.scan import is_index_note, read_bytes
+from crystal_records.local.scan import read_bytes
 from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.model.names import folder_of, link_key
-from crystal_records.model.record import kind_of_folder
-
-
-@dataclass(frozen=True)
-class Links:
-    outgoing: list[str]
-    unresolved: list[str]
-    backlinks: list[str]
+from crystal_records.model.parse import is_index_note
 
 
 def resolve(database: Database, target: str, source: str) -> str | None:
@@ -43,37 +35,15 @@ def resolve(database: Database, target: str, source: str) -> str | None:
     return min((path for (path,) in rows), key=_shortest, default=None)
 
 
-def links_of(database: Database, root: Path, path: str, private: bool) -> Links:
-    """A file's links and backlinks. Without `private`, private records are left out."""
+def links_of(database: Database, root: Path, path: str) -> Links:
     targets = database.rows(
         "SELECT target FROM links JOIN files USING (n) WHERE path = ? ORDER BY position", [path]
     )
     resolved = {target: resolve(database, target, path) for (target,) in targets}
     resolved |= {t: None for t, found in resolved.items() if found and (root / found).is_symlink()}
     outgoing = dict.fromkeys(found for found in resolved.values() if found and found != path)
-    backlinks = sorted(_linked_from(database, root, path) - {path})
-
-    def shown(other: str) -> bool:
-        return private or not _may_be_private(database, other)
-
-    return Links(
-        list(filter(shown, outgoing)),
-        [target for target, found in resolved.items() if found is None and shown(f"{target}.md")],
-        list(filter(shown, backlinks)),
-    )
-
-
-def leads_to_private(database: Database, target: str, source: str) -> bool:
-    return _may_be_private(database, resolve(database, target, source) or f"{target}.md")
-
-
-def _may_be_private(database: Database, path: str) -> bool:
-    """A record's path holds its title, and one that is trashed or damaged may have been private."""
-    rows = database.rows(
-        f"SELECT private OR {COPIES_PRIVATE} FROM files JOIN records USING (n) WHERE path = ?",
-        [path],
-    )
-    return bool(rows[0][0] if rows else kind_of_folder(path))
+    unresolved = [target for target, found in resolved.items() if found is None]
+    return Links(list(outgoing), unresolved, sorted(_linked_from(database, root, path) - {path}))
 
 
 def _linked_from(database: Database, root: Path, path: str) -> set[str]:

@@ -1,236 +1,155 @@
-"""Questions put to the index."""
+"""Questions put to the SQLite index. `backend.Index` says what each one means."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, get_args
 
+from crystal_records.backend import AllOf, Issue, Links, Match, Order, Phrase, Row
+from crystal_records.local.index import graph
+from crystal_records.local.index.conditions import COPIES_PRIVATE, condition_of, fts_query
 from crystal_records.local.index.database import Database
-from crystal_records.local.index.tables import scoped
 from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.model.tasks import Status
-from crystal_records.search.terms import query_terms
+from crystal_records.model.where import Where
+from crystal_records.search.terms import MAX_QUERY_TERMS, compounds, query_terms
 
-MAX_QUERY_TERMS = 64
 MIN_PREFIX = 3
 
 NEWEST = "created DESC, modified DESC"
-IMPORTANT = f"importance DESC, {NEWEST}"
-URGENT = f"instr('{' '.join(get_args(Status))}', status), priority DESC, created"
-
-# A completed task's archive is a copy of the task, and opens with a link to it.
-_ARCHIVED_TASK = """
-    SELECT task.n FROM links AS link JOIN texts AS copy ON copy.n = link.n
-    JOIN files AS file ON file.name = link.name JOIN records AS task ON task.n = file.n
-    WHERE link.n = records.n AND task.kind = 'task' AND instr(copy.content, 'Task [[') = 1
-"""
-COPIES_PRIVATE = f"(records.type IS 'task_archive' AND EXISTS ({_ARCHIVED_TASK} AND task.private))"
+_ORDERS: dict[Order, str] = {
+    "newest": NEWEST,
+    "important": f"importance DESC, {NEWEST}",
+    "urgent": f"instr('{' '.join(get_args(Status))}', status), priority DESC, created",
+}
 
 
-@dataclass(frozen=True)
-class Where:
-    """Which records count. Every condition that is given must hold."""
+class SqliteIndex:
+    def __init__(self, database: Database, root: Path) -> None:
+        self._database, self._root = database, root
 
-    namespace: str
-    kinds: Sequence[str] | None = None
-    not_kinds: Sequence[str] = ()
-    agent: str | None = None
-    tags: Sequence[str] = ()
-    recipient: str | None = None
-    pending: bool | None = None
-    """Applies to handoffs; other kinds pass."""
+    def locate(self, key: str) -> list[str]:
+        return self._column(
+            "SELECT path FROM records JOIN files USING (n) "
+            "WHERE (id IN (:id, lower(:id)) OR code = :code) AND NOT duplicate "
+            "ORDER BY id != :id, created",
+            {"id": key, "code": key.upper()},
+        )
 
-    private: bool = False
-    """Include private records."""
+    def at(self, path: str) -> Record | None:
+        rows = self._column("SELECT n FROM files WHERE path = ?", [path])
+        return next(iter(self.load(rows).values()), None)
 
-    copies_of_private: bool = True
-    """Include the archives of private tasks, where they are not private themselves."""
+    def listed(self, where: Where, order: Order, limit: int, offset: int) -> list[Record]:
+        return list(self.load(self._rows(where, order, limit, offset)).values())
 
-    current: bool = False
-    """Leave out superseded and rejected records."""
+    def count_by_type(self, where: Where) -> dict[str, int]:
+        condition, values = condition_of(where)
+        untallied = (where.id, where.code, where.agent, where.recipient, where.priority)
+        needs_rows = any((*untallied, where.tags, where.fields, where.created_within))
+        in_tallies = where.copies_of_private and not needs_rows
+        counted = "sum(amount) FROM tallies AS records" if in_tallies else "count(*) FROM records"
+        sql = f"SELECT type, {counted} WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
+        return {name: amount for name, amount in self._database.rows(sql, values) if amount}
 
-    owner: str | None = None
-    """Leave out records of another owner. Those with none stay in."""
+    def namespaces(self) -> list[str]:
+        return self._column("SELECT DISTINCT namespace FROM tallies WHERE amount ORDER BY 1")
 
-    id: str | None = None
-    code: str | None = None
-    priority: int | None = None
-    types: Sequence[str] | None = None
-    not_types: Sequence[str] = ()
-    statuses: Sequence[str] | None = None
-    not_statuses: Sequence[str] = ()
-    fields: Mapping[str, str] = field(default_factory=dict)
-    """Frontmatter values that must be equal. They are not indexed, so narrow by kind too."""
+    def issues(self) -> list[Issue]:
+        rows = self._database.rows(
+            """
+            SELECT path, issue, NULL FROM files WHERE issue IS NOT NULL
+            UNION ALL
+            SELECT path, 'duplicate id', (
+                SELECT path FROM records AS first JOIN files USING (n)
+                WHERE first.id = copy.id AND NOT first.duplicate
+            ) FROM records AS copy JOIN files USING (n) WHERE duplicate
+            ORDER BY 1
+            """
+        )
+        return [Issue(*row) for row in rows]
 
-    def sql(self) -> tuple[str, list[Any]]:
-        conditions: list[tuple[str, Sequence[Any]]] = [
-            ("namespace = ? AND NOT duplicate", [self.namespace]),
-            *(("? IN (SELECT value FROM json_each(records.tags))", [tag]) for tag in self.tags),
-        ]
-        for column, wanted, unwanted in (
-            ("kind", self.kinds, self.not_kinds),
-            ("records.type", self.types, self.not_types),
-            ("status", self.statuses, self.not_statuses),
-        ):
-            if wanted is not None:
-                conditions.append((f"{column} IN ({marks(wanted)})", wanted))
-            if unwanted:
-                conditions.append((f"{column} NOT IN ({marks(unwanted)})", unwanted))
-        for key, value in self.fields.items():
-            stored = "SELECT json_extract(fields, ?) FROM texts WHERE texts.n = records.n"
-            conditions.append((f"({stored}) = ?", [f"$.{key}", value]))
-        if self.owner:
-            conditions.append(("owner IN ('', ?)", [self.owner]))
-        equal = {
-            "records.id": self.id,
-            "code": self.code and self.code.upper(),
-            "agent": self.agent,
-            "recipient": self.recipient and self.recipient.casefold(),
-            "priority": self.priority,
+    def matching(
+        self, where: Where, query: str, limit: int, offset: int, still_typing: bool
+    ) -> list[Record]:
+        words = list(dict.fromkeys(query_terms(query)))
+        if not words:
+            return []
+        scored = [f" {word}:" for word in words[:MAX_QUERY_TERMS]]
+        weight = "CAST(substr(weights, nullif(instr(weights, ?), 0) + ?, 9) AS INTEGER)"
+        order = " + ".join([f"coalesce({weight}, 1)"] * len(scored)) + f" DESC, {NEWEST}"
+        order_values: list[Any] = [value for key in scored for value in (key, len(key))]
+        if whole := list(map(Phrase, compounds(query))):
+            # A record with the path itself comes before one that only has its parts.
+            order = f"n IN (SELECT rowid FROM search WHERE search MATCH ?) DESC, {order}"
+            order_values.insert(0, fts_query(where.namespace, AllOf(whole)))
+        wanted = [fts_query(where.namespace, Phrase([word])) for word in words]
+        if still_typing and len(last := words[-1]) >= MIN_PREFIX:
+            # Half a word may be shorter than its stem ("cac") or longer ("cachin").
+            stems = [Phrase([last[:-cut]]) for cut in (1, 2, 3) if last[MIN_PREFIX:-cut]]
+            either = [f"{wanted[-1]} *", *(fts_query(where.namespace, stem) for stem in stems)]
+            wanted[-1] = f"({' OR '.join(either)})"
+        every = f"- refs : ({' AND '.join(wanted)})"
+        rows = self._search(where, every, order, [*order_values, limit, offset])
+        return list(self.load(rows).values())
+
+    def frequency(self, namespace: str, match: Match) -> int:
+        sql = "SELECT count(*) FROM search WHERE search MATCH ?"
+        return int(self._column(sql, [fts_query(namespace, match)])[0])
+
+    def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
+        if match is None:
+            return self._rows(where, "newest", limit, 0)
+        order = "bm25(search, 2, 1, 1), created DESC" if ranked else "search.rowid DESC"
+        return self._search(where, fts_query(where.namespace, match), order, [limit, 0])
+
+    def among(self, where: Where, rows: Sequence[Row]) -> list[Row]:
+        condition, values = condition_of(where)
+        return self._column(
+            "SELECT n FROM json_each(?) AS given CROSS JOIN records ON n = given.value "
+            f"WHERE {condition}",
+            [json.dumps(rows), *values],
+        )
+
+    def load(self, rows: Sequence[Row]) -> dict[Row, Record]:
+        stored = self._database.rows(
+            "SELECT n, path, fields, content, modified FROM records JOIN files USING (n) "
+            "JOIN texts USING (n) WHERE n IN (SELECT value FROM json_each(?))",
+            [json.dumps(rows)],
+        )
+        found = {
+            row: Record(path, json.loads(fields), content, modified * 1000)
+            for row, path, fields, content, modified in stored
         }
-        conditions += [(f"{column} = ?", [value]) for column, value in equal.items() if value]
-        if self.pending is not None:
-            conditions.append(("(kind != 'handoff' OR pending = ?)", [self.pending]))
-        if not self.private:
-            conditions.append(("NOT private", []))
-        if not self.copies_of_private:
-            conditions.append((f"NOT {COPIES_PRIVATE}", []))
-        if self.current:
-            conditions.append(("current", []))
-        values = [value for _, given in conditions for value in given]
-        return " AND ".join(condition for condition, _ in conditions), values
+        return {row: found[row] for row in rows if row in found}
 
+    def resolve(self, target: str, source: str) -> str | None:
+        return graph.resolve(self._database, target, source)
 
-def marks(values: Sequence[Any]) -> str:
-    return ", ".join("?" * len(values))
+    def links(self, path: str) -> Links:
+        return graph.links_of(self._database, self._root, path)
 
+    def may_be_private(self, path: str) -> bool:
+        found = self._column(
+            f"SELECT private OR {COPIES_PRIVATE} FROM files JOIN records USING (n) WHERE path = ?",
+            [path],
+        )
+        # A record's path holds its title, and one that is trashed or damaged may have been private.
+        return bool(found[0] if found else kind_of_folder(path))
 
-def phrase(namespace: str, words: Sequence[str]) -> str:
-    """An FTS5 phrase. Terms hold no quotation marks, so no query is ever read as syntax."""
-    return f'"{scoped(namespace, words)}"'
+    def _rows(self, where: Where, order: Order, limit: int, offset: int) -> list[Row]:
+        condition, values = condition_of(where)
+        sql = f"SELECT n FROM records WHERE {condition} ORDER BY {_ORDERS[order]} LIMIT ? OFFSET ?"
+        return self._column(sql, [*values, limit, offset])
 
+    def _search(self, where: Where, query: str, order: str, last: Sequence[Any]) -> list[Row]:
+        """`last` holds the values of the order, then the limit and the offset."""
+        condition, values = condition_of(where)
+        return self._column(
+            "SELECT n FROM search CROSS JOIN records ON n = search.rowid "
+            f"WHERE search MATCH ? AND {condition} ORDER BY {order} LIMIT ? OFFSET ?",
+            [query, *values, *last],
+        )
 
-def compounds(query: str) -> list[list[str]]:
-    """The terms of each word that has several, such as `src/app.py` or `pre-push`."""
-    words = query.split()[:MAX_QUERY_TERMS]
-    return [parts[:MAX_QUERY_TERMS] for word in words if len(parts := query_terms(word)) > 1]
-
-
-def load(database: Database, numbers: Sequence[int]) -> dict[int, Record]:
-    """Records by row number, in the order given."""
-    rows = database.rows(
-        "SELECT n, path, fields, content, modified FROM records JOIN files USING (n) "
-        "JOIN texts USING (n) WHERE n IN (SELECT value FROM json_each(?))",
-        [json.dumps(numbers)],
-    )
-    found = {
-        n: Record(path, json.loads(fields), content, modified * 1000)
-        for n, path, fields, content, modified in rows
-    }
-    return {n: found[n] for n in numbers if n in found}
-
-
-def listed(database: Database, where: Where, order: str, limit: int, offset: int) -> list[Record]:
-    condition, values = where.sql()
-    rows = database.rows(
-        f"SELECT n FROM records WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?",
-        [*values, limit, offset],
-    )
-    return list(load(database, [n for (n,) in rows]).values())
-
-
-def count(database: Database, where: Where) -> int:
-    return sum(count_by_type(database, where).values())
-
-
-def count_by_type(database: Database, where: Where) -> dict[str, int]:
-    condition, values = where.sql()
-    untallied = (where.id, where.code, where.agent, where.recipient, where.priority)
-    in_tallies = where.copies_of_private and not (any(untallied) or where.tags or where.fields)
-    counted = "sum(amount) FROM tallies AS records" if in_tallies else "count(*) FROM records"
-    sql = f"SELECT type, {counted} WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
-    return {name: amount for name, amount in database.rows(sql, values) if amount}
-
-
-def namespaces(database: Database) -> list[str]:
-    rows = database.rows("SELECT DISTINCT namespace FROM tallies WHERE amount ORDER BY 1")
-    return [name for (name,) in rows]
-
-
-def matching(
-    database: Database, where: Where, query: str, limit: int, offset: int, still_typing: bool
-) -> list[Record]:
-    """Records that hold every term. A title hit counts 3 and a content hit 1; then the newest."""
-    words = list(dict.fromkeys(query_terms(query)))
-    if not words:
-        return []
-    condition, values = where.sql()
-    scored = [f" {word}:" for word in words[:MAX_QUERY_TERMS]]
-    weight = "coalesce(CAST(substr(weights, nullif(instr(weights, ?), 0) + ?, 9) AS INTEGER), 1)"
-    order = " + ".join([weight] * len(scored)) + f" DESC, {NEWEST}"
-    order_values: list[Any] = [value for key in scored for value in (key, len(key))]
-    if whole := " ".join(phrase(where.namespace, parts) for parts in compounds(query)):
-        # A record with the path itself comes before one that only has its parts.
-        order = f"n IN (SELECT rowid FROM search WHERE search MATCH ?) DESC, {order}"
-        order_values.insert(0, whole)
-    wanted = [phrase(where.namespace, [word]) for word in words]
-    if still_typing and len(last := words[-1]) >= MIN_PREFIX:
-        # Half a word may be shorter than its stem ("cac") or longer ("cachin").
-        stems = [
-            phrase(where.namespace, [last[:-cut]]) for cut in (1, 2, 3) if last[MIN_PREFIX:-cut]
-        ]
-        wanted[-1] = f"({' OR '.join([f'{wanted[-1]} *', *stems])})"
-    every = " AND ".join(wanted)
-    rows = database.rows(
-        "SELECT n FROM search CROSS JOIN records ON n = search.rowid "
-        f"WHERE search MATCH ? AND {condition} ORDER BY {order} LIMIT ? OFFSET ?",
-        [f"- refs : ({every})", *values, *order_values, limit, offset],
-    )
-    return list(load(database, [n for (n,) in rows]).values())
-
-
-def at(database: Database, path: str) -> Record | None:
-    rows = database.rows("SELECT n FROM files WHERE path = ?", [path])
-    return next(iter(load(database, [n for (n,) in rows]).values()), None)
-
-
-def locate(database: Database, key: str) -> list[str]:
-    """The paths of the records with this id, or else with this short code."""
-    rows = database.rows(
-        "SELECT path FROM records JOIN files USING (n) "
-        "WHERE (id IN (:id, lower(:id)) OR code = :code) AND NOT duplicate "
-        "ORDER BY id != :id, created",
-        {"id": key, "code": key.upper()},
-    )
-    return [path for (path,) in rows]
-
-
-def copies_private(database: Database, path: str) -> bool:
-    sql = f"SELECT 1 FROM files JOIN records USING (n) WHERE path = ? AND {COPIES_PRIVATE}"
-    return bool(database.rows(sql, [path]))
-
-
-def archives(database: Database, task: Record) -> list[str]:
-    """The ids of a task's archives."""
-    rows = database.rows(
-        "SELECT id FROM records WHERE namespace = ? AND records.type = 'task_archive' "
-        f"AND NOT duplicate AND EXISTS ({_ARCHIVED_TASK} AND file.path = ?)",
-        [task.namespace, task.path],
-    )
-    return [key for (key,) in rows]
-
-
-def issues(database: Database, not_kinds: Sequence[str]) -> list[tuple[str, str]]:
-    """Each unusable file with the reason."""
-    rows = database.rows(
-        """
-        SELECT path, issue FROM files WHERE issue IS NOT NULL
-        UNION ALL
-        SELECT path, 'duplicate id (also at ' || (
-            SELECT path FROM records AS first JOIN files USING (n)
-            WHERE first.id = copy.id AND NOT first.duplicate
-        ) || ')' FROM records AS copy JOIN files USING (n) WHERE duplicate
-        ORDER BY 1
-        """
-    )
-    return [(path, reason) for path, reason in rows if kind_of_folder(path) not in not_kinds]
+    def _column(self, sql: str, values: Any = ()) -> list[Any]:
+        return [value for (value,) in self._database.rows(sql, values)]

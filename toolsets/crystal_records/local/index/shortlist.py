@@ -63,7 +63,7 @@ class Shortlister:
 
 
 @dataclass(frozen=True)
-class Meaning:
+class EmbeddedQuestion:
     """One question's embedding, which may still be in the making."""
 
     embedding: Future[NDArray[np.float32]]

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from crystal_records.local.scan import VaultFile
 from crystal_records.model.names import link_key
+from crystal_records.model.parse import VaultFile
 from crystal_records.model.record import Record
 from crystal_records.search.terms import terms
 

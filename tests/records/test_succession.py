@@ -1,0 +1,92 @@
+"""A record is superseded for as long as some successor of it stands."""
+
+import random
+
+import pytest
+
+from crystal_records import Vault
+from vault.helpers import by_hand, configure, hand, save
+
+WITHDRAWALS = {
+    "forget": (("forget_record", {}), ("restore_record", {})),
+    "reject": (
+        ("update_memory", {"validity": "rejected", "rejected_reason": "Wrong"}),
+        ("update_memory", {"validity": "valid"}),
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def root(box):
+    return configure(box, semantic=False)
+
+
+def record(box, key):
+    return Vault(box.host.context("vault")).get(key)
+
+
+@pytest.mark.parametrize("way", WITHDRAWALS)
+def test_withdrawing_a_wrong_successor_revives_the_original_until_it_is_back(box, root, way):
+    (withdraw, arguments), (reinstate, undoing) = WITHDRAWALS[way]
+    old = save(box, "Use Postgres", "Because of transactions.")
+    new = save(box, "Use Mongo", supersedes=[old])
+    box.ok(withdraw, id=new, **arguments)
+    assert "Use Postgres" in box.ok("recall", query="transactions")
+    assert (root / record(box, old).path).read_text().endswith("---\nBecause of transactions.\n")
+    box.ok(reinstate, id=new, **undoing)
+    assert "Use Postgres" not in box.ok("recall", query="transactions")
+    assert (root / record(box, old).path).read_text().count("- Superseded by [[") == 1
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_handoff_is_pending_again_only_if_nobody_took_its_successor(box, taken):
+    first = hand(box, summary="First")
+    second = hand(box, summary="Second", supersedes=[first])
+    if taken:
+        box.ok("read_handoff", agent="codex")
+    box.ok("forget_record", id=second)
+    assert record(box, first).pending != taken
+
+
+def test_a_successor_that_a_person_named_in_words_is_left_alone(box, root):
+    by_hand(root, "old", "superseded_by: the 2027 plan\n")
+    by_hand(root, "new", "supersedes: '[[old]]'\n")
+    box.ok("forget_record", id="new")
+    assert record(box, "old").superseded
+
+
+def test_a_forgotten_file_keeps_its_bytes_mode_and_time(box, root):
+    path = by_hand(root, "mine")
+    path.chmod(0o640)
+    before = path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns
+    box.ok("forget_record", id="mine")
+    box.ok("restore_record", id="mine")
+    assert (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns) == before
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_sequence_leaves_superseded_exactly_what_has_a_standing_successor(box, seed):
+    chance, successors, withdrawn = random.Random(seed), {}, {}
+
+    def is_superseded(key):
+        return any(newer not in withdrawn or is_superseded(newer) for newer in successors[key])
+
+    for step in range(45):
+        key = chance.choice(list(successors)) if successors else None
+        if key is None or (chance.random() < 0.4 and len(successors) < 7):
+            free = [k for k in successors if k not in withdrawn and not is_superseded(k)]
+            older = chance.sample(free, min(len(free), chance.randint(1, 2)))
+            new = save(box, f"Step {step}", supersedes=older)
+            successors[new] = []
+            for old in older:
+                successors[old].append(new)
+        elif key in withdrawn:
+            tool, arguments = WITHDRAWALS[withdrawn.pop(key)][1]
+            box.ok(tool, id=key, **arguments)
+        else:
+            withdrawn[key] = chance.choice(list(WITHDRAWALS))
+            tool, arguments = WITHDRAWALS[withdrawn[key]][0]
+            box.ok(tool, id=key, **arguments)
+        for key in successors:
+            if withdrawn.get(key) != "forget":
+                assert record(box, key).superseded == is_superseded(key), (step, key)

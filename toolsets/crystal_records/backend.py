@@ -1,0 +1,163 @@
+"""The seam between the vault and the place where its records are kept.
+
+The stored unit is a Markdown file's bytes under a path. A backend keeps those, and answers
+questions about them from an index. `local` is the backend for a folder.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+from crystal_records.model.record import Record
+from crystal_records.model.where import Where
+
+T = TypeVar("T")
+
+TRASH = ".trash/"
+"""A forgotten record keeps its path, with this in front."""
+
+Order = Literal["newest", "important", "urgent"]
+Progress = Callable[[int, int], None]
+Row = int
+"""The index's number for a record. Search uses it to load only the records that it will score."""
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """Terms, as `search.terms` makes them, that stand next to each other."""
+
+    terms: Sequence[str]
+    in_title: bool = False
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    parts: Sequence["Match"]
+
+
+@dataclass(frozen=True)
+class AllOf:
+    parts: Sequence["Match"]
+
+
+Match = Phrase | AnyOf | AllOf
+
+
+@dataclass(frozen=True)
+class Links:
+    outgoing: list[str]
+    unresolved: list[str]
+    backlinks: list[str]
+
+
+@dataclass(frozen=True)
+class Issue:
+    """Why a file cannot be used as a record."""
+
+    path: str
+    reason: str
+    same_id_as: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One file's bytes before and after. None means that there is no file."""
+
+    path: str
+    before: bytes | None
+    after: bytes | None
+    moved_from: str | None = None
+    """The file whose permissions and time this one takes over."""
+
+
+class Index(Protocol):
+    """The vault at one moment."""
+
+    def locate(self, key: str) -> list[str]:
+        """The paths of the records with this id, or else with this short code."""
+
+    def at(self, path: str) -> Record | None: ...
+
+    def listed(self, where: Where, order: Order, limit: int, offset: int) -> list[Record]: ...
+
+    def count_by_type(self, where: Where) -> dict[str, int]: ...
+
+    def namespaces(self) -> list[str]: ...
+
+    def issues(self) -> list[Issue]: ...
+
+    def matching(
+        self, where: Where, query: str, limit: int, offset: int, still_typing: bool
+    ) -> list[Record]:
+        """Records that hold every term. A hit counts 3 in the title and 1 in the content."""
+
+    def frequency(self, namespace: str, match: Match) -> int:
+        """How many of the namespace's records match."""
+
+    def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
+        """The best matches by BM25 if `ranked`, else the latest, which is quicker."""
+
+    def among(self, where: Where, rows: Sequence[Row]) -> list[Row]:
+        """Those of these rows that pass the filter, in the order given."""
+
+    def load(self, rows: Sequence[Row]) -> dict[Row, Record]: ...
+
+    def resolve(self, target: str, source: str) -> str | None:
+        """The path that a link in the file `source` leads to."""
+
+    def links(self, path: str) -> Links: ...
+
+    def may_be_private(self, path: str) -> bool:
+        """True for a private record, a copy of one, and a record's path that cannot be read."""
+
+
+class Meaning(Protocol):
+    """One question's embedding, beside the records'."""
+
+    def nearest(self) -> list[Row]:
+        """Records that may be close, roughly best first."""
+
+    def similarities(self, records: Mapping[Row, Record]) -> dict[Row, list[float]]:
+        """The cosine of each passage, for the records that have been embedded."""
+
+
+class Backend(Protocol):
+    """One call's connection to a store. Whatever waits here ends at that call's deadline."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether this call chose to go on with an index that is not complete."""
+
+    def catch_up(
+        self, seconds: float | None, progress: Progress | None = None, or_partial: bool = False
+    ) -> bool:
+        """Index for at most `seconds`, and say whether that was enough.
+
+        With `or_partial`, later reads answer from what is indexed instead of waiting for more.
+        """
+
+    def rebuild(self, progress: Progress | None = None) -> None: ...
+
+    def ask(self, question: Callable[[Index], T]) -> T:
+        """Answer from one snapshot. `question` runs again if the index is replaced meanwhile."""
+
+    def meaning(self, query: str, namespace: str) -> Meaning | None:
+        """Start embedding a question. None without a model."""
+
+    def meaning_caveat(self, where: Where) -> str | None:
+        """Why the last search could not match every record by meaning, if so."""
+
+    def read(self, path: str) -> tuple[bytes, int] | None:
+        """A file's bytes and time in nanoseconds. Raises Unusable for what is no plain file."""
+
+    def exists(self, path: str) -> bool: ...
+
+    def trashed(self) -> list[str]:
+        """The paths of the Markdown files in the trash, the last forgotten first."""
+
+    def locked(self, reads: bool) -> AbstractContextManager[None]:
+        """Keep other writers out. Without `reads`, this does not wait for the index."""
+
+    def commit(self, changes: Sequence[Change]) -> None:
+        """While locked, make all of the changes durable, or none."""

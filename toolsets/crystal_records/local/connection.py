@@ -1,0 +1,118 @@
+"""One call's connection to a folder store. `backend.Backend` says what each method means."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Literal, TypeVar
+
+from crystal_host import Deadline, HostError, ToolError
+from crystal_records.backend import TRASH, Change, Index, Meaning, Progress
+from crystal_records.local.index.database import DatabaseLost
+from crystal_records.local.index.queries import SqliteIndex
+from crystal_records.local.scan import read_bytes, walk
+from crystal_records.local.store import Store
+from crystal_records.model.names import folder_of
+from crystal_records.model.where import Where
+
+T = TypeVar("T")
+
+# Clients give up on a call after about a minute.
+INDEX_WAIT_SECONDS = 30
+EMBED_SECONDS = 2
+
+
+class FolderBackend:
+    def __init__(self, store: Store, deadline: Deadline, serving: bool) -> None:
+        self._store, self._deadline, self._serving = store, deadline, serving
+        self._index = SqliteIndex(store.database, store.root)
+        # Where no watcher keeps the index fresh, each call compares it with the files once.
+        self._checked: Literal["not yet", "partly", "wholly"] = "not yet"
+
+    @property
+    def is_partial(self) -> bool:
+        return self._checked == "partly"
+
+    def catch_up(
+        self, seconds: float | None, progress: Progress | None = None, or_partial: bool = False
+    ) -> bool:
+        done = self._store.catch_up(Deadline(seconds, parent=self._deadline), progress)
+        self._checked = "wholly" if done else "partly" if or_partial else "not yet"
+        return done
+
+    def rebuild(self, progress: Progress | None = None) -> None:
+        self._store.database.replace()
+        self.catch_up(None, progress)
+        self._store.notes_are_stale(map(folder_of, self.ask(lambda index: index.namespaces())))
+        self._store.write_notes()
+
+    def ask(self, question: Callable[[Index], T]) -> T:
+        database = self._store.database
+        for _ in range(3):
+            self._wait_for_index()
+            generation = database.generation()
+            # Another process may have replaced the index at any moment since it was checked.
+            if self.is_partial or self._store.is_complete(generation):
+                with suppress(DatabaseLost), database.snapshot():
+                    answer = question(self._index)
+                    if generation == database.generation():
+                        return answer
+            self._checked = "not yet"
+        raise DatabaseLost
+
+    def meaning(self, query: str, namespace: str) -> Meaning | None:
+        if not (embedder := self._store.embedder):
+            return None
+        self._wait_for_index()
+        if not self._serving and embedder.load(may_download=False):
+            # A single command has no background thread, so it embeds a few records itself.
+            with suppress(HostError):
+                embedder.embed_new(Deadline(EMBED_SECONDS))
+        return embedder.meaning(query, namespace)
+
+    def meaning_caveat(self, where: Where) -> str | None:
+        if not (embedder := self._store.embedder):
+            return None
+        if embedder.failure:
+            return f"Matched by words only: {embedder.failure}. Run `crystal-host vault reindex`."
+        if embedder.is_behind(where.namespace) and self.ask(lambda i: i.find(where, None, 1)):
+            return "Some records matched by words only: embedding is still under way."
+        return None
+
+    def read(self, path: str) -> tuple[bytes, int] | None:
+        try:
+            data, status = read_bytes(self._store.root, path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return data, status.st_mtime_ns
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(self._store.root / path)
+
+    def trashed(self) -> list[str]:
+        root = self._store.root
+        paths = [path for path, _ in walk(root, TRASH) if path.lower().endswith(".md")]
+        return sorted(paths, key=lambda path: -(root / path).lstat().st_ctime_ns)
+
+    @contextmanager
+    def locked(self, reads: bool) -> Iterator[None]:
+        if reads:
+            self._wait_for_index()
+        with self._store.disk.lock(self._deadline) as undone:
+            self._store.wrote(undone)
+            yield
+
+    def commit(self, changes: Sequence[Change]) -> None:
+        try:
+            self._store.disk.commit(changes, self._deadline)
+        finally:
+            self._store.wrote(change.path for change in changes)
+
+    def _wait_for_index(self) -> None:
+        if self._checked != "not yet" or self._store.is_fresh:
+            return
+        if not self.catch_up(INDEX_WAIT_SECONDS):
+            self._deadline.check()
+            raise ToolError(
+                f"The vault's index is still being built, with {self._store.files_left:,} files to "
+                "go, so an answer would be incomplete. Try again shortly."
+            )

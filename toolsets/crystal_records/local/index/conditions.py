@@ -1,0 +1,76 @@
+"""The backend's filters and term queries, written for SQLite."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from crystal_records.backend import AllOf, Match, Phrase
+from crystal_records.local.index.tables import scoped
+from crystal_records.model.where import Where
+
+# A completed task's archive is a copy of the task, and opens with a link to it.
+_ARCHIVED_TASK = """
+    SELECT task.n FROM links AS link JOIN texts AS copy ON copy.n = link.n
+    JOIN files AS file ON file.name = link.name JOIN records AS task ON task.n = file.n
+    WHERE link.n = records.n AND task.kind = 'task' AND instr(copy.content, 'Task [[') = 1
+"""
+COPIES_PRIVATE = f"(records.type IS 'task_archive' AND EXISTS ({_ARCHIVED_TASK} AND task.private))"
+
+
+def condition_of(where: Where) -> tuple[str, list[Any]]:
+    conditions: list[tuple[str, Sequence[Any]]] = [
+        ("namespace = ? AND NOT duplicate", [where.namespace]),
+        *(("? IN (SELECT value FROM json_each(records.tags))", [tag]) for tag in where.tags),
+    ]
+    for column, wanted, unwanted in (
+        ("kind", where.kinds, where.not_kinds),
+        ("records.type", where.types, where.not_types),
+        ("status", where.statuses, where.not_statuses),
+    ):
+        if wanted is not None:
+            conditions.append((f"{column} IN ({marks(wanted)})", wanted))
+        if unwanted:
+            conditions.append((f"{column} NOT IN ({marks(unwanted)})", unwanted))
+    for key, value in where.fields.items():
+        stored = "SELECT json_extract(fields, ?) FROM texts WHERE texts.n = records.n"
+        conditions.append((f"({stored}) = ?", [f"$.{key}", value]))
+    if where.owner:
+        conditions.append(("owner IN ('', ?)", [where.owner]))
+    equal = {
+        "records.id": where.id,
+        "code": where.code and where.code.upper(),
+        "agent": where.agent,
+        "recipient": where.recipient and where.recipient.casefold(),
+        "priority": where.priority,
+    }
+    conditions += [(f"{column} = ?", [value]) for column, value in equal.items() if value]
+    if where.pending is not None:
+        conditions.append(("(kind != 'handoff' OR pending = ?)", [where.pending]))
+    if not where.private:
+        conditions.append(("NOT private", []))
+    if not where.copies_of_private:
+        conditions.append((f"NOT {COPIES_PRIVATE}", []))
+    if where.created_within:
+        first, last = where.created_within
+        span = [_microseconds(first), _microseconds(last + timedelta(days=1))]
+        conditions.append(("created >= ? AND created < ?", span))
+    if where.current:
+        conditions.append(("current", []))
+    values = [value for _, given in conditions for value in given]
+    return " AND ".join(condition for condition, _ in conditions), values
+
+
+def fts_query(namespace: str, match: Match) -> str:
+    """Terms hold no quotation marks, so nothing that a user typed is ever read as syntax."""
+    if isinstance(match, Phrase):
+        return f'{"title : " if match.in_title else ""}"{scoped(namespace, match.terms)}"'
+    operator = " AND " if isinstance(match, AllOf) else " OR "
+    return f"({operator.join(fts_query(namespace, part) for part in match.parts)})"
+
+
+def marks(values: Sequence[Any]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _microseconds(day: date) -> int:
+    return int(datetime.combine(day, time(), UTC).timestamp()) * 10**6

@@ -1,0 +1,65 @@
+"""Making sense of one of the vault's files."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from crystal_host import one_line
+from crystal_records.markdown.document import MAX_BYTES, Document, decode
+from crystal_records.markdown.links import link_targets
+from crystal_records.markdown.times import parse_time
+from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.record import Record, kind_of_folder, strings, tidy
+
+
+@dataclass(frozen=True)
+class VaultFile:
+    """What the index keeps of one file: a record, a person's note or an attachment."""
+
+    path: str
+    record: Record | None = None
+    issue: str | None = None
+    links: Sequence[str] = ()
+    aliases: Sequence[str] = ()
+
+
+def is_index_note(path: str, data: bytes) -> bool:
+    """Whether this is a generated index note. Its head decides, as it may pass the size limit."""
+    folder = path.partition("/")[0]
+    if path != f"{folder}/{folder}.md":
+        return False
+    head = data if len(data) <= MAX_BYTES else data[: data.rfind(b"\n", 0, 8192) + 1]
+    try:
+        return str(Document.parse(head).fields.get("generated")).lower() == "true"
+    except Unusable:
+        return False
+
+
+def understand(path: str, data: bytes, modified_ns: int) -> VaultFile:
+    """Read a Markdown file for its record, its problem and its links."""
+    expected = kind_of_folder(path) is not None
+    try:
+        document = Document.parse(data)
+    except Unusable as reason:
+        links: list[str] = []
+        with suppress(Unusable):
+            links = link_targets(decode(data)[0])
+        return VaultFile(path, issue=str(reason) if expected else None, links=links)
+    if is_index_note(path, data):
+        # An index note links to thousands of records and changes with each; see graph.py.
+        return VaultFile(path)
+    record, issue = None, None
+    try:
+        record = Record.of(path, document, modified_ns)
+        fields = record.fields
+    except Unusable as reason:
+        fields = tidy(document.fields)
+        if expected or {"id", "kind", "namespace"} <= fields.keys():
+            issue = str(reason)
+    if record and (created := record.text("created")) and not parse_time(created):
+        issue = f"created is not a time: write {one_line(created, 40)} as YYYY-MM-DDTHH:MM:SSZ"
+    texts = strings(document.fields) if "[[" in document.yaml else []
+    in_fields = [target for text in texts if "[[" in text for target in link_targets(text)]
+    aliases = strings(fields.get("aliases")) + strings(fields.get("alias"))
+    links = list(dict.fromkeys(in_fields + link_targets(document.body)))
+    return VaultFile(path, record, issue, links, aliases)

@@ -1,0 +1,44 @@
+"""Choosing records, in terms that every backend understands."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+
+@dataclass(frozen=True)
+class Where:
+    """Which records count. Every condition that is given must hold."""
+
+    namespace: str
+    kinds: Sequence[str] | None = None
+    not_kinds: Sequence[str] = ()
+    agent: str | None = None
+    tags: Sequence[str] = ()
+    recipient: str | None = None
+    pending: bool | None = None
+    """Applies to handoffs; other kinds pass."""
+
+    private: bool = False
+    """Include private records."""
+
+    copies_of_private: bool = True
+    """Include the archives of private tasks, where they are not private themselves."""
+
+    current: bool = False
+    """Leave out superseded and rejected records."""
+
+    owner: str | None = None
+    """Leave out records of another owner. Those with none stay in."""
+
+    id: str | None = None
+    code: str | None = None
+    priority: int | None = None
+    types: Sequence[str] | None = None
+    not_types: Sequence[str] = ()
+    statuses: Sequence[str] | None = None
+    not_statuses: Sequence[str] = ()
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """Frontmatter values that must be equal. They are not indexed, so narrow by kind too."""
+
+    created_within: tuple[date, date] | None = None
+    """The first and the last day, in UTC."""

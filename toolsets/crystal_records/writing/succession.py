@@ -1,0 +1,109 @@
+"""Which record supersedes which, once a successor has been forgotten, rejected or brought back.
+
+A record is superseded for as long as some successor of it, direct or not, still stands.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from crystal_records.backend import Backend
+from crystal_records.markdown.links import link_targets
+from crystal_records.model.record import Record
+from crystal_records.writing.trash import trashed
+
+
+class Family:
+    """The records that are joined to one by superseding, whether or not they are in the trash."""
+
+    def __init__(
+        self,
+        start: Record,
+        is_trashed: bool,
+        backend: Backend,
+        live: Callable[[str], Record | None],
+    ) -> None:
+        self._start, self._backend, self._live = start, backend, live
+        self._records = {start.path: start}
+        self._in_trash = {start.path} if is_trashed else set()
+        self._successors: defaultdict[str, set[str]] = defaultdict(set)
+        self._predecessors: defaultdict[str, set[str]] = defaultdict(set)
+        self._gather()
+
+    def corrections(self) -> Iterator[tuple[Record, Record | None]]:
+        """Each record whose `superseded_by` is now wrong, with its true successor if it has one."""
+        start = self._start.path
+        for path in [start, *self._reachable(start, self._predecessors)]:
+            if path in self._in_trash or not (record := self._records.get(path)):
+                continue
+            standing = filter(self._stands, self._reachable(path, self._successors))
+            successor = self._records.get(next(standing, ""))
+            if successor and not record.superseded and self._stands(start):
+                yield record, successor
+            elif record.superseded and not successor and self._knows_successor_of(record):
+                yield record, None
+
+    def _knows_successor_of(self, record: Record) -> bool:
+        """A successor that is nowhere to be found was named by a person, who knows better."""
+        named = self._targets(record, "superseded_by")
+        return bool(named) and all(path in self._records for path in named)
+
+    def _stands(self, path: str) -> bool:
+        record = self._records.get(path)
+        return bool(record and path not in self._in_trash and not record.rejected)
+
+    def _gather(self) -> None:
+        waiting, seen = [self._start.path], {self._start.path}
+        while waiting:
+            path = waiting.pop()
+            if (record := self._find(path)) is None:
+                continue
+            self._add_links(record)
+            for other in map(self._live, self._backlinks(path)):
+                if other:
+                    self._add_links(other)
+            if path == self._start.path and (self._stands(path) or self._predecessors[path]):
+                for other in self._trash.values():
+                    self._add_links(other)
+            joined = (self._successors[path] | self._predecessors[path]) - seen
+            waiting += sorted(joined)
+            seen |= joined
+
+    def _backlinks(self, path: str) -> list[str]:
+        return self._backend.ask(lambda index: index.links(path).backlinks)
+
+    def _find(self, path: str) -> Record | None:
+        if path not in self._records:
+            if record := self._live(path):
+                self._records[path] = record
+            elif record := self._trash.get(path):
+                self._records[path] = record
+                self._in_trash.add(path)
+        return self._records.get(path)
+
+    @cached_property
+    def _trash(self) -> dict[str, Record]:
+        # Reversed, so that of two with one path the last forgotten counts.
+        return {item.record.path: item.record for item in list(trashed(self._backend))[::-1]}
+
+    def _add_links(self, record: Record) -> None:
+        pairs = [(older, record.path) for older in self._targets(record, "supersedes")]
+        pairs += [(record.path, newer) for newer in self._targets(record, "superseded_by")]
+        for older, newer in pairs:
+            self._successors[older].add(newer)
+            self._predecessors[newer].add(older)
+
+    def _targets(self, record: Record, key: str) -> list[str]:
+        if not (targets := link_targets(" ".join(record.items(key)))):
+            return []
+        return self._backend.ask(
+            lambda index: [index.resolve(name, record.path) or f"{name}.md" for name in targets]
+        )
+
+    @staticmethod
+    def _reachable(start: str, edges: defaultdict[str, set[str]]) -> list[str]:
+        """Nearest first. Hand edits can make a loop, which is followed only once."""
+        found = [start]
+        for path in found:
+            found += sorted(edges[path].difference(found))
+        return found[1:]

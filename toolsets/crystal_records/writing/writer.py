@@ -1,0 +1,230 @@
+"""One operation on the vault. Every decision in it is made on the files, under the lock."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Protocol
+
+from crystal_host import ToolError
+from crystal_records.access import Access
+from crystal_records.backend import TRASH, Change
+from crystal_records.markdown import related
+from crystal_records.markdown.document import Document, render
+from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.names import new_id, record_path
+from crystal_records.model.record import Kind, Record
+from crystal_records.writing.succession import Family
+from crystal_records.writing.trash import trashed
+
+_SUPERSEDED_BY = "Superseded by "
+
+
+class _HasAccess(Protocol):
+    access: Access
+
+
+class Writer:
+    """Collects changes, which `Vault.writing` commits together. All text is redacted here."""
+
+    def __init__(self, vault: _HasAccess) -> None:
+        self.changes: dict[str, Change] = {}
+        self._access, self._backend = vault.access, vault.access.backend
+        self._loaded: dict[str, bytes] = {}
+
+    def load(self, key: str) -> Record | None:
+        """The record with this id or short code, as its file now is."""
+        found = self._access.read(key)
+        if found is None:
+            return None
+        record, self._loaded[record.path] = found
+        return record
+
+    def create(
+        self,
+        namespace: str,
+        kind: Kind,
+        fields: Mapping[str, Value],
+        content: str,
+        *,
+        supersedes: Sequence[str] = (),
+        related_lines: Sequence[str] = (),
+        created: datetime | None = None,
+    ) -> Record:
+        """Add a record, never over a file. `fields` holds at least its title and agent."""
+        replaced = {old.id: old for key in supersedes for old in [self._old(key, namespace, kind)]}
+        now = datetime.now(UTC)
+        given = self._redacted(fields)
+        while True:
+            record_id = str(given.get("id") or new_id(created or now))
+            path = record_path(namespace, kind, str(given["title"]), created or now, record_id)
+            if self._is_free(path):
+                break
+            if given.get("id"):
+                raise ToolError(f"{path} already exists and was left as it is. Mend or move it.")
+        own: dict[str, Value] = {
+            "created": created or now,
+            "updated": now,
+            "revision": 1,
+            "visibility": "internal",
+            "validity": "valid",
+            **{key: value for key, value in given.items() if value is not None},
+            "id": record_id,
+            "kind": kind,
+            "namespace": namespace,
+            "supersedes": [related.wikilink(old.path) for old in replaced.values()],
+            "agent-written": True,
+        }
+        lines = [f"Supersedes {related.wikilink(old.path, old.title)}" for old in replaced.values()]
+        lines += map(self._access.redact, related_lines)
+        record = self._stage(
+            path, render(own, related.new_body(self._access.redact(content), lines))
+        )
+        for old in replaced.values():
+            self._supersede(old, record)
+        return record
+
+    def update(
+        self, record: Record, fields: Mapping[str, Value], content: str | None = None
+    ) -> Record:
+        """Change a loaded record. An empty value removes its key."""
+        if record.kind == "receipt":
+            raise ToolError("receipts are immutable and cannot be updated.")
+        text = None if content is None else self._access.redact(content)
+        updated = self._edit(record, self._redacted(fields), text)
+        if record.kind == "task" and updated.private and not record.private:
+            for found in self._access.archives(record):
+                if (archive := self.load(found.id)) and not archive.private:
+                    self._edit(archive, {"visibility": "private"})
+        if updated.rejected != record.rejected:
+            self._settle_succession(updated)
+            return self._at(record.path) or updated
+        return updated
+
+    def forget(self, key: str) -> Record | None:
+        """Move a record to the trash. Whatever it alone superseded is current again."""
+        if (record := self.load(key)) is None:
+            return None
+        if record.kind == "receipt":
+            raise ToolError("receipts are immutable and cannot be forgotten.")
+        self._settle_succession(record, is_trashed=True)
+        self._move(record.path, TRASH + record.path, self._loaded[record.path])
+        return record
+
+    def restore(self, key: str) -> Record | None:
+        """Bring a record back from the trash, to supersede again what it did before."""
+        if live := self.load(key):
+            raise ToolError(f"That record is not in the trash. It is at {live.path}.")
+        for item in trashed(self._backend, likely=key[:8]):
+            record = item.record
+            if key.lower() in (record.id.lower(), record.code.lower()) and self._access.shows(
+                record
+            ):
+                record = replace(record, path=self._move(item.path, record.path, item.data))
+                self._settle_succession(record)
+                return self._at(record.path)
+        return None
+
+    def put(self, path: str, before: bytes | None, after: bytes) -> None:
+        """Write a file that is not a record."""
+        self.changes[path] = Change(path, before, after)
+
+    def _is_free(self, path: str) -> bool:
+        return path not in self.changes and not self._backend.exists(path)
+
+    def _move(self, source: str, target: str, data: bytes) -> str:
+        """Returns the new path, which is numbered if `target` is taken."""
+        stem, number = target[:-3], 1
+        while not self._is_free(target):
+            number += 1
+            target = f"{stem}-{number}.md"
+        self.changes[target] = Change(target, None, data, moved_from=source)
+        self.changes[source] = Change(source, data, None)
+        return target
+
+    def _at(self, path: str) -> Record | None:
+        """The record at this path with the changes so far, whether or not the call may see it."""
+        with suppress(Unusable):
+            if staged := self.changes.get(path):
+                return Record.of(path, Document.parse(staged.after or b""), 0)
+            if stored := self._backend.read(path):
+                self._loaded.setdefault(path, stored[0])
+                return Record.of(path, Document.parse(self._loaded[path]), stored[1])
+        return None
+
+    def _settle_succession(self, changed: Record, is_trashed: bool = False) -> None:
+        family = Family(changed, is_trashed, self._backend, self._at)
+        for record, successor in family.corrections():
+            if successor:
+                self._supersede(record, successor)
+            else:
+                self._revive(record, withdrawn=changed)
+
+    def _supersede(self, record: Record, successor: Record) -> None:
+        marks: dict[str, Value] = {"superseded_by": related.wikilink(successor.path)}
+        if record.pending:
+            marks |= {"read": True, "read_at": datetime.now(UTC), "closed_by": "superseding"}
+        self._edit(record, marks, successor_link=related.wikilink(successor.path, successor.title))
+
+    def _revive(self, record: Record, withdrawn: Record) -> None:
+        marks: dict[str, Value] = {"superseded_by": None}
+        if record.text("closed_by") == "superseding":
+            marks["closed_by"] = None
+            # If an agent took the newer handoff, the work is under way and must not go out again.
+            if withdrawn.pending:
+                marks |= {"read": False, "read_at": None}
+        self._edit(record, marks, successor_link="")
+
+    def _old(self, key: str, namespace: str, kind: str) -> Record:
+        old, shown = self.load(key), self._access.redact(key)
+        if old is None or old.namespace != namespace:
+            raise ToolError(f"Record not found in namespace {namespace}: {shown}")
+        if kind == "handoff" and old.kind != "handoff":
+            raise ToolError(f"Record is not a handoff: {shown}")
+        if old.kind == "receipt":
+            raise ToolError(f"Record is an immutable receipt: {shown}")
+        if old.superseded:
+            raise ToolError(f"Record is already superseded: {shown}")
+        return old
+
+    def _edit(
+        self,
+        record: Record,
+        fields: dict[str, Value],
+        content: str | None = None,
+        successor_link: str | None = None,
+    ) -> Record:
+        staged = self.changes.get(record.path)
+        document = Document.parse((staged and staged.after) or self._loaded[record.path])
+        body = document.raw_body
+        if content is not None and content != record.content:
+            body = related.with_content(body, content, document.newline)
+        if successor_link is not None:
+            body = related.without_lines(body, _SUPERSEDED_BY)
+        if successor_link:
+            body = related.with_lines(body, [_SUPERSEDED_BY + successor_link], document.newline)
+        fields |= {"updated": datetime.now(UTC), "revision": record.revision + 1}
+        try:
+            data = document.edited(fields, body)
+        except Unusable as reason:
+            raise ToolError(f"{record.path} was left as it is: {reason}.") from None
+        return self._stage(record.path, data)
+
+    def _stage(self, path: str, data: bytes) -> Record:
+        try:
+            record = Record.of(path, Document.parse(data), 0)
+        except Unusable as reason:
+            raise ToolError(
+                f"Nothing was saved, because the file would be unusable: {reason}."
+            ) from None
+        unchanged = Change(path, self._loaded.get(path), None)
+        self.changes[path] = replace(self.changes.get(path, unchanged), after=data)
+        return record
+
+    def _redacted(self, fields: Mapping[str, Value]) -> dict[str, Value]:
+        def redacted(value: Value) -> Value:
+            if isinstance(value, list):
+                return [self._access.redact(item) for item in value]
+            return self._access.redact(value) if isinstance(value, str) else value
+
+        return {key: redacted(value) for key, value in fields.items()}
