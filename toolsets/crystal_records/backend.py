@@ -106,7 +106,8 @@ class Index(Protocol):
     def resolve(self, target: str, source: str) -> str | None:
         """The path that a link in the file `source` leads to."""
 
-    def links(self, path: str) -> Links: ...
+    def links(self, path: str) -> Links:
+        """Even a path with no file has backlinks: the links that spell it out."""
 
     def may_be_private(self, path: str) -> bool:
         """True for a private record, a copy of one, and a record's path that cannot be read."""

@@ -54,7 +54,7 @@ def _linked_from(database: Database, root: Path, path: str) -> set[str]:
         for source, target in database.rows(
             "SELECT path, target FROM links JOIN files USING (n) WHERE links.name = ?", [name]
         )
-        if resolve(database, target, source) == path
+        if (resolve(database, target, source) or f"{target}.md") == path
     }
     # The generated index note's links are not in the index, so it is asked directly.
     query = "SELECT namespace FROM files JOIN records USING (n) WHERE path = ?"
