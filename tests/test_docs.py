@@ -1,6 +1,6 @@
 """The manual's examples run, and it leaves out nothing public.
 
-In writing-a-set.md, a block marked `title="PATH"` is a file in the home, and a `console` block
+In the guides for plugins, a block marked `title="PATH"` is a file in the home, and a `console` block
 is a transcript: commands after "$ ", each followed by exactly what it prints.
 """
 
@@ -14,6 +14,7 @@ import click
 import pytest
 
 import crystal_host
+import crystal_records
 from crystal_host import Caller, Context, Manifest, ToolRules, hooks
 from crystal_host.cli.root import root
 from crystal_host.home.config import Config, SourcePolicies
@@ -30,7 +31,7 @@ def page(name):
 
 
 def examples():
-    for section in page("writing-a-set.md").split("\n## "):
+    for section in f"{page('writing-a-set.md')}\n## {page('store-api.md')}".split("\n## "):
         if blocks := BLOCK.findall(section):
             yield pytest.param(blocks, id=section.partition("\n")[0])
 
@@ -80,6 +81,18 @@ def test_the_sample_settings_are_accepted(box):
 
 PUBLIC = {
     "exported name": ("writing-a-set.md", crystal_host.__all__),
+    "name of the store": (
+        "store-api.md",
+        [
+            name
+            for name in (
+                *crystal_records.__all__,
+                *vars(crystal_records.Vault),
+                *vars(crystal_records.Writer),
+            )
+            if name[0] != "_"
+        ],
+    ),
     "hook": ("writing-a-set.md", [name for name in vars(hooks) if name.startswith("crystal_")]),
     "manifest key": (
         "writing-a-set.md",
