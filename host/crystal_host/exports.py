@@ -1,16 +1,15 @@
 """Where each public name lives. `crystal_host` imports this when a name is first used."""
 
+from crystal_host.adapter.handshake import listed_tools
 from crystal_host.api.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
 from crystal_host.api.context import Context
-from crystal_host.api.deadline import Deadline
 from crystal_host.api.manifest import Manifest, ToolRules
 from crystal_host.api.resources import Resource
 from crystal_host.api.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
 from crystal_host.api.tools import Image, LoadedSet, Result, Tool
 from crystal_host.call.activity import recent_calls
-from crystal_host.cli.attachments import complete_attachment
-from crystal_host.cli.doctor.handshake import listed_tools
 from crystal_host.cli.options import (
+    complete_attachment,
     json_option,
     open_host,
     pass_host,
@@ -34,6 +33,7 @@ from crystal_host.hooks import (
 from crystal_host.host import Host
 from crystal_host.prompts.attachments import find_attachments, usable_attachment
 from crystal_host.runners.python import tool
+from crystal_host.util.deadline import Deadline
 from crystal_host.util.durable import atomic_write, make_dirs, sync_dir
 from crystal_host.util.locks import locked
 from crystal_host.util.redaction import redact

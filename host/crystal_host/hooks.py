@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
     from crystal_host.api.caller import Caller
     from crystal_host.api.context import Context
-    from crystal_host.api.deadline import Deadline
     from crystal_host.api.manifest import Manifest
     from crystal_host.api.tools import LoadedSet
     from crystal_host.home.places import Source
     from crystal_host.host import Host
+    from crystal_host.util.deadline import Deadline
 
 PROJECT = "crystal_host"
 

@@ -9,17 +9,20 @@ from typing import Any, Self
 from crystal_host.api.caller import Caller
 from crystal_host.api.context import Context
 from crystal_host.api.manifest import MANIFEST_FILE
-from crystal_host.api.resources import OpenResources, Resource
 from crystal_host.api.tools import Result
+from crystal_host.call import activity
 from crystal_host.call.pipeline import Call, why_unavailable
 from crystal_host.errors import HostError, describe
 from crystal_host.home.config import Config
 from crystal_host.home.grants import Grants
 from crystal_host.home.places import Places
 from crystal_host.home.trust import Trust
+from crystal_host.runners import exec as exec_runner
+from crystal_host.runners import python as python_runner
 from crystal_host.sets.catalog import Catalog, HostedTool
 from crystal_host.sets.discovery import code_stamps, discover, read_set
 from crystal_host.sets.loader import Loader
+from crystal_host.sets.open_resources import OpenResources
 from crystal_host.sets.plugins import Plugins
 from crystal_host.util.stamps import stamps
 from crystal_host.util.textfiles import read_json
@@ -35,7 +38,7 @@ class Host:
 
     def __init__(self, home: Path | None = None, workspace: Path | None = None) -> None:
         self.places = Places.find(home, workspace)
-        self.plugins = Plugins()
+        self.plugins = Plugins(built_in=[activity, exec_runner, python_runner])
         self.resources = OpenResources()
         self.grants = Grants(self.places)
         self.serving = False
@@ -95,10 +98,14 @@ class Host:
         return Context(self, caller or Caller(), self.catalog(), data_name)
 
     def catalog(self) -> Catalog:
-        """The catalog as the files now describe it. Bad settings raise only the first time."""
+        """The catalog as the files now describe it.
+
+        Bad settings raise an error, unless there are earlier good ones to keep in force.
+        """
         with self._reloading:
             now = self._current_stamps()
-            if self._catalog is not None and now == self._stamps:
+            retrying = self._loader.forget_failed_imports()
+            if self._catalog is not None and now == self._stamps and not retrying:
                 return self._catalog
             if self._ever_trusted != (self.trust.recorded() is not None):
                 self._ever_trusted = not self._ever_trusted
@@ -111,8 +118,7 @@ class Host:
                     raise
                 log.warning("%s The previous settings stay in force.", describe(error))
                 self._catalog = self._reload_with(previous)
-            if previous:
-                self._close_outdated(previous, self._catalog)
+            self.resources.follow(self._catalog)
             return self._catalog
 
     def load(self, settings: Mapping[str, Any]) -> Catalog:
@@ -120,7 +126,7 @@ class Host:
         config = parse(Config, settings, self.places.config_file)
         trust = self.trust.current()
         found = discover(self._installed, self.places, config, trust is not None, self._only)
-        sets = [self._loader.load(one) for one in found]
+        sets = [self._loader.load(tool_set) for tool_set in found]
         return Catalog(config, self.places.config_file, trust, sets)
 
     def problems(self) -> list[str]:
@@ -128,20 +134,22 @@ class Host:
         return self.plugins.problems + self.trust.problems() + self.catalog().problems
 
     def serve(self, only_sets: Collection[str] | None = None) -> None:
-        """Declare, before any other use, that this host will stay up, perhaps with fewer sets."""
+        """Make this a server's host, before any other use. `only_sets` limits what it loads."""
         self.serving, self._only = True, only_sets
-        known = sorted({one.name for one in self.catalog().sets})
+        known = sorted({tool_set.name for tool_set in self.catalog().sets})
         for name in set(only_sets or ()) - set(known):
             raise HostError(f"Tool set '{name}' was not found. Choose from: {', '.join(known)}.")
 
     def open_resources(self) -> None:
         """Open the sets' resources ahead of their first call."""
-        for one in self.catalog().active.values():
-            for resource in one.loaded.resources if one.loaded else ():
+        for tool_set in self.catalog().active.values():
+            for resource in tool_set.loaded.resources if tool_set.loaded else ():
                 try:
-                    self.context(one.data_name).use(resource)
+                    self.context(tool_set.data_name).use(resource)
                 except (Exception, SystemExit) as error:
-                    log.warning("A resource of '%s' failed to open: %s", one.name, describe(error))
+                    log.warning(
+                        "A resource of '%s' failed to open: %s", tool_set.name, describe(error)
+                    )
 
     def close(self) -> None:
         """Cancel the calls in flight, give them a moment to stop, and close the resources."""
@@ -159,13 +167,13 @@ class Host:
     def _files_needing_trust(self) -> list[Path]:
         return [
             folder / name
-            for one in self._installed
-            if one.manifest and (folder := self.places.project_data_dir(one.data_name))
-            for name in one.manifest.trusted_files
+            for tool_set in self._installed
+            if tool_set.manifest and (folder := self.places.project_data_dir(tool_set.data_name))
+            for name in tool_set.manifest.trusted_files
         ]
 
     def _current_stamps(self) -> object:
-        # A workspace that was never trusted is not even walked.
+        # The files of a workspace that was never trusted cannot matter, so they are not stamped.
         folders = self.places.overlay("tools", MANIFEST_FILE)
         return (
             stamps([self.places.config_file]),
@@ -179,19 +187,7 @@ class Host:
         try:
             return self.load(config)
         except HostError:
-            # An edited set now rejects its settings. Keep the old sets, but never lapsed trust.
-            kept = [one for one in previous.sets if one.source != "project"]
+            # An edited set now rejects its settings, so the old sets stay. The project's
+            # do not, because their trust may have lapsed.
+            kept = [tool_set for tool_set in previous.sets if tool_set.source != "project"]
             return Catalog(previous.config, self.places.config_file, None, kept)
-
-    def _close_outdated(self, old: Catalog, new: Catalog) -> None:
-        def declared(catalog: Catalog) -> set[Resource[Any]]:
-            loaded = (one.loaded for one in catalog.active.values() if one.loaded)
-            return {resource for one in loaded for resource in one.resources}
-
-        dropped = declared(old) - declared(new)
-        self.resources.close(
-            wanted=lambda resource, name: (
-                resource not in dropped
-                and old.config.settings.get(name) == new.config.settings.get(name)
-            )
-        )

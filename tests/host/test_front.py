@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from crystal_host.cli.doctor.handshake import listed_tools
+from crystal_host.adapter.handshake import listed_tools
 from crystal_host.cli.serve import serve
 from crystal_host.front import cache
 from crystal_host.front.launch import PLACE_OPTIONS, SESSION_OPTIONS, read_launch
@@ -171,6 +171,16 @@ def test_a_new_or_edited_plugin_never_gets_the_old_list(box, site):
     assert "greet" in tools(replies(box))
     write(site / "extra/tools.py", GREET.replace("greet", "welcome"))
     assert "welcome" in tools(replies(box))
+
+
+def test_a_set_whose_missing_module_arrives_is_listed_at_once_and_at_the_next_start(box, site):
+    box.add_set("mine", "import latecomer\n" + GREET)
+    with started(box) as client:
+        assert "greet" not in tools(client.open())
+        write(site / "latecomer.py", "")
+        assert client.receive()["method"] == "notifications/tools/list_changed"
+        assert client.call("greet") == "hello"
+    assert "greet" in tools(replies(box))
 
 
 def test_placeholders_are_never_filled_from_another_workspace_or_session(box):

@@ -24,13 +24,13 @@ from pydantic import ValidationError
 
 from crystal_host.adapter import convert
 from crystal_host.api.caller import Answer, Caller
-from crystal_host.api.deadline import POLL_SECONDS, Deadline
 from crystal_host.api.sampling import Message, Sampling
 from crystal_host.api.tools import Result
-from crystal_host.call.worker import spawn
 from crystal_host.errors import ToolError, describe
 from crystal_host.host import Host
+from crystal_host.util.deadline import POLL_SECONDS, Deadline
 from crystal_host.util.text import well_formed
+from crystal_host.util.worker import spawn
 
 ANSWER_SECONDS = 600
 MAX_PARKED = 256
@@ -150,7 +150,7 @@ class Calls:
         self._parked: dict[str, _Parked] = {}
         self.draining = False
         self.running: set[RunningCall] = set()
-        """Includes calls that no request waits for: the parked, and those whose client left."""
+        """Includes calls that await a client's answer, and those whose client has left."""
 
     async def handle(
         self, request: Request, params: types.CallToolRequestParams, session: Caller
@@ -186,7 +186,7 @@ class Calls:
         return convert.call_result(event)
 
     def _take(self, nonce: str, session: Caller) -> _Parked | None:
-        """Another caller's nonce is neither honoured nor spent."""
+        """Only the caller who was given a nonce can use it. Another's try leaves it valid."""
         parked = self._parked.get(nonce)
         if parked and parked.call.caller.session_id == session.session_id:
             return self._parked.pop(nonce)
@@ -195,7 +195,7 @@ class Calls:
     def _park(self, parked: _Parked) -> types.InputRequiredResult:
         self._parked = {n: p for n, p in self._parked.items() if not p.call.ended.is_set()}
         if len(self._parked) >= MAX_PARKED:
-            # The caller who leaves most questions open is the one to lose its oldest.
+            # To make room, drop the oldest question of the caller who has most of them open.
             owners = {n: p.call.caller.session_id for n, p in self._parked.items()}
             held = Counter(owners.values())
             self._parked.pop(max(owners, key=lambda n: held[owners[n]])).call.caller.cancelled.set()

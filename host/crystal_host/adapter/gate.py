@@ -63,7 +63,8 @@ class Gate:
 
         async def checked_send(message: Message) -> None:
             nonlocal started, finished
-            # A reply of one piece is decided at its start, since its length is then promised.
+            # A reply that is not a stream is checked only at its start. Its headers
+            # promise a length, so it cannot be cut short after that.
             brings_news = not started or message.get("more_body")
             if brings_news and token.sha256 not in self._valid_hashes():
                 request.cancel()
@@ -90,7 +91,8 @@ class Gate:
             return set()
 
     def _own_answer(self, scope: Scope, headers: Headers) -> Response | None:
-        # A page elsewhere can point its own name at this address, but cannot make that name ours.
+        # Against DNS rebinding: a web page can point its own host name at this address, but
+        # that name is then not among the allowed ones.
         host, origin = headers.get("host", ""), headers.get("origin")
         if _host_name(host) not in {*LOOPBACK, *self._names, (scope.get("server") or [""])[0]}:
             return _error(421, "This Host is not allowed. Start the server with --allow-host NAME.")

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from types import FrameType
 from typing import NoReturn
 
@@ -14,7 +14,6 @@ from crystal_host.adapter.gate import LOOPBACK, Gate
 from crystal_host.adapter.parse_errors import with_matchable_errors
 from crystal_host.adapter.remote import RemoteServer
 from crystal_host.adapter.shutdown import leave
-from crystal_host.cli.output import warn
 from crystal_host.errors import HostError
 from crystal_host.home.tokens import Tokens
 from crystal_host.host import Host
@@ -25,7 +24,11 @@ DRAIN_SECONDS = 30
 
 
 def serve_http(
-    server: RemoteServer, host: Host, address: tuple[str, int], host_names: Collection[str]
+    server: RemoteServer,
+    host: Host,
+    address: tuple[str, int],
+    host_names: Collection[str],
+    announce: Callable[[str], None],
 ) -> NoReturn:
     """Serve until a signal arrives, finish the calls in flight, then end the process."""
     tokens = Tokens(host.places)
@@ -42,7 +45,7 @@ def serve_http(
     gate = Gate(with_matchable_errors(app), tokens, [*named, *host_names])
     listener = _listen(address)
     shown = f"[{name}]" if ":" in name else name
-    warn(f"Serving MCP at http://{shown}:{listener.getsockname()[1]}/mcp")
+    announce(f"Serving MCP at http://{shown}:{listener.getsockname()[1]}/mcp")
 
     class Draining(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -40,13 +40,15 @@ log = logging.getLogger(__name__)
 
 
 async def fill_cache(cache: ReplyCache, server: HostServer, host: Host, opening: Opening) -> None:
-    """Keep replies for all kinds of client, or for this one if they may be peculiar to it."""
+    """Cache replies for every kind of client, or only for this one if others' may differ."""
     placeholders = {
         name.lower() for text in server.attached_texts() for name in _PLACEHOLDER.findall(text)
     }
     if placeholders & _NEVER_THE_SAME:
         return
     try:
+        if _may_be_mended_unseen(host):
+            return
         peculiar = bool(placeholders) or _has_unknown_conditions(host)
         async with asyncio.timeout(PATIENCE_SECONDS):
             kinds = [opening] if peculiar else _EVERY_KIND
@@ -70,8 +72,17 @@ async def _rehearse(server: HostServer, opening: Opening) -> Results:
     return results
 
 
+def _may_be_mended_unseen(host: Host) -> bool:
+    """Whether an import failed. The cache cannot watch a module that is not there yet."""
+    lacking = any(tool_set.lacks_module for tool_set in host.catalog().sets)
+    return lacking or bool(host.plugins.problems)
+
+
 def _has_unknown_conditions(host: Host) -> bool:
-    """Our tools are available by the settings and by sampling. Others may look at anything."""
+    """Whether a tool's availability may depend on something that the cache's key leaves out.
+
+    The shipped tools depend only on the settings and on whether the client can sample.
+    """
     ours = distribution("crystal-host").entry_points.select(group=PROJECT).names
     return any(
         _is_conditional(hosted.tool)

@@ -42,7 +42,10 @@ log = logging.getLogger(__name__)
 
 
 def connection_of(request: Request) -> Connection:
-    """What lasts as long as the session does. The SDK gives low-level handlers no public way."""
+    """The SDK's object that lasts as long as the client's session does.
+
+    Low-level handlers have no public way to it. `tests/host/test_sdk.py` guards this attribute.
+    """
     return request.session._connection
 
 
@@ -112,7 +115,7 @@ class HostServer(Server[Any]):
             return
         self._catalog, self._attachments = catalog, attachments
         await asyncio.to_thread(self._update)
-        # Each era ignores the other's notification, so both are sent.
+        # Stateless clients listen on the bus and handshake clients on their session, so tell both.
         if new_tools:
             await self._bus.publish(ToolsListChanged())
             await self._notify(types.ToolListChangedNotification())
@@ -158,17 +161,21 @@ class HostServer(Server[Any]):
 
     async def _prompts(self) -> list[Attachment]:
         found = await asyncio.to_thread(find_attachments, self._host)
-        return [one for one in found if one.usable and self._session.catalog in one.prompts]
+        return [
+            attachment
+            for attachment in found
+            if attachment.usable and self._session.catalog in attachment.prompts
+        ]
 
     async def _list_prompts(self, request: Request, params: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(
             prompts=[
                 types.Prompt(
-                    name=one.name,
-                    title=well_formed(one.title),
-                    description=well_formed(one.description or one.title),
+                    name=attachment.name,
+                    title=well_formed(attachment.title),
+                    description=well_formed(attachment.description or attachment.title),
                 )
-                for one in await self._prompts()
+                for attachment in await self._prompts()
             ]
         )
 

@@ -18,7 +18,10 @@ LINGER_SECONDS = 1
 
 
 class _Wire:
-    """The front, as the SDK's two files. Its own would cost three thread switches for each call."""
+    """Presents the front to the SDK as its input and output files.
+
+    The SDK's own file wrappers would cost three thread switches for each call.
+    """
 
     def __init__(self, front: Front, server: HostServer, host: Host) -> None:
         self._front, self._server, self._host = front, server, host
@@ -37,7 +40,7 @@ class _Wire:
         front.hand_over(deliver)
         unfilled = front.cache
         while line := await lines.get():
-            # Before the first reply, since a client may end the server as soon as it has its list.
+            # Fill the cache before replying: a client may end the server once it has its list.
             if unfilled and front.opening and not front.cached:
                 await fill_cache(unfilled, self._server, self._host, front.opening)
                 unfilled = None

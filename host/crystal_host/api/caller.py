@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from crystal_host.api.deadline import Deadline
 from crystal_host.api.manifest import CatalogName, Profile
 from crystal_host.api.sampling import Message, Sampling
 from crystal_host.home.config import ApprovalMode
+from crystal_host.util.deadline import Deadline
 
 Answer = Literal["once", "session", "always", "deny"]
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from crystal_host.api.deadline import Deadline
 from crystal_host.errors import ToolError
 from crystal_host.home.repository import repository_name
 from crystal_host.hooks import BriefingRequest, Section
+from crystal_host.util.deadline import Deadline
 
 if TYPE_CHECKING:
     from crystal_host.api.caller import Caller
@@ -121,20 +121,22 @@ class Context:
     def briefing_sections(self, request: BriefingRequest) -> list[Section]:
         """What the plugins have for a briefing."""
         sections: list[Section] = []
-        sets = {one.name for one in self._catalog.sets}
+        sets = {tool_set.name for tool_set in self._catalog.sets}
         for plugin in self.host.plugins.implementing("crystal_briefing"):
             own = self._catalog.active.get(plugin)
             if own or plugin not in sets:
                 context = replace(self, data_name=own.data_name if own else plugin)
-                for some in self.host.plugins.each(
+                for answer in self.host.plugins.each(
                     "crystal_briefing", only=plugin, context=context, request=request
                 ):
-                    if isinstance(some, Sequence) and all(isinstance(s, Section) for s in some):
-                        sections += some
+                    if isinstance(answer, Sequence) and all(
+                        isinstance(part, Section) for part in answer
+                    ):
+                        sections += answer
                     else:
                         log.warning("Plugin '%s' must give the briefing a list of Section.", plugin)
         return sections
 
     def use(self, resource: Resource[T]) -> T:
-        """The open instance of a resource."""
+        """The open instance of a resource, for the newest settings of its set."""
         return self.host.resources.get(resource, self)

@@ -1,26 +1,25 @@
 """The activity log: one JSON line per call, in two files of bounded size."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from crystal_host.home.places import Places
 from crystal_host.hooks import CallRecord, hookimpl
 from crystal_host.util.durable import make_dirs
 from crystal_host.util.locks import locked
-
-if TYPE_CHECKING:
-    from crystal_host.home.places import Places
-    from crystal_host.host import Host
 
 CURRENT, PREVIOUS = "activity.jsonl", "activity.1.jsonl"
 MAX_BYTES = 1024 * 1024
 
 
+class _HasPlaces(Protocol):
+    places: Places
+
+
 @hookimpl
-def crystal_call_finished(host: Host, record: CallRecord) -> None:
+def crystal_call_finished(host: _HasPlaces, record: CallRecord) -> None:
     places = host.places
     path = places.state / CURRENT
     make_dirs(places.state)

@@ -72,7 +72,7 @@ def _ask(hosted: HostedTool, request: ReviewRequest, context: Context) -> str:
     }
     choices = [choice for choice, is_offered in offered.items() if is_offered]
     ask = context.caller.ask
-    # A call that is over neither troubles a person nor leaves a grant behind.
+    # A call that has timed out or been cancelled must not ask anyone, or leave a grant behind.
     context.deadline.check()
     with context.deadline.paused():
         answer = ask(_question(request), choices) if ask else None

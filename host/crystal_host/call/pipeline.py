@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from crystal_host.api.caller import Caller
 from crystal_host.api.context import Context
-from crystal_host.api.deadline import Deadline, DeadlinePassed
 from crystal_host.api.tools import Result
 from crystal_host.call.approval import NotApproved, approve
 from crystal_host.call.arguments import normalise, without_fillers
 from crystal_host.call.fence import CredentialPath, fence
-from crystal_host.call.worker import Aborted, run_until
 from crystal_host.errors import HostError, ToolError, describe
 from crystal_host.hooks import CallRecord
 from crystal_host.sets.catalog import HostedTool
+from crystal_host.util.deadline import Deadline, DeadlinePassed
 from crystal_host.util.text import one_line, truncate, well_formed
+from crystal_host.util.worker import Aborted, run_until
 
 if TYPE_CHECKING:
     from crystal_host.host import Host
@@ -94,16 +94,15 @@ class Call:
         paths = [n for n in hosted.rules.path_arguments if n in given or valid.get(n) != ""]
         fenced, outside = fence(valid, paths, self._host.places)
         self._approval = approve(hosted, fenced, outside, context)
-        # A pull may have replaced the set's code while the question was open.
+        # A `git pull` may have replaced the set's code while the question was open.
         if tool_set.source == "project" and self._host.catalog().trust != self._catalog.trust:
             raise NotApproved("denied", "The workspace changed. Run `crystal-host trust` again.")
-        if self._approval in ("once", "session", "always"):
-            # Or the tool may have been disabled meanwhile.
+        if self._approval in ("review", "once", "session", "always"):
             self._outcome = "refused"
-            self._host.catalog().find(self._name)
+            context = self._after_waiting(hosted, context)
 
         self._outcome = "error"
-        # A briefing or a search must not leave a folder behind in every repository.
+        # A tool that only reads must not leave a folder behind in every repository.
         only_looks = tool_set.source == "installed" and hosted.rules.read_only
         project_data = None if only_looks else context.project_data_dir
         self._host.places.make_data_dirs(tool_set.data_name, project_data)
@@ -114,6 +113,16 @@ class Call:
         result = run_until(deadline, lambda: tool.run(fenced, context))
         self._outcome = "error" if result.is_error else "ok"
         return result
+
+    def _after_waiting(self, hosted: HostedTool, context: Context) -> Context:
+        """The context with the settings as they are now. Raises if they switched the tool off."""
+        catalog = self._host.catalog()
+        # A set whose code was reloaded has a new settings model, which the old code may not know.
+        if catalog.find(self._name).tool is hosted.tool:
+            context = replace(context, _catalog=catalog)
+        if reason := why_unavailable(hosted, context):
+            raise ToolError(f"Tool '{self._name}' {reason}")
+        return context
 
     def _failure(self, error: BaseException) -> str:
         if isinstance(error, NotApproved):

@@ -6,7 +6,7 @@ import click
 
 from crystal_host.api.caller import Caller
 from crystal_host.api.manifest import CatalogName
-from crystal_host.cli.options import completes, json_option, pass_host, source_option
+from crystal_host.cli.options import complete_attachment, json_option, pass_host, source_option
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.home.places import Source
 from crystal_host.host import Host
@@ -21,7 +21,6 @@ from crystal_host.prompts.attachments import (
 from crystal_host.prompts.instructions import instructions, length_warning
 from crystal_host.util.textfiles import update_json
 
-complete_attachment = completes(lambda host: [one.name for one in find_attachments(host)])
 name_argument = click.argument("name", shell_complete=complete_attachment)
 
 
@@ -37,11 +36,19 @@ def list_attachments(host: Host, as_json: bool) -> None:
     """List every attachment, in the order in which enabled ones are sent."""
     found = find_attachments(host)
     if as_json:
-        echo_json([_described(one) for one in found])
+        echo_json([_described(attachment) for attachment in found])
     elif found:
         echo_table(
             ["Name", "Source", "State", "Description or reason"],
-            [(one.name, one.source, one.state, one.reason or one.description) for one in found],
+            [
+                (
+                    attachment.name,
+                    attachment.source,
+                    attachment.state,
+                    attachment.reason or attachment.description,
+                )
+                for attachment in found
+            ],
         )
     else:
         echo("No prompt attachments.")
@@ -56,12 +63,15 @@ def list_attachments(host: Host, as_json: bool) -> None:
 @pass_host
 def show(host: Host, name: str, source: Source | None, as_json: bool) -> None:
     """Show one attachment and its texts."""
-    one = _find(host, name, source)
+    attachment = _find(host, name, source)
     if as_json:
-        echo_json(_described(one) | {"prompts": one.prompts})
+        echo_json(_described(attachment) | {"prompts": attachment.prompts})
         return
-    echo(f"{one.title} ({one.source}, {one.state})\n{one.directory}\n{one.description}".rstrip())
-    for mode, text in one.prompts.items():
+    echo(
+        f"{attachment.title} ({attachment.source}, {attachment.state})\n"
+        f"{attachment.directory}\n{attachment.description}".rstrip()
+    )
+    for mode, text in attachment.prompts.items():
         echo(f"\n--- {mode} ---\n{text.rstrip()}")
 
 
@@ -72,9 +82,13 @@ def show(host: Host, name: str, source: Source | None, as_json: bool) -> None:
 def enable(host: Host, name: str, source: Source | None) -> None:
     """Send an attachment in every new session, after those already enabled."""
     chosen = _find(host, name, source)
-    others = [one for one in switched_on(find_attachments(host), ()) if one.name != name]
-    for order, one in enumerate([*others, chosen]):
-        _store(host, one, order)
+    others = [
+        attachment
+        for attachment in switched_on(find_attachments(host), ())
+        if attachment.name != name
+    ]
+    for order, attachment in enumerate([*others, chosen]):
+        _store(host, attachment, order)
     caveat = f" It is shadowed: {chosen.reason}" if chosen.state == "shadowed" else ""
     echo(f"Enabled prompt attachment '{name}'.{caveat}")
     texts = (instructions(host, Caller(catalog=catalog)) for catalog in get_args(CatalogName))
@@ -93,8 +107,14 @@ def disable(host: Host, name: str, source: Source | None) -> None:
 
 
 def _find(host: Host, name: str, source: Source | None) -> Attachment:
-    found = [one for one in find_attachments(host) if source in (None, one.source)]
-    hidden = [one for one in found if source and one.name == name and one.state == "shadowed"]
+    found = [
+        attachment for attachment in find_attachments(host) if source in (None, attachment.source)
+    ]
+    hidden = [
+        attachment
+        for attachment in found
+        if source and attachment.name == name and attachment.state == "shadowed"
+    ]
     return hidden[0] if hidden else usable_attachment(found, name)
 
 
@@ -111,6 +131,6 @@ def _store(host: Host, attachment: Attachment, order: int | None) -> None:
             keys |= {"enabled": False} if order is None else {"enabled": True, "order": order}
 
 
-def _described(one: Attachment) -> dict[str, Any]:
+def _described(attachment: Attachment) -> dict[str, Any]:
     shown = ("name", "source", "state", "reason", "title", "description", "order")
-    return {key: getattr(one, key) for key in shown} | {"path": str(one.directory)}
+    return {key: getattr(attachment, key) for key in shown} | {"path": str(attachment.directory)}

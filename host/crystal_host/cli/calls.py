@@ -16,7 +16,6 @@ from crystal_host.api.caller import Answer, Caller
 from crystal_host.api.manifest import CatalogName
 from crystal_host.api.tools import Result
 from crystal_host.call.activity import recent_calls
-from crystal_host.call.worker import GRACE_SECONDS
 from crystal_host.cli.options import (
     approval_option,
     catalog_option,
@@ -33,6 +32,7 @@ from crystal_host.home.config import ApprovalMode
 from crystal_host.host import Host
 from crystal_host.util.text import printable
 from crystal_host.util.textfiles import decode_text, parse_object
+from crystal_host.util.worker import GRACE_SECONDS
 
 
 @click.command()

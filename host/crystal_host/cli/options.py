@@ -11,6 +11,7 @@ from crystal_host.home.config import ApprovalMode, approval_mode
 from crystal_host.home.places import Source
 from crystal_host.home.repository import git_root
 from crystal_host.host import Host
+from crystal_host.prompts.attachments import find_attachments
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -69,6 +70,7 @@ def completes(names: Callable[[Host], list[str]]) -> Callable[..., list[str]]:
 
 
 complete_tool = completes(lambda host: [hosted.name for hosted in host.catalog().tools])
+complete_attachment = completes(lambda host: [found.name for found in find_attachments(host)])
 
 
 class _Mode(click.Choice[str]):

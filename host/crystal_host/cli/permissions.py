@@ -40,7 +40,11 @@ def grant(host: Host, tool: str | None, revoke: bool, as_json: bool) -> None:
     if tool is None and revoke:
         raise HostError("Name the tool: crystal-host grant TOOL --revoke")
     if tool is None:
-        names = [one.name for one in catalog.tools if granted.get(one.name) == one.fingerprint]
+        names = [
+            hosted.name
+            for hosted in catalog.tools
+            if granted.get(hosted.name) == hosted.fingerprint
+        ]
         if as_json:
             echo_json(names)
         else:

@@ -7,6 +7,7 @@ import os
 import sys
 from functools import cached_property
 from importlib import import_module
+from itertools import chain
 from typing import cast
 
 import click
@@ -44,7 +45,7 @@ class _Root(click.Group):
 
     @cached_property
     def _from_plugins(self) -> dict[str, click.Command]:
-        added = (command for some in self._plugins.each("crystal_commands") for command in some)
+        added = chain.from_iterable(self._plugins.each("crystal_commands"))
         return {command.name: command for command in added if command.name}
 
     def list_commands(self, ctx: click.Context) -> list[str]:

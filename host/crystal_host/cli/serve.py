@@ -7,14 +7,15 @@ import click
 
 from crystal_host.api.caller import Caller
 from crystal_host.api.manifest import CatalogName, Profile
-from crystal_host.cli.attachments import complete_attachment
 from crystal_host.cli.options import (
     approval_option,
     catalog_option,
+    complete_attachment,
     open_host,
     place_options,
     profile_option,
 )
+from crystal_host.cli.output import warn
 from crystal_host.front.pipes import claim_stdin, claim_stdout
 from crystal_host.front.relay import Front
 from crystal_host.home.config import ApprovalMode
@@ -57,7 +58,7 @@ def serve(
         raise click.UsageError("--allow-host needs --http.")
     if any("/" in name or "*" in name or not name for name in allow_host):
         raise click.BadParameter("give one name, such as mcp.example.", param_hint="--allow-host")
-    # Before any plugin is imported, since one may print.
+    # The standard streams are claimed before any plugin is imported, since a plugin may print.
     if address:
         ctx.with_resource(claim_stdin())
         ctx.with_resource(claim_stdout())
@@ -71,7 +72,8 @@ def serve(
         from crystal_host.adapter.http import serve_http
         from crystal_host.adapter.remote import RemoteServer
 
-        run = partial(serve_http, RemoteServer(host, session, attach), host, address, allow_host)
+        server = RemoteServer(host, session, attach)
+        run = partial(serve_http, server, host, address, allow_host, announce=warn)
     else:
         from crystal_host.adapter.server import HostServer
         from crystal_host.adapter.stdio import serve_stdio

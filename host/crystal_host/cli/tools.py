@@ -16,7 +16,8 @@ from crystal_host.sets.discovery import ToolSet
 from crystal_host.util.textfiles import update_json
 
 set_argument = click.argument(
-    "name", shell_complete=completes(lambda host: [one.name for one in host.catalog().sets])
+    "name",
+    shell_complete=completes(lambda host: [tool_set.name for tool_set in host.catalog().sets]),
 )
 
 
@@ -31,7 +32,7 @@ def tools() -> None:
 def list_sets(host: Host, as_json: bool) -> None:
     """List every set, with the reason for any that is not active."""
     catalog = host.catalog()
-    sets = [_described(one, catalog) for one in catalog.sets]
+    sets = [_described(tool_set, catalog) for tool_set in catalog.sets]
     if as_json:
         echo_json(sets)
     elif sets:
@@ -39,10 +40,10 @@ def list_sets(host: Host, as_json: bool) -> None:
             ["Directory", "Source", "State", "Runner", "Tools or reason"],
             [
                 (
-                    *(one[key] or "-" for key in ("name", "source", "state", "runner")),
-                    one["reason"] or ", ".join(tool["name"] for tool in one["tools"]),
+                    *(row[key] or "-" for key in ("name", "source", "state", "runner")),
+                    row["reason"] or ", ".join(tool["name"] for tool in row["tools"]),
                 )
-                for one in sets
+                for row in sets
             ],
         )
     else:
@@ -105,7 +106,9 @@ def new(host: Host, name: str, runner: str, project: bool) -> None:
     root = host.places.project if project else host.places.home
     if root is None:
         raise HostError(f"{host.places.workspace} cannot hold project sets. Leave out --project.")
-    if any(one.name == name and one.source == "installed" for one in host.catalog().sets):
+    if any(
+        tool_set.name == name and tool_set.source == "installed" for tool_set in host.catalog().sets
+    ):
         raise HostError(f"A set named '{name}' would replace the installed one. Pick another name.")
     tool = scaffold(root / "tools", name, runner)
     first = "crystal-host trust && " if project else ""
@@ -114,11 +117,13 @@ def new(host: Host, name: str, runner: str, project: bool) -> None:
 
 def _find(host: Host, name: str, source: Source | None) -> ToolSet:
     sets = host.catalog().sets
-    named = [one for one in sets if one.name == name and source in (None, one.source)]
+    named = [
+        tool_set for tool_set in sets if tool_set.name == name and source in (None, tool_set.source)
+    ]
     if not named:
-        hint = "" if source else suggest(name, (one.name for one in sets))
+        hint = "" if source else suggest(name, (tool_set.name for tool_set in sets))
         raise HostError(f"Tool set '{name}' was not found.{hint}")
-    return min(named, key=lambda one: one.state in ("shadowed", "untrusted"))
+    return min(named, key=lambda tool_set: tool_set.state in ("shadowed", "untrusted"))
 
 
 def _switch(host: Host, tool_set: ToolSet, on: bool) -> None:

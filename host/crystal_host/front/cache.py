@@ -16,7 +16,7 @@ from pathlib import Path
 
 from crystal_host.errors import HostError
 from crystal_host.front.launch import Launch
-from crystal_host.front.malformed import Message
+from crystal_host.front.malformed import WireMessage
 from crystal_host.front.opening import Opening
 from crystal_host.home.repository import git_root
 from crystal_host.util.durable import atomic_write
@@ -26,7 +26,7 @@ from crystal_host.util.textfiles import read_json
 MAX_ENTRIES = 32
 MAX_FILES = 5000
 
-Results = dict[str, Message]
+Results = dict[str, WireMessage]
 """The result of each method."""
 
 
@@ -61,7 +61,7 @@ class ReplyCache:
             roots = sorted(set(sources))
             files = _files(roots)
             stamped = _digest(stamps(files))
-            # The server may have read a file that changed while it loaded in either state.
+            # If a file changed during start-up, the replies may reflect its old contents.
             if not self._key or self._key != self._current_key() or any(map(self._is_new, files)):
                 return
             entry = {"sources": list(map(str, roots)), "stamps": stamped, "variants": variants}
@@ -113,7 +113,7 @@ def _overlay(root: Path) -> list[Path]:
 
 
 def _installed_packages() -> list[Path]:
-    """A file of each package. Its folder's name holds the version, and it names the plugins."""
+    """Each package's `entry_points.txt`, which names its plugins. Its path holds the version."""
     found: set[str] = set()
     for folder in map(os.path.abspath, sys.path):
         with suppress(OSError):

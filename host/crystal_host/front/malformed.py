@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-Message = dict[str, Any]
+WireMessage = dict[str, Any]
 RequestId = int | str
 
 PARSE_ERROR, INVALID_REQUEST = -32700, -32600
@@ -18,7 +18,7 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _END_CHARS = 1000
 
 
-def refusal(text: str) -> Message | None:
+def refusal(text: str) -> WireMessage | None:
     """The error for a request that is not usable JSON. None if it is usable, or has no id."""
     fault = _fault(text)
     if fault is None or (request_id := _id_of(text)) is None:
@@ -27,7 +27,7 @@ def refusal(text: str) -> Message | None:
     return _error(request_id, PARSE_ERROR, message)
 
 
-def oversized(start: bytes, end: bytes, limit: int) -> Message:
+def oversized(start: bytes, end: bytes, limit: int) -> WireMessage:
     """The error for a request of which only the two ends were kept."""
     request_id = _id_of(start[:_END_CHARS].decode("utf-8-sig", "replace"), whole=False)
     if request_id is None:
@@ -84,5 +84,5 @@ def _decoded(literal: str) -> RequestId | None:
     return request_id
 
 
-def _error(request_id: RequestId | None, code: int, message: str) -> Message:
+def _error(request_id: RequestId | None, code: int, message: str) -> WireMessage:
     return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}

@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from crystal_host.front.malformed import Message
+from crystal_host.front.malformed import WireMessage
 
 LISTS = ("tools/list", "prompts/list")
 # From 2026-07-28 there is no handshake, and each request carries these in its `_meta`.
@@ -21,11 +21,11 @@ class Opening(NamedTuple):
 
     @property
     def variant(self) -> str:
-        """All that the shipped sets' replies depend on."""
+        """The cache's name for this kind of client. Clients of one kind get the same replies."""
         samples = self.capabilities.get("sampling") is not None
         return f"{self.revision} stateless={self.stateless} sampling={samples}"
 
-    def requests(self) -> dict[str, Message]:
+    def requests(self) -> dict[str, WireMessage]:
         """The parameters of each request that the front can answer for such a client."""
         client = {"name": self.client, "version": "1"}
         if self.stateless:
@@ -35,19 +35,19 @@ class Opening(NamedTuple):
         return {"initialize": hello | {"clientInfo": client}} | {method: {} for method in LISTS}
 
 
-def read_request(line: str) -> Message | None:
+def read_request(line: str) -> WireMessage | None:
     try:
         message = json.loads(line)
     except (ValueError, RecursionError):
         return None
     match message:
         case {"jsonrpc": "2.0", "method": str(), "id": int() | str()}:
-            request: Message = {"params": {}} | message
+            request: WireMessage = {"params": {}} | message
             return request if isinstance(request["params"], dict) else None
     return None
 
 
-def opening_of(request: Message) -> Opening | None:
+def opening_of(request: WireMessage) -> Opening | None:
     """What a request says of its client, if it says anything."""
     params = request["params"]
     stateless = request["method"] != "initialize"

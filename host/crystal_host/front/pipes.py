@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Queue
 from typing import BinaryIO
 
-from crystal_host.front.malformed import Message, oversized, refusal
+from crystal_host.front.malformed import WireMessage, oversized, refusal
 
 MAX_LINE_BYTES = 32 * 1024 * 1024
 
@@ -36,14 +36,14 @@ class Pipes:
 
     def __init__(self) -> None:
         self._incoming, self._outgoing = claim_stdin(), claim_stdout()
-        self._unsent: Queue[Message] = Queue()
+        self._unsent: Queue[WireMessage] = Queue()
 
     def start(self, receive: Callable[[str], None]) -> None:
         """Call `receive` on another thread with each line, and with "" when the input ends."""
         threading.Thread(target=self._read, args=[receive], name="stdin", daemon=True).start()
         threading.Thread(target=self._send_queued, name="stdout", daemon=True).start()
 
-    def send_soon(self, message: Message) -> None:
+    def send_soon(self, message: WireMessage) -> None:
         self._unsent.put(message)
 
     def drain(self) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from crystal_host.front.cache import ReplyCache, Results
 from crystal_host.front.launch import Launch
-from crystal_host.front.malformed import Message
+from crystal_host.front.malformed import WireMessage
 from crystal_host.front.opening import LISTS, Opening, opening_of, read_request
 from crystal_host.front.pipes import Pipes
 
@@ -33,8 +33,8 @@ class Front:
         self._deliver: Callable[[str], None] | None = None
         self._handing_over = threading.Lock()
         self._should_load = threading.Event()
-        self._results_sent: dict[str, Message] = {}
-        self._acknowledgements_sent: list[Message] = []
+        self._results_sent: dict[str, WireMessage] = {}
+        self._acknowledgements_sent: list[WireMessage] = []
         self.pipes.start(self._receive)
 
     def wait_for_lists(self) -> None:
@@ -49,7 +49,7 @@ class Front:
             self._backlog, self._deliver = [], deliver
 
     def send(self, line: str, on_outdated: Callable[[], None]) -> None:
-        """Send a line of the real server's, unless the front has already sent its like."""
+        """Send a line of the real server's, unless the front has already answered for it."""
         if self._results_sent or self._acknowledgements_sent:
             message = json.loads(line)
             if message in self._acknowledgements_sent:
@@ -74,13 +74,13 @@ class Front:
                 self._should_load.set()
             return None
 
-    def _open(self, request: Message) -> None:
+    def _open(self, request: WireMessage) -> None:
         self._opened = True
         self.opening = opening_of(request)
         if self.cache and self.opening:
             self.cached = self.cache.read(self.opening)
 
-    def _answer(self, request: Message) -> Message | None:
+    def _answer(self, request: WireMessage) -> WireMessage | None:
         """Answer if the cache can, and return the request as the real server should get it."""
         if not (self.cached and self._fits_opening(request)):
             return None
@@ -95,7 +95,7 @@ class Front:
         self._results_sent[replay_id] = result
         return request | {"id": replay_id}
 
-    def _fits_opening(self, request: Message) -> bool:
+    def _fits_opening(self, request: WireMessage) -> bool:
         assert self.opening
         if request["method"] == "initialize":
             return not self._results_sent and opening_of(request) == self.opening
@@ -103,7 +103,7 @@ class Front:
             return opening_of(request) == self.opening
         return request["method"] in LISTS and opening_of(request) is None
 
-    def _acknowledge(self, request: Message) -> Message | None:
+    def _acknowledge(self, request: WireMessage) -> WireMessage | None:
         """Claude Code subscribes to changes, and asks for no list until that is acknowledged."""
         wanted = request["params"].get("notifications")
         if not isinstance(wanted, dict) or not all(

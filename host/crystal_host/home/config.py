@@ -45,7 +45,7 @@ class Config(_Keys):
     max_output_chars: int = Field(32_000, ge=1, le=10_000_000)
     disabled_tool_sets: list[str] = []
     disabled_tools: list[str] = []
-    # These two stand in for edits to installed packages, which are never written to.
+    # Installed packages are never edited, so their sets and attachments are switched on here.
     enabled_tool_sets: list[str] = []
     enabled_attachments: dict[str, Annotated[int, Field(ge=0)]] = {}
     settings: dict[str, dict[str, Any]] = {}

@@ -100,7 +100,9 @@ def folders_with(parent: Path, *markers: str) -> list[Path]:
     except OSError:
         return []
     folders = (parent / name for name in names)
-    return [one for one in folders if any(os.path.lexists(one / marker) for marker in markers)]
+    return [
+        folder for folder in folders if any(os.path.lexists(folder / marker) for marker in markers)
+    ]
 
 
 def _real(path: Path | str) -> Path:

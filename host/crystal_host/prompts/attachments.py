@@ -60,43 +60,50 @@ def find_attachments(host: Host) -> list[Attachment]:
         if source == "project" and catalog.trust is None:
             found.append(Attachment(folder.name, source, folder, "untrusted", UNTRUSTED))
             continue
-        one = _read(source, folder)
-        order = catalog.config.enabled_attachments.get(one.name)
-        if source == "installed" and one.usable and order is not None:
-            one = replace(one, state="active", order=order)
-        found.append(one)
+        attachment = _read(source, folder)
+        order = catalog.config.enabled_attachments.get(attachment.name)
+        if source == "installed" and attachment.usable and order is not None:
+            attachment = replace(attachment, state="active", order=order)
+        found.append(attachment)
     # Unlike a tool set, a broken copy leaves the earlier one in force.
-    winners = {one.name: one for one in found if one.usable}
+    winners = {attachment.name: attachment for attachment in found if attachment.usable}
     decided = [
-        replace(one, state="shadowed", reason=f"replaced by {winners[one.name].directory}")
-        if one.usable and winners[one.name] is not one
-        else one
-        for one in found
+        replace(
+            attachment, state="shadowed", reason=f"replaced by {winners[attachment.name].directory}"
+        )
+        if attachment.usable and winners[attachment.name] is not attachment
+        else attachment
+        for attachment in found
     ]
-    return sorted(decided, key=lambda one: (one.order is None, one.order or 0, one.name))
+    return sorted(
+        decided,
+        key=lambda attachment: (attachment.order is None, attachment.order or 0, attachment.name),
+    )
 
 
 def skipped(attachments: list[Attachment]) -> list[str]:
     return [
-        f"Prompt attachment '{one.name}' was skipped: {one.reason}"
-        for one in attachments
-        if one.state in ("broken", "untrusted")
+        f"Prompt attachment '{attachment.name}' was skipped: {attachment.reason}"
+        for attachment in attachments
+        if attachment.state in ("broken", "untrusted")
     ]
 
 
 def usable_attachment(attachments: list[Attachment], name: str) -> Attachment:
-    named = [one for one in attachments if one.name == name]
-    for one in named:
-        if one.usable:
-            return one
-    hint = suggest(name, (one.name for one in attachments))
+    named = [attachment for attachment in attachments if attachment.name == name]
+    for attachment in named:
+        if attachment.usable:
+            return attachment
+    hint = suggest(name, (attachment.name for attachment in attachments))
     missing = f"Prompt attachment '{name}' was not found.{hint}"
     raise HostError(" ".join(skipped(named)) or missing)
 
 
 def switched_on(attachments: list[Attachment], also: Collection[str]) -> list[Attachment]:
     return [
-        one for one in attachments if one.state == "active" or (one.usable and one.name in also)
+        attachment
+        for attachment in attachments
+        if attachment.state == "active" or (attachment.usable and attachment.name in also)
     ]
 
 

@@ -28,7 +28,10 @@ def instructions(host: Host, caller: Caller, attached: Collection[str] = ()) -> 
     """The headline, what the active sets say of themselves, and the attachments that are on."""
     said = (_with_tools(manifest.instructions, host, caller) for manifest in _manifests(host))
     introduction = "\n".join(filter(None, [headline(host, caller), *said]))
-    prompts = [render(one, host, caller) for one in switched_on(find_attachments(host), attached)]
+    prompts = [
+        render(attachment, host, caller)
+        for attachment in switched_on(find_attachments(host), attached)
+    ]
     return "\n\n\n".join(filter(None, [introduction, *prompts]))
 
 
@@ -42,7 +45,7 @@ def length_warning(text: str) -> str | None:
     if len(text) <= CLIENT_LIMIT:
         return None
     return (
-        f"The server's instructions are {len(text):,} characters, and Claude Code cuts them at "
+        f"The server's instructions are {len(text):,} characters, and some clients cut them at "
         f"about {CLIENT_LIMIT:,}. Shorten or disable a prompt attachment."
     )
 

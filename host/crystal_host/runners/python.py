@@ -13,7 +13,6 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from crystal_host.api.context import Context
-from crystal_host.api.deadline import POLL_SECONDS, Deadline
 from crystal_host.api.manifest import Manifest, ManifestKeys, Word, check_tool_name
 from crystal_host.api.resources import Resource
 from crystal_host.api.tools import Image, LoadedSet, Result, Tool
@@ -21,6 +20,7 @@ from crystal_host.call.arguments import refuse_unknown
 from crystal_host.errors import HostError, ToolError, describe, suggest
 from crystal_host.hooks import hookimpl
 from crystal_host.runners.set_modules import import_from_set, without_package
+from crystal_host.util.deadline import POLL_SECONDS, Deadline
 from crystal_host.util.validation import parse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -63,8 +63,8 @@ def crystal_load_set(manifest: Manifest) -> LoadedSet | None:
     ]
     if not tools:
         raise HostError(f"the module '{name}' has no public function. Add one to make a tool.")
-    names = [one.name for one in tools]
-    for twice in (one for one in names if names.count(one) > 1):
+    names = [found.name for found in tools]
+    for twice in (tool_name for tool_name in names if names.count(tool_name) > 1):
         raise HostError(f"the module '{name}' has two tools named '{twice}'. Rename one.")
     for stray in keys.tools.keys() - names:
         raise HostError(f"{manifest.path}: '{name}' has no tool '{stray}'.{suggest(stray, names)}")

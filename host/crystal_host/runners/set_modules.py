@@ -61,11 +61,11 @@ class _Finder:
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name.startswith(_PREFIX) and path else None
         if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, spec.loader.path)
+            spec.loader = _SetFileLoader(name, spec.loader.path)
         return spec
 
 
-class _Loader(SourceFileLoader):
+class _SetFileLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         # No bytecode cache: it misses quick edits, and writing one would change a trusted folder.
         source = self.get_data(self.path)

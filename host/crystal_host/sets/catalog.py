@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from crystal_host.api.manifest import ToolRules
+from crystal_host.api.resources import Resource
 from crystal_host.api.tools import Tool
 from crystal_host.errors import HostError, describe, suggest
 from crystal_host.home.config import Config
 from crystal_host.sets.discovery import ToolSet
+from crystal_host.sets.problems import Problem, misspelt_names, skipped_sets, unused_settings
 from crystal_host.sets.schema import portable
 from crystal_host.util.text import one_line, well_formed
 from crystal_host.util.validation import parse
@@ -19,12 +21,12 @@ _NO_CLAIMS = {"read_only": False, "destructive": True, "idempotent": False, "ope
 
 @dataclass(frozen=True)
 class HostedTool:
-    """A tool that has won its name, as the host offers it."""
+    """A tool as the host offers it, once clashes between names are settled."""
 
     tool: Tool
     tool_set: ToolSet
     rules: ToolRules
-    """The declared rules, less any claim that the set's source may not make."""
+    """The declared rules, without those that the user does not let such a set decide."""
 
     fingerprint: str
     """What a grant is tied to: the set, and for a project set its trusted content."""
@@ -35,7 +37,7 @@ class HostedTool:
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        """Built on first use: this is the slow part of loading, and a hook needs only one."""
+        """Built on first use: it is the slow part of loading, and most commands call one tool."""
         return cast(dict[str, Any], well_formed(portable(self.tool.schema())))
 
     @cached_property
@@ -55,7 +57,10 @@ class HostedTool:
 class _Names:
     listed: dict[str, HostedTool] = field(default_factory=dict)
     aliases: dict[str, HostedTool] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def omit(self, name: str, message: str) -> None:
+        self.problems.append(Problem("omitted-tool", name, message))
 
 
 class Catalog:
@@ -65,33 +70,41 @@ class Catalog:
         self.config = config
         self.trust = trust
         self.settings: dict[str, Any] = dict(config.settings)
-        self.sets = [self._read_settings(one, config_file) for one in sets]
-        self.active = {one.name: one for one in self.sets if one.state == "active"}
+        self.sets = [self._read_settings(tool_set, config_file) for tool_set in sets]
+        self.active = {
+            tool_set.name: tool_set for tool_set in self.sets if tool_set.state == "active"
+        }
 
     @property
     def tools(self) -> list[HostedTool]:
         return [hosted for hosted in self._names.listed.values() if not hosted.fault]
 
+    @cached_property
+    def resources(self) -> set[Resource[Any]]:
+        """The resources that the active sets declare."""
+        loaded = filter(None, (tool_set.loaded for tool_set in self.active.values()))
+        return {resource for loaded_set in loaded for resource in loaded_set.resources}
+
+    @property
+    def data_names(self) -> set[str]:
+        return {tool_set.data_name for tool_set in self.active.values()}
+
     @property
     def problems(self) -> list[str]:
-        skipped = [
-            f"External tool set '{one.name}' was skipped: {one.reason}"
-            for one in self.sets
-            if one.state in ("broken", "untrusted")
+        return [problem.message for problem in self.diagnose()]
+
+    def diagnose(self) -> list[Problem]:
+        return [
+            *skipped_sets(self.sets),
+            *self._names.problems,
+            *(
+                Problem("omitted-tool", hosted.name, hosted.fault)
+                for hosted in self._names.listed.values()
+                if hosted.fault
+            ),
+            *unused_settings(self.config, self.sets),
+            *misspelt_names(self.config, self.sets),
         ]
-        known = {name for one in self.sets for name in (one.name, one.data_name)}
-        unused = [
-            f"settings.{name} is unused: no such set is installed.{suggest(name, known)}"
-            for name in self.config.settings
-            if name not in known
-        ]
-        shared = [
-            f"settings.{one.name} is unused: that set reads settings.{one.data_name}."
-            for one in self.active.values()
-            if one.name in self.config.settings and one.name != one.data_name
-        ]
-        faults = [hosted.fault for hosted in self._names.listed.values() if hosted.fault]
-        return skipped + self._names.problems + faults + unused + shared + self._misspelt()
 
     def effective_settings(self) -> dict[str, Any]:
         """`host.json` with every default filled in."""
@@ -111,9 +124,9 @@ class Catalog:
         if hosted is not None and not hosted.fault:
             return hosted
         shown = one_line(name, 64)
-        for one in self.active.values():
-            for tool in one.loaded.tools if one.loaded else ():
-                if name in (tool.name, *tool.rules.aliases) and self._disabled(tool, one):
+        for tool_set in self.active.values():
+            for tool in tool_set.loaded.tools if tool_set.loaded else ():
+                if name in (tool.name, *tool.rules.aliases) and self._disabled(tool, tool_set):
                     raise HostError(
                         f"Tool '{shown}' is disabled. Remove it from disabledTools in host.json."
                     )
@@ -122,41 +135,22 @@ class Catalog:
             "`crystal-host tools list` shows every set and why any is off."
         )
 
-    def _read_settings(self, one: ToolSet, config_file: Path) -> ToolSet:
+    def _read_settings(self, tool_set: ToolSet, config_file: Path) -> ToolSet:
         """A wrong value is the user's error, and raises. Any other failure breaks only the set."""
-        if not (one.loaded and (model := one.loaded.settings_model)):
-            return one
-        name = one.data_name
+        if not (tool_set.loaded and (model := tool_set.loaded.settings_model)):
+            return tool_set
+        name = tool_set.data_name
         given = self.config.settings.get(name, {})
         try:
             parsed = parse(model, given, config_file, ("settings", name))
         except (Exception, SystemExit) as error:
             if given and isinstance(error, HostError):
                 raise
-            return replace(one, state="broken", reason=describe(error), loaded=None)
-        # A set that borrows another's settings never displaces the owner's reading of them.
-        if one.name == name or isinstance(self.settings.get(name, given), dict):
+            return replace(tool_set, state="broken", reason=describe(error), loaded=None)
+        # Where sets share settings through `dataOf`, the model of the set that owns them wins.
+        if tool_set.name == name or isinstance(self.settings.get(name, given), dict):
             self.settings[name] = parsed
-        return one
-
-    def _misspelt(self) -> list[str]:
-        """Only near misses are noted: any other name may belong to another workspace."""
-        tools = {
-            name
-            for one in self.active.values()
-            for tool in (one.loaded.tools if one.loaded else ())
-            for name in (tool.name, f"{one.name}/{tool.name}", *tool.rules.aliases)
-        }
-        lists = (
-            ("disabledToolSets", self.config.disabled_tool_sets, {one.name for one in self.sets}),
-            ("disabledTools", self.config.disabled_tools, tools),
-        )
-        return [
-            f"'{name}' in {key} matches nothing here.{hint}"
-            for key, names, known in lists
-            for name in names
-            if name not in known and (hint := suggest(name, sorted(known - set(names))))
-        ]
+        return tool_set
 
     def _disabled(self, tool: Tool, tool_set: ToolSet) -> bool:
         names = {tool.name, f"{tool_set.name}/{tool.name}", *tool.rules.aliases}
@@ -166,33 +160,36 @@ class Catalog:
     def _names(self) -> _Names:
         names = _Names()
         owners: dict[str, HostedTool] = {}
-        for one in self.active.values():
-            for tool in one.loaded.tools if one.loaded else ():
-                if self._disabled(tool, one):
+        for tool_set in self.active.values():
+            for tool in tool_set.loaded.tools if tool_set.loaded else ():
+                if self._disabled(tool, tool_set):
                     continue
                 # Codex folds "-" into "_", so such names would collide there.
                 folded = tool.name.replace("-", "_")
                 if (owner := owners.get(folded)) and not owner.fault:
-                    names.problems.append(
+                    names.omit(
+                        tool.name,
                         f"External tool '{tool.name}' was omitted because the name is already "
-                        f"registered. The sets '{owner.tool_set.name}' and '{one.name}' both "
-                        f"declare it: rename one, or run `crystal-host tools disable {one.name}`."
+                        f"registered. The sets '{owner.tool_set.name}' and '{tool_set.name}' both "
+                        "declare it: rename one, or run "
+                        f"`crystal-host tools disable {tool_set.name}`.",
                     )
                     continue
                 if owner and owner.fault:
-                    names.problems.append(owner.fault)
+                    names.omit(owner.name, owner.fault)
                     del names.listed[owner.name]
-                names.listed[tool.name] = owners[folded] = self._host(tool, one)
+                names.listed[tool.name] = owners[folded] = self._hosted(tool, tool_set)
         for hosted in names.listed.values():
             for alias in hosted.rules.aliases:
                 if alias in names.listed or names.aliases.setdefault(alias, hosted) is not hosted:
-                    names.problems.append(
+                    names.omit(
+                        alias,
                         f"The alias '{alias}' of '{hosted.name}' was omitted because the name is "
-                        f"already registered. Remove it from the set '{hosted.tool_set.name}'."
+                        f"already registered. Remove it from the set '{hosted.tool_set.name}'.",
                     )
         return names
 
-    def _host(self, tool: Tool, tool_set: ToolSet) -> HostedTool:
+    def _hosted(self, tool: Tool, tool_set: ToolSet) -> HostedTool:
         rules = tool.rules
         in_project = tool_set.source == "project"
         if tool_set.source != "installed":

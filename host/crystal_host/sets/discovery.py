@@ -27,6 +27,8 @@ class ToolSet:
     reason: str = ""
     manifest: Manifest | None = None
     loaded: LoadedSet | None = None
+    lacks_module: bool = False
+    """Whether it is broken by a failed import, which installing a package may mend."""
 
     @property
     def data_name(self) -> str:
@@ -57,17 +59,22 @@ def discover(
         else ToolSet(folder.name, source, folder, "untrusted", UNTRUSTED)
         for source, folder in places.overlay("tools", MANIFEST_FILE)
     ]
-    # Even a disabled or broken set hides an earlier one: running that instead would surprise.
-    winners = {os.path.normcase(one.name): one for one in found if one.state != "untrusted"}
+    # The last set of a name wins even if it is disabled or broken: the user meant to replace
+    # the earlier one, and would not expect it to run.
+    winners = {
+        os.path.normcase(tool_set.name): tool_set
+        for tool_set in found
+        if tool_set.state != "untrusted"
+    }
     decided = []
-    for one in found:
-        winner = winners.get(os.path.normcase(one.name), one)
-        if one.state != "untrusted" and winner is not one:
-            one = replace(one, state="shadowed", reason=f"replaced by {winner.directory}")
-        elif one.state == "active" and (reason := _switched_off(one, config, only)):
-            one = replace(one, state="disabled", reason=reason)
-        decided.append(one)
-    return sorted(decided, key=lambda one: (one.source != "installed", one.name))
+    for tool_set in found:
+        winner = winners.get(os.path.normcase(tool_set.name), tool_set)
+        if tool_set.state != "untrusted" and winner is not tool_set:
+            tool_set = replace(tool_set, state="shadowed", reason=f"replaced by {winner.directory}")
+        elif tool_set.state == "active" and (reason := _switched_off(tool_set, config, only)):
+            tool_set = replace(tool_set, state="disabled", reason=reason)
+        decided.append(tool_set)
+    return sorted(decided, key=lambda tool_set: (tool_set.source != "installed", tool_set.name))
 
 
 def _switched_off(tool_set: ToolSet, config: Config, only: Collection[str] | None) -> str | None:

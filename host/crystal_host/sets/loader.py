@@ -1,18 +1,20 @@
 """Loading sets through their runners, once for each version of their files."""
 
+import importlib
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
-from crystal_host.api.deadline import Deadline
 from crystal_host.api.manifest import Manifest
 from crystal_host.api.tools import LoadedSet
-from crystal_host.call.worker import run_until
 from crystal_host.errors import HostError, describe
 from crystal_host.sets.discovery import ToolSet, code_stamps
+from crystal_host.sets.import_path import ImportPath, caused_by_import
 from crystal_host.sets.plugins import Plugins
+from crystal_host.util.deadline import Deadline
 from crystal_host.util.stamps import Stamps
+from crystal_host.util.worker import run_until
 
 LOAD_SECONDS = 10
 
@@ -21,6 +23,7 @@ class Loader:
     def __init__(self, plugins: Plugins) -> None:
         self._plugins = plugins
         self._loaded: dict[Path, tuple[Stamps, ToolSet]] = {}
+        self._import_path = ImportPath()
 
     def load(self, tool_set: ToolSet) -> ToolSet:
         """An active set with its tools, or marked broken. Other sets are returned as they are."""
@@ -38,9 +41,26 @@ class Loader:
                 limit = Deadline(None if installed else LOAD_SECONDS)
                 tool_set = replace(tool_set, loaded=run_until(limit, lambda: self._run(manifest)))
         except Exception as error:
-            tool_set = replace(tool_set, state="broken", reason=describe(error))
+            tool_set = replace(
+                tool_set,
+                state="broken",
+                reason=describe(error),
+                lacks_module=caused_by_import(error),
+            )
+            if tool_set.lacks_module:
+                self._import_path.mark()
         self._loaded[tool_set.directory] = stamps, tool_set
         return tool_set
+
+    def forget_failed_imports(self) -> bool:
+        """Have the sets that lacked a module load afresh, if it may be there now. True if so."""
+        failed = [folder for folder, (_, known) in self._loaded.items() if known.lacks_module]
+        if not (failed and self._import_path.worth_retrying()):
+            return False
+        importlib.invalidate_caches()
+        for folder in failed:
+            del self._loaded[folder]
+        return True
 
     def _run(self, manifest: Manifest) -> LoadedSet:
         answers: list[LoadedSet] = self._plugins.hook.crystal_load_set(manifest=manifest)

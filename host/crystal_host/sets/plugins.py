@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -13,11 +13,8 @@ import pluggy
 
 from crystal_host import hooks
 from crystal_host.api.manifest import MANIFEST_FILE
-from crystal_host.call import activity
-from crystal_host.errors import describe
+from crystal_host.errors import HostError, describe
 from crystal_host.hooks import hookimpl
-from crystal_host.runners import exec as exec_runner
-from crystal_host.runners import python as python_runner
 from crystal_host.util.text import one_line
 
 log = logging.getLogger(__name__)
@@ -26,13 +23,13 @@ log = logging.getLogger(__name__)
 class Plugins:
     """The built-in plugins and those in the `crystal_host` entry point group."""
 
-    def __init__(self) -> None:
+    def __init__(self, built_in: Iterable[object] = ()) -> None:
         self.problems: list[str] = []
         self._set_dirs: dict[str, Path] = {}
         self._manager = pluggy.PluginManager(hooks.PROJECT)
         self._manager.add_hookspecs(hooks)
-        for built_in in (activity, exec_runner, python_runner):
-            self._manager.register(built_in)
+        for plugin in built_in:
+            self._manager.register(plugin)
         self._manager.register(self, __name__)
         # pluggy's own entry point loader stops at the first broken import.
         with redirect_stdout(sys.stderr):
@@ -41,15 +38,27 @@ class Plugins:
 
     @property
     def hook(self) -> pluggy.HookRelay:
-        """pluggy's own way of calling, where a failure should reach the caller."""
+        """Calls hooks through pluggy itself, so that a plugin's failure reaches the caller."""
         return self._manager.hook
 
     def implementing(self, hook: str) -> list[str]:
-        return [found.plugin_name for found in getattr(self.hook, hook).get_hookimpls()]
+        """The names of the plugins that implement a hook, in the order in which they are asked."""
+        return [implementation.plugin_name for implementation in self.implementations(hook)]
+
+    def implementations(self, hook: str) -> list[pluggy.HookImpl]:
+        """`tryfirst` and `trylast` ones stand where pluggy would call them.
+
+        Between those come the others, in the order of loading. pluggy would reverse these.
+        """
+        loaded: list[pluggy.HookImpl] = getattr(self.hook, hook).get_hookimpls()
+        first = [found for found in reversed(loaded) if found.tryfirst and not found.trylast]
+        ordinary = [found for found in loaded if not (found.tryfirst or found.trylast)]
+        last = [found for found in reversed(loaded) if found.trylast]
+        return first + ordinary + last
 
     def each(self, hook: str, only: str | None = None, **arguments: Any) -> Iterator[Any]:
         """The answers of every plugin that has one. A plugin that fails is logged and skipped."""
-        for implementation in getattr(self.hook, hook).get_hookimpls():
+        for implementation in self.implementations(hook):
             if only not in (None, implementation.plugin_name):
                 continue
             try:
@@ -85,6 +94,7 @@ class Plugins:
             plugin = entry.load()
             self._manager.register(plugin, entry.name)
             self._manager.check_pending()
+            self._refuse_wrappers(plugin)
             spec = find_spec(entry.module)
         except (Exception, SystemExit) as error:
             if plugin is not None and self._manager.get_plugin(entry.name) is plugin:
@@ -97,3 +107,15 @@ class Plugins:
             return
         if spec and spec.origin and Path(spec.origin).with_name(MANIFEST_FILE).is_file():
             self._set_dirs[entry.name] = Path(spec.origin).parent
+
+    def _refuse_wrappers(self, plugin: object) -> None:
+        """`each` asks every plugin separately, so there is no joint call for a wrapper to wrap."""
+        for hook in self._manager.get_hookcallers(plugin) or ():
+            if hook.name == "crystal_load_set" or not hook.has_spec():
+                continue
+            for found in hook.get_hookimpls():
+                if found.plugin is plugin and (found.wrapper or found.hookwrapper):
+                    raise HostError(
+                        f"its {hook.name} is a hook wrapper, and only crystal_load_set can be "
+                        "wrapped. Make it a plain hook, with tryfirst or trylast if order matters"
+                    )

@@ -21,7 +21,7 @@ _KEPT: dict[str, tuple[type, ...]] = {
     "default": (str, int, float, bool, list, dict),
 }
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
-# Of a union, show the member in which the others can best be written.
+# A union is shown as one of its types: the one that can best express the others' values.
 _PREFERENCE = ("string", "array", "object", "number", "integer", "boolean")
 
 

@@ -1,1 +1,1 @@
-"""Helpers for files and text, which know nothing of the host."""
+"""Helpers for files, text, time limits and threads, which know nothing of the host."""

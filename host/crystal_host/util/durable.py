@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from crystal_host.api.deadline import POLL_SECONDS
+from crystal_host.util.deadline import POLL_SECONDS
 
 
 def atomic_write(

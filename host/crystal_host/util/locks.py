@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crystal_host.api.deadline import POLL_SECONDS, Deadline
 from crystal_host.errors import LockBusy
+from crystal_host.util.deadline import POLL_SECONDS, Deadline
 from crystal_host.util.durable import make_dirs
 
 LOCK_SECONDS = 5

@@ -24,9 +24,9 @@ def doctor(host: Host, as_json: bool) -> None:
     if as_json:
         echo_json([vars(check) for check in found])
     else:
-        for area, some in groupby(found, lambda check: check.area):
+        for area, area_checks in groupby(found, lambda check: check.area):
             click.secho(printable(area), bold=True)
-            for check in some:
+            for check in area_checks:
                 level = click.style(f"{check.level:8}", fg=_COLOURS.get(check.level))
                 fix = f"\n{'':10}Fix: {check.fix}" if check.fix else ""
                 click.echo(f"  {level}{printable(check.message + fix)}")

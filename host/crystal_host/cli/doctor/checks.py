@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
+from crystal_host.adapter.handshake import listed_tools
 from crystal_host.api.caller import Caller
-from crystal_host.cli.doctor.handshake import listed_tools
 from crystal_host.errors import HostError, describe
 from crystal_host.home.places import default_home
 from crystal_host.hooks import Check
@@ -33,14 +33,14 @@ def checks(host: Host) -> Iterator[Check]:
         yield from _sets(host)
         yield from _attachments(host)
         yield _trust(host)
-        for some in host.plugins.each("crystal_doctor", host=host):
-            yield from some
+        for plugin_checks in host.plugins.each("crystal_doctor", host=host):
+            yield from plugin_checks
         yield _handshake(host)
 
 
 def _plugins_that_need_no_settings(host: Host) -> Iterator[Check]:
-    for plugin in host.plugins.hook.crystal_doctor.get_hookimpls():
-        # Any other plugin fails for the cause that was just reported.
+    for plugin in host.plugins.implementations("crystal_doctor"):
+        # A plugin that does need the settings fails for the cause that was just reported.
         with suppress(Exception, SystemExit):
             yield from cast(list[Check], plugin.function(*(host for _ in plugin.argnames)) or [])
 
@@ -78,36 +78,36 @@ def _sets(host: Host) -> Iterator[Check]:
     catalog = host.catalog()
     for problem in host.plugins.problems:
         yield Check("Tool sets", "broken", problem)
-    for one in catalog.sets:
+    for tool_set in catalog.sets:
         # A Crystal Code home may well hold .NET sets, which are not ours to run.
-        if one.manifest and one.manifest.runner == "dotnet":
+        if tool_set.manifest and tool_set.manifest.runner == "dotnet":
             yield Check(
-                "Tool sets", "note", f"{one.name} ({one.source}): only Crystal Code runs it."
+                "Tool sets",
+                "note",
+                f"{tool_set.name} ({tool_set.source}): only Crystal Code runs it.",
             )
         else:
-            yield _state("Tool sets", one)
-    for problem in catalog.problems:
-        if not problem.startswith("External tool set"):
-            fix = (
-                "Correct or remove it in host.json."
-                if problem.startswith(("settings", "'"))
-                else ""
-            )
-            yield Check("Tool sets", "warning", problem, fix)
+            yield _state("Tool sets", tool_set)
+    for found in catalog.diagnose():
+        # A skipped set already has its line above.
+        if found.kind != "skipped-set":
+            yield Check("Tool sets", "warning", found.message, found.fix)
 
 
 def _attachments(host: Host) -> Iterator[Check]:
-    for one in find_attachments(host):
-        yield _state("Attachments", one)
+    for attachment in find_attachments(host):
+        yield _state("Attachments", attachment)
     if warning := length_warning(instructions(host, Caller())):
         yield Check("Attachments", "warning", warning)
 
 
-def _state(area: str, one: ToolSet | Attachment) -> Check:
-    message = f"{one.name} ({one.source}): {one.state}" + (f": {one.reason}" if one.reason else "")
-    if one.state == "broken":
-        return Check(area, "broken", message, f"Mend or remove {one.directory}.")
-    return Check(area, "note" if one.state == "untrusted" else "ok", message)
+def _state(area: str, item: ToolSet | Attachment) -> Check:
+    message = f"{item.name} ({item.source}): {item.state}" + (
+        f": {item.reason}" if item.reason else ""
+    )
+    if item.state == "broken":
+        return Check(area, "broken", message, f"Mend or remove {item.directory}.")
+    return Check(area, "note" if item.state == "untrusted" else "ok", message)
 
 
 def _trust(host: Host) -> Check:

@@ -14,9 +14,9 @@ from typing import IO
 
 import psutil
 
-from crystal_host.api.deadline import POLL_SECONDS, Deadline
 from crystal_host.errors import ToolError, describe
 from crystal_host.runners.exec.output import Finished
+from crystal_host.util.deadline import POLL_SECONDS, Deadline
 
 
 def run_process(
@@ -95,8 +95,8 @@ def _drain(stream: IO[bytes], kept: bytearray, limit: int) -> None:
 
 def _kill_tree(pid: int, root: psutil.Process | None) -> None:
     if root and not root.is_running() and psutil.pid_exists(pid):
-        return  # The id now belongs to a stranger.
-    # The session reaches orphans; the walk reaches children that left the session.
+        return  # The process id now belongs to an unrelated process.
+    # Killing the process group reaches orphans. Walking the tree reaches children that left it.
     tree: list[psutil.Process] = []
     with suppress(psutil.Error):
         tree = [root, *root.children(recursive=True)] if root else []

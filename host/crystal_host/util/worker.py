@@ -6,8 +6,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TypeVar
 
-from crystal_host.api.deadline import POLL_SECONDS, Deadline, DeadlinePassed
 from crystal_host.errors import describe
+from crystal_host.util.deadline import POLL_SECONDS, Deadline, DeadlinePassed
 
 T = TypeVar("T")
 

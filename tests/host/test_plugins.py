@@ -1,0 +1,49 @@
+"""The order in which plugins are asked, and hook wrappers."""
+
+import sys
+
+import pytest
+
+from crystal_host import BriefingRequest
+from support import write
+
+
+@pytest.fixture
+def install(box, monkeypatch):
+    def install(**sources):
+        site, entries = box.root / "site", "[crystal_host]\n"
+        for name, source in sources.items():
+            write(site / f"plugin_{name}.py", f"from crystal_host import *\n{source}")
+            entries += f"{name} = plugin_{name}\n"
+        write(site / "plugins-1.dist-info/METADATA", "Name: plugins\nVersion: 1\n")
+        write(site / "plugins-1.dist-info/entry_points.txt", entries)
+        monkeypatch.syspath_prepend(site)
+
+    yield install
+    for name in [name for name in sys.modules if name.startswith("plugin_")]:
+        del sys.modules[name]
+
+
+def test_tryfirst_and_trylast_follow_pluggy_and_the_others_go_by_name(box, install):
+    options = {"a": "trylast=True", "b": "", "c": "tryfirst=True", "d": ""}
+    options |= {"e": "tryfirst=True", "f": "trylast=True"}
+    hook = "@hookimpl({})\ndef crystal_briefing():\n    return [Section({!r}, [], more='mine')]"
+    install(**{name: hook.format(option, name) for name, option in options.items()})
+    sections = box.host.context("demo").briefing_sections(BriefingRequest("ann", "kiln"))
+    assert [section.title for section in sections if section.more == "mine"] == list("ecbdaf")
+
+
+@pytest.mark.parametrize("style", ["wrapper", "hookwrapper"])
+def test_a_wrapper_that_would_never_run_is_refused_at_load(box, install, style):
+    install(odd=f"@hookimpl({style}=True)\ndef crystal_review_call():\n    return (yield)")
+    [problem] = box.host.problems()
+    assert "Plugin 'odd' was skipped: its crystal_review_call is a hook wrapper" in problem
+    assert box.host.plugins.implementing("crystal_review_call") == []
+
+
+def test_a_wrapper_of_loading_runs(box, install):
+    hook = "seen = []\n@hookimpl(wrapper=True)\ndef crystal_load_set(manifest):\n"
+    install(spy=hook + "    seen.append(manifest.path.parent)\n    return (yield)")
+    folder = box.add_set("mine", "def greet():\n    'Greet.'")
+    assert box.host.problems() == []
+    assert folder in sys.modules["plugin_spy"].seen
