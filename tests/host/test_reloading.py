@@ -51,9 +51,9 @@ def test_saves_go_to_a_vault_that_was_chosen_while_a_call_awaited_approval(box, 
         "remember",
         caller=Caller(approval="ask", ask=move_then_approve),
         title="Parked",
-        content="Parked",
+        content="Parked in the vault",
     )
-    box.ok("remember", title="Later", content="Later")
+    box.ok("remember", title="Later", content="Later in the vault")
     for words in ("Parked", "Later"):
         assert any(words in file.read_text() for file in new.rglob("*.md"))
         assert not any(words in file.read_text() for file in old.rglob("*.md"))

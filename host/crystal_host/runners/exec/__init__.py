@@ -126,7 +126,7 @@ class ExecTool(Tool):
             cwd=context.workspace,
             env=self._environment(context),
             stdin=json.dumps(arguments, ensure_ascii=False).encode() if self.sends_stdin else b"",
-            # A character takes at most four bytes. One extra character shows that the output was cut.
+            # A character takes at most four bytes. One character more reveals a cut.
             keep_bytes=MAX_CONTENT_BYTES if as_content else 4 * (context.max_output_chars + 1),
             deadline=context.deadline,
         )
