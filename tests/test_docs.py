@@ -1,6 +1,6 @@
 """The manual's examples run, and it leaves out nothing public.
 
-In the guides for plugins, a block marked `title="PATH"` is a file in the home, and a `console` block
+In the guides, a block marked `title="PATH"` is a file in the home, and a `console` block
 is a transcript: commands after "$ ", each followed by exactly what it prints.
 """
 

@@ -6,9 +6,14 @@ from crystal_host import Check, Host, hookimpl
 
 
 @hookimpl
-def crystal_commands() -> list[click.Command]:
-    from crystal_clients.demo import demo
+def crystal_commands(wanted: str | None) -> list[click.Command]:
     from crystal_clients.hooks.commands import brief, hook
+
+    # A session waits for the hook, so that loads nothing else.
+    if wanted == "hook":
+        return [hook]
+
+    from crystal_clients.demo import demo
     from crystal_clients.installing.install import install, uninstall
     from crystal_clients.installing.setup import setup
 

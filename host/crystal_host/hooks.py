@@ -165,8 +165,8 @@ def crystal_briefing(context: Context, request: BriefingRequest) -> Sequence[Sec
 
 
 @hookspec
-def crystal_commands() -> Sequence[click.Command] | None:
-    """Add commands to `crystal-host`."""
+def crystal_commands(wanted: str | None) -> Sequence[click.Command] | None:
+    """Add commands to `crystal-host`. If one is `wanted` by name, the others need not load."""
 
 
 @hookspec

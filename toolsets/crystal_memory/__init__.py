@@ -6,7 +6,9 @@ from crystal_host import Context, Section, hookimpl
 
 
 @hookimpl
-def crystal_commands() -> list[click.Command]:
+def crystal_commands(wanted: str | None) -> list[click.Command]:
+    if wanted not in (None, "memory"):
+        return []
     from crystal_memory.commands import memory
 
     return [memory]

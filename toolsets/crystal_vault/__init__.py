@@ -6,7 +6,9 @@ from crystal_host import Check, Host, SetupStep, hookimpl
 
 
 @hookimpl
-def crystal_commands() -> list[click.Command]:
+def crystal_commands(wanted: str | None) -> list[click.Command]:
+    if wanted not in (None, "vault"):
+        return []
     from crystal_vault.commands import vault
 
     return [vault]

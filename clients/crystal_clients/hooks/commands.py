@@ -1,5 +1,6 @@
 """The `hook` commands, and `brief`. A session waits for a hook, so it is quick and cannot fail."""
 
+import gc
 import hashlib
 import json
 import logging
@@ -92,6 +93,8 @@ class _Answer:
 
 def _run(name: str, client: str, profile: Profile) -> NoReturn:
     answer, deadline = _Answer(sys.stdout), Deadline(GIVE_UP_SECONDS + 0.5)
+    # The process ends in a moment, so collecting garbage would only cost time.
+    gc.disable()
     threading.Timer(GIVE_UP_SECONDS, answer.send).start()
     try:
         with redirect_stdout(sys.stderr):

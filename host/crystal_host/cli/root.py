@@ -43,19 +43,18 @@ class _Root(click.Group):
     def _plugins(self) -> Plugins:
         return Plugins()
 
-    @cached_property
-    def _from_plugins(self) -> dict[str, click.Command]:
-        added = chain.from_iterable(self._plugins.each("crystal_commands"))
+    def _from_plugins(self, wanted: str | None = None) -> dict[str, click.Command]:
+        added = chain.from_iterable(self._plugins.each("crystal_commands", wanted=wanted))
         return {command.name: command for command in added if command.name}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*_MODULES, *self.commands, *self._from_plugins})
+        return sorted({*_MODULES, *self.commands, *self._from_plugins()})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _MODULES:
             module = import_module(f"crystal_host.cli.{_MODULES[cmd_name]}")
             return cast(click.Command, getattr(module, cmd_name.replace("-", "_")))
-        command = self.commands.get(cmd_name) or self._from_plugins.get(cmd_name)
+        command = self.commands.get(cmd_name) or self._from_plugins(cmd_name).get(cmd_name)
         if command is None and not ctx.resilient_parsing:
             # The command may belong to a plugin that failed to load.
             for problem in self._plugins.problems:
