@@ -8,18 +8,18 @@ from urllib.parse import unquote, urlsplit
 
 from markupsafe import Markup, escape
 
-from crystal_dashboard.pages import url
+from crystal_dashboard.site import url
 from crystal_records import Record, Vault, markdown_parser
+from crystal_records.markdown.links import replace_wikilinks
 
 WEB_SCHEMES = ("http", "https", "mailto")
 
-_LINK = re.compile(r"!?\[\[(?:[^][|\n]{0,300}\|)?([^][\n]{1,300})\]\]")
 _MARKS = re.compile(r"^(?:#{1,6} |```|[| :-]{5}).*|\*\*|[`|]", re.MULTILINE)
 
 
 def plain(text: str) -> str:
     """Text for a one-line excerpt: links as their labels, without headings or marks."""
-    return _MARKS.sub("", _LINK.sub(r"\1", text))
+    return _MARKS.sub("", replace_wikilinks(text, lambda link: link.shown))
 
 
 def record_body(vault: Vault, record: Record) -> Markup:

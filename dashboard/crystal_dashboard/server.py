@@ -11,9 +11,9 @@ from starlette.applications import Starlette
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from crystal_dashboard import boards, edits, memories, notes, system
 from crystal_dashboard.guard import Guard
-from crystal_dashboard.pages import Site
+from crystal_dashboard.pages import boards, edits, memories, notes, system
+from crystal_dashboard.site import Site
 from crystal_host import Host, HostError, echo
 
 PAGES = {

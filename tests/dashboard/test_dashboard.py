@@ -163,6 +163,36 @@ def test_handoffs_tasks_notes_and_the_briefing(box, page):
     expect(page.locator("article")).to_have_text("Black.")
 
 
+def test_a_task_is_moved_and_moved_back_with_its_history(box, page):
+    parent = box.ok("task-write", title="Parent", description="Plan").split()[-1]
+    child = box.ok("task-write", title="Child", parent_id=parent).split()[-1]
+    page.goto(f"/record/edit?id={parent}")
+    page.get_by_label("Content").fill("New plan")
+    page.get_by_label("Status").fill("done")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("before its children")
+    box.ok("update_memory", id=child, status="canceled")
+    press(page, "Save")
+    expect(page.locator("article")).to_contain_text("backlog → completed")
+    press(page, "Undo")
+    expect(page.locator("article li")).to_contain_text(["→ completed", "→ backlog"])
+    assert box.call("task-read", id=parent, json=True).data["description"] == "Plan"
+
+
+def test_marks_are_shown_and_a_note_that_undo_cannot_restore_is_kept(box, page):
+    save(box, "Old news", status="archived")
+    page.reload()
+    expect(page.locator("#results .badge")).to_have_text(["note", "archived"])
+    box.ok("memory_write", name="long", title="Long", body="Short.")
+    (path,) = box.home.rglob("long.md")
+    write(path, "# Long\n\n" + "word " * 2000)
+    page.goto("/notes")
+    expect(page.locator("main")).to_contain_text("crystal-host memory enable")
+    page.get_by_role("link", name="long").click()
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("too long for Undo")
+
+
 def test_the_feed_is_live(box, page):
     page.goto("/activity")
     expect(page.locator("#feed")).to_contain_text("No calls yet")

@@ -1,34 +1,30 @@
 """The section that opens a briefing: handoffs that wait, shown but not claimed."""
 
-from crystal_host import BriefingRequest, Context, Section, one_line
-from crystal_records import Record, Vault, Where
+from itertools import chain, islice
 
-MAX_CONSIDERED = 200
+from crystal_handoffs.waiting import is_for, pending_in, waiting, waiting_for
+from crystal_host import BriefingRequest, Context, Section, one_line
+from crystal_records import Record, Vault, record_lines
+from crystal_records.model import visibility
+
 MAX_SHOWN = 10
 
 
 def pending_handoffs(context: Context, request: BriefingRequest) -> Section:
-    vault = Vault(context)
-    where = Where(request.namespace, ["handoff"], pending=True, current=True)
-    found = vault.newest(where, MAX_CONSIDERED)
-    found.sort(key=lambda record: not _is_for(record, request.agent))
-    items = [_item(record, _is_for(record, request.agent)) for record in found[:MAX_SHOWN]]
-    more = context.listed("list_handoffs") or ""
-    return Section("Pending Handoffs", items, 0, vault.count(where), more)
+    vault, agent = Vault(context), request.agent
+    pending = pending_in(request.namespace, private=False)
+    others = (handoff for handoff in waiting(vault, pending) if not is_for(handoff, agent))
+    shown = islice(chain(waiting_for(vault, pending, agent), others), MAX_SHOWN)
+    items = [_item(handoff, is_for(handoff, agent)) for handoff in shown]
+    total = vault.count(visibility.current(request.namespace, kinds=["handoff"], pending=True))
+    return Section("Pending Handoffs", items, 0, total, context.listed("list_handoffs") or "")
 
 
-def _is_for(record: Record, agent: str) -> bool:
-    # Clients give longer names than people use: Codex says "codex-mcp-client".
-    shorter, longer = sorted((record.text("to").casefold(), agent.casefold()), key=len)
-    return f"{longer}-".startswith(f"{shorter}-")
-
-
-def _item(record: Record, is_ours: bool) -> str:
-    to = one_line(record.text("to"), 100)
-    summary, rest = record.handoff_parts
-    line = f"- To {to} ({record.created.date()}, id: {record.id}): {one_line(summary, 200)}"
+def _item(handoff: Record, is_ours: bool) -> str:
+    line = record_lines.handoff_in_briefing(handoff)
     if not is_ours:
         return line
+    to, context = one_line(handoff.text("to"), 100), one_line(handoff.handoff_parts[1], 400)
     # The briefing may be about another repo than the one that read_handoff defaults to.
-    arguments = f'agent="{to}" and namespace="{one_line(record.namespace, 100)}"'
-    return f"{line}\n  To take it up, call read_handoff with {arguments}.\n  {one_line(rest, 400)}"
+    arguments = f'agent="{to}" and namespace="{one_line(handoff.namespace, 100)}"'
+    return f"{line}\n  To take it up, call read_handoff with {arguments}.\n  {context}"

@@ -1,11 +1,15 @@
 """The handoff tools."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
-from crystal_host import Context, tool
+from crystal_handoffs.waiting import is_for, pending_in, waiting_for
+from crystal_host import Context, Result, tool
 from crystal_records import Record, Settings, Value, Vault, Where, Writer, open_store, replies
 from crystal_records.arguments import Content, Id, Ids, Limit, Name, Offset, Text100, Title
+from crystal_records.model import handoffs, visibility
+from crystal_records.model.outcomes import Changed, Unchanged
 
 __all__ = [
     "Settings",
@@ -45,7 +49,7 @@ def create_handoff(
             vault.namespace(namespace),
             "handoff",
             {**fields, "to": to, "read": False},
-            f"## Summary\n{summary}\n\n## Full Context\n{context}",
+            handoffs.body(summary, context),
             supersedes=supersedes or (),
         )
     return vault.saved(f"Handoff created for {to}. ID: {record.id}")
@@ -54,24 +58,25 @@ def create_handoff(
 def read_handoff(call: Context, agent: Name, namespace: Text100 | None = None) -> str:
     """Take the newest pending handoff for an agent and mark it read. In English."""
     vault = Vault(call)
-    pending = _handoffs(vault, namespace, agent, pending=True)
-    if not vault.newest(pending, 1):
+    # Redacted as it was when saved, or it could never match.
+    namespace, agent = vault.namespace(namespace), vault.redact(agent)
+    if not any(_waiting(vault, namespace, agent)):
         return NONE_PENDING
     with vault.writing() as writer:
-        passed = 0
-        while candidates := vault.newest(pending, 1, passed):
-            # The index only proposes; the file decides.
-            record = writer.load(candidates[0].id)
-            if record and record.pending and _is_for(record, pending):
+        for indexed in _waiting(vault, namespace, agent):
+            # The index may be behind the file, so the file is checked again under the lock.
+            record = writer.load(indexed.id)
+            if record is None or record.namespace != namespace:
+                continue
+            if visibility.is_deliverable(record) and is_for(record, agent):
                 return _page(call, _mark(writer, record, read=True))
-            passed += 1
     return NONE_PENDING
 
 
 def peek_handoff(call: Context, agent: Name, namespace: Text100 | None = None) -> str:
     """See an agent's newest pending handoff without taking it. In English."""
     vault = Vault(call)
-    for record in vault.newest(_handoffs(vault, namespace, agent, pending=True), 1):
+    for record in _waiting(vault, vault.namespace(namespace), vault.redact(agent)):
         return _page(call, record)
     return NONE_PENDING
 
@@ -89,16 +94,14 @@ def read_handoff_page(call: Context, id: Id, offset: Offset = 0) -> str:
     return _page(call, record, offset) or replies.NO_MORE
 
 
-def ack_handoff(call: Context, id: Id, namespace: Text100 | None = None) -> str:
+def ack_handoff(call: Context, id: Id, namespace: Text100 | None = None) -> Result:
     """Mark one handoff read, by id."""
-    record = _set_read(Vault(call), id, namespace, read=True)
-    return f"Handoff marked as read. ID: {record.id}" if record else NOT_FOUND
+    return _set_read(Vault(call), id, namespace, "Handoff marked as read", read=True)
 
 
-def reopen_handoff(call: Context, id: Id, namespace: Text100 | None = None) -> str:
+def reopen_handoff(call: Context, id: Id, namespace: Text100 | None = None) -> Result:
     """Make a read handoff pending again."""
-    record = _set_read(Vault(call), id, namespace, read=False)
-    return f"Handoff reopened. ID: {record.id}" if record else NOT_FOUND
+    return _set_read(Vault(call), id, namespace, "Handoff reopened", read=False)
 
 
 def list_handoffs(
@@ -111,18 +114,21 @@ def list_handoffs(
 ) -> str:
     """List handoffs with ids, newest first. `agent` is the recipient."""
     vault = Vault(call)
-    where = _handoffs(vault, namespace, agent, {"pending": True, "read": False}.get(status))
-    lines = replies.listing(vault.newest(where, int(limit), offset), offset, marks_rejected=False)
+    where = Where(
+        vault.namespace(namespace),
+        ["handoff"],
+        reaching=agent and vault.redact(agent),
+        pending={"pending": True, "read": False}.get(status),
+        private=True,
+    )
+    found = vault.newest(where, int(limit), offset)
+    lines = replies.listing(found, offset, vault.settings.features.visibility)
     text = replies.lines_that_fit(lines, call.max_output_chars, "list_handoffs", offset)
     return text or (replies.NO_MORE if offset else "No handoffs found.")
 
 
-def _handoffs(vault: Vault, namespace: str | None, to: str | None, pending: bool | None) -> Where:
-    # Redacted as it was when saved, or it could never match.
-    to = to and vault.redact(to)
-    return Where(
-        vault.namespace(namespace), ["handoff"], recipient=to, pending=pending, private=True
-    )
+def _waiting(vault: Vault, namespace: str, agent: str) -> Iterator[Record]:
+    return waiting_for(vault, pending_in(namespace, private=True), agent)
 
 
 def _page(call: Context, record: Record, offset: int = 0) -> str:
@@ -130,17 +136,17 @@ def _page(call: Context, record: Record, offset: int = 0) -> str:
     return replies.page(record, call.max_output_chars, offset, tool=reader)
 
 
-def _is_for(record: Record, where: Where) -> bool:
-    same_agent = record.text("to").casefold() == (where.recipient or "").casefold()
-    return same_agent and record.namespace == where.namespace
-
-
-def _set_read(vault: Vault, key: str, namespace: str | None, read: bool) -> Record | None:
+def _set_read(vault: Vault, key: str, namespace: str | None, done: str, read: bool) -> Result:
     with vault.writing() as writer:
         record = writer.load(key)
         if not record or record.kind != "handoff" or record.namespace != vault.namespace(namespace):
-            return None
-        return _mark(writer, record, read) if record.pending == read else record
+            return Result(NOT_FOUND, value=Unchanged.NOT_FOUND)
+        if record.pending == read:
+            record = _mark(writer, record, read)
+    text = f"{done}. ID: {record.id}"
+    if not (read or visibility.is_deliverable(record)):
+        text += f"\nIt is {' and '.join(visibility.marks(record))}, so no agent will be given it."
+    return Result(text, value=Changed(record))
 
 
 def _mark(writer: Writer, record: Record, read: bool) -> Record:

@@ -9,6 +9,10 @@ from crystal_memory.notes import Notes, refuse_links
 Scope = Literal["global", "project"]
 
 
+class ProjectNotesOff(ToolError):
+    """The workspace has not switched project notes on."""
+
+
 def switch_file(context: Context) -> Path:
     """The workspace's `memory.json`."""
     if context.project_data_dir is None:
@@ -27,7 +31,7 @@ def notes_in(scope: Scope, context: Context) -> Notes:
         return Notes(folder)
     switch = switch_file(context)
     if not _is_on(switch):
-        raise ToolError("Project memory is not enabled for this workspace.")
+        raise ProjectNotesOff("Project memory is not enabled for this workspace.")
     refuse_links(switch.with_name("notes"), context.workspace)
     return Notes(switch.with_name("notes"))
 

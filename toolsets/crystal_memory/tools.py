@@ -1,14 +1,15 @@
-"""The four memory tools."""
+"""The four memory tools. Their values are plain data, since the dashboard imports no set."""
 
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from crystal_host import Context, HostError, ToolError, one_line, redact
+from crystal_host import Context, HostError, Result, ToolError, one_line, redact
 from crystal_memory.notes import NAME, Note, Notes
-from crystal_memory.scopes import Scope, notes_in
+from crystal_memory.scopes import ProjectNotesOff, Scope, notes_in
 
 PREVIEW_CHARS = 120
+MAX_BODY_CHARS = 8000
 
 
 def _check_name(name: str) -> str:
@@ -20,34 +21,39 @@ def _check_name(name: str) -> str:
 Name = Annotated[str, Field(description="A slug: a-z, 0-9 and hyphens, up to 64.")]
 Slug = Annotated[Name, AfterValidator(_check_name)]
 Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-Body = Annotated[str, Field(max_length=8000)]
+Body = Annotated[str, Field(max_length=MAX_BODY_CHARS)]
 
 
-def memory_list(context: Context, scope: Scope = "global") -> str:
+def memory_list(context: Context, scope: Scope = "global") -> Result:
     """List short notes with their first lines. Global ones are shared by every workspace."""
-    notes = notes_in(scope, context)
-    names = notes.names()
-    if not names:
-        return f"No {scope} notes yet."
+    try:
+        notes = notes_in(scope, context)
+    except ProjectNotesOff as error:
+        return Result(str(error), is_error=True, value={"switched_off": True})
+    summaries = {name: _summary(notes, name) for name in notes.names()}
+    if not summaries:
+        return Result(f"No {scope} notes yet.", value=summaries)
     # Every name must fit in the reply, so a full store gets shorter lines.
-    width = max(context.max_output_chars // len(names) - 5, 0)
+    width = max(context.max_output_chars // len(summaries) - 5, 0)
     lines = (
-        one_line(f"- {name}: {_summary(notes, name)}", max(width, len(name) + 3)) for name in names
+        one_line(f"- {name}: {summary}", max(width, len(name) + 3))
+        for name, summary in summaries.items()
     )
-    return "\n".join(lines)
+    return Result("\n".join(lines), value=summaries)
 
 
-def memory_read(context: Context, name: Slug, scope: Scope = "global") -> str:
+def memory_read(context: Context, name: Slug, scope: Scope = "global") -> Result:
     """Read one short note by name."""
     note = notes_in(scope, context).read(name)
     if note is None:
         raise _not_found(name, scope, context)
-    return f"# {note.title}\n\n{note.body}"
+    value = {"title": note.title, "body": note.body, "too_long": len(note.body) > MAX_BODY_CHARS}
+    return Result(f"# {note.title}\n\n{note.body}", value=value)
 
 
 def memory_write(
     context: Context, name: Slug, title: Title, body: Body, scope: Scope = "global"
-) -> str:
+) -> Result:
     """Save a short standing note, such as a preference. Replaces any note of that name."""
     if redact(name) != name:
         raise ToolError("The name looks like a secret, so nothing was saved. Choose another name.")
@@ -55,9 +61,9 @@ def memory_write(
     note = Note(name, redact(one_line(redact(title))), redact(body))
     replaced = notes_in(scope, context).write(note, context.deadline)
     reply = f"{'Replaced' if replaced else 'Saved'} {scope} note '{name}'."
-    if (note.title, note.body) != (one_line(title), body):
+    if redacted := (note.title, note.body) != (one_line(title), body):
         reply += "\nSecrets were redacted before saving."
-    return reply
+    return Result(reply, value={"redacted": redacted})
 
 
 def memory_forget(context: Context, name: Slug, scope: Scope = "global") -> str:

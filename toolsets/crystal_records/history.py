@@ -21,7 +21,7 @@ def split(content: str) -> tuple[str, str]:
 
 def dated(entries: str) -> list[str]:
     """Each entry, with any undated lines that a person wrote under it."""
-    return [one.rstrip() for one in _ENTRY.split(entries)[1:]]
+    return [text.rstrip() for text in _ENTRY.split(entries)[1:]]
 
 
 def join(description: str, *entries: str) -> str:

@@ -6,7 +6,7 @@ Sizes are in UTF-8 bytes, which follow a model's tokens more closely than charac
 from collections.abc import Iterable, Sequence
 
 from crystal_host import one_line
-from crystal_records.markdown.times import show_time
+from crystal_records import record_lines
 from crystal_records.model.record import Record
 from crystal_records.search.terms import meaningful_terms, query_terms, terms
 
@@ -58,13 +58,12 @@ def listing(
     records: Sequence[Record], offset: int, marks_rejected: bool, query: str | None = None
 ) -> Iterable[str]:
     for number, record in enumerate(records, offset + 1):
-        line = f"{number}. {_summary(record, marks_rejected)}"
+        line = f"{number}. {record_lines.in_listing(record, marks_rejected)}"
         yield f"{line}\n   {excerpt(record.content, query)}" if query else line
 
 
 def heading(record: Record, middle: str) -> str:
-    title = one_line(record.title, 300)
-    return f"**{title}** - {one_line(middle, 200)} - {show_time(record.created)}"
+    return record_lines.heading(record, middle)
 
 
 def excerpt(content: str, query: str, length: int = EXCERPT_CHARS) -> str:
@@ -81,19 +80,3 @@ def excerpt(content: str, query: str, length: int = EXCERPT_CHARS) -> str:
     space = text.rfind(" ", max(best - 20, 0), best)
     start = space + 1 if space > 0 else best
     return ("..." if start else "") + one_line(text[start:], best - start + length)
-
-
-def _summary(record: Record, marks_rejected: bool) -> str:
-    is_handoff = record.kind == "handoff"
-    label = f"{'handoff' if is_handoff else 'context'}/{record.kind}"
-    extras = {
-        f" -> {one_line(record.text('to'), 100)}": is_handoff and record.text("to"),
-        " [PENDING]": record.pending,
-        " [rejected]": record.rejected and marks_rejected,
-        " [superseded]": record.superseded,
-    }
-    label += "".join(text for text, applies in extras.items() if applies)
-    return (
-        f"[{label}] ({one_line(record.namespace, 200)}) {one_line(record.title, 300)} - "
-        f"{one_line(record.agent, 200)} - {show_time(record.created)} - id: {record.id}"
-    )

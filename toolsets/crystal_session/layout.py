@@ -16,12 +16,12 @@ def length(text: str) -> int:
 
 def fit(sections: Sequence[Section], budget: int) -> tuple[str, list[int]]:
     """The sections as text, and how many items of each it shows."""
-    places = [at for at, one in enumerate(sections) if one.items or one.if_empty]
+    places = [at for at, section in enumerate(sections) if section.items or section.if_empty]
     places.sort(key=lambda at: sections[at].order)
     listed = [sections[at] for at in places]
     shown = [0] * len(listed)
     # Room for every heading and every count of what is left out is set aside first.
-    room = budget - sum(length(_render(one, 0)) + 2 for one in listed)
+    room = budget - sum(length(_render(section, 0)) + 2 for section in listed)
 
     def add(at: int, reserve: float = 0) -> bool:
         nonlocal room
@@ -33,12 +33,14 @@ def fit(sections: Sequence[Section], budget: int) -> tuple[str, list[int]]:
         return True
 
     half = room / 2
-    for at, one in enumerate(listed):
-        if one.order >= URGENT_BELOW or not one.items:
+    for at, section in enumerate(listed):
+        if section.order >= URGENT_BELOW or not section.items:
             continue
-        if length(one.items[0]) >= room >= MIN_CUT:
-            # Better the start of what is urgent than only a count of it.
-            listed[at] = replace(one, items=[f"{_cut(one.items[0], room - 4)}...", *one.items[1:]])
+        if length(section.items[0]) >= room >= MIN_CUT:
+            # An urgent item that is too long is cut short rather than left out.
+            listed[at] = replace(
+                section, items=[f"{_cut(section.items[0], room - 4)}...", *section.items[1:]]
+            )
         if add(at):
             while add(at, reserve=half):
                 pass

@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from crystal_host import Context, Result, one_line
-from crystal_records import Hit, Record, Where, iso_time, replies
+from crystal_records import Hit, Record, Where, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
-from crystal_session.scope import PageSize, Repo, Scope, paged, reply, repo_of, table, title_of
+from crystal_session.arguments import PageSize, Repo
+from crystal_session.repo_view import RepoView
+from crystal_session.results import Found, labelled_lines, paged, reply, table
 
 MAX_RECAP = 50
 MAX_DEPTH = 500
@@ -34,28 +36,29 @@ def recall(
 ) -> Result:
     """Ask memory a question in your own words (English); the best first choice for finding
     anything. With id or code: the full record. With neither: the latest."""
-    scope = Scope(call, owner, repo)
-    where = scope.where(not_statuses=() if include_archived else ["archived"])
+    view = RepoView(call, owner, repo)
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
-        text, data = _detail(scope, keys, call.max_output_chars, offset)
-    elif query:
-        hits, caveat = search(scope, where, query, offset + limit)
+        found = _detail(view, keys, call.max_output_chars, offset)
+        return reply(found.text, found.data, json, found.records)
+    where = view.current(archived=include_archived)
+    if query:
+        hits, caveat = search(view, where, query, offset + limit)
         hits = _at_hand_first(hits, current_tags or [], current_file_path)
-        text, data = _results(scope, query, hits, caveat, limit, offset)
+        found = _results(view, query, hits, caveat, limit, offset)
     else:
-        text, data = _recap(scope, where, min(limit, MAX_RECAP), offset)
-    return reply(text, data, json)
+        found = _recap(view, where, min(limit, MAX_RECAP), offset)
+    return reply(found.text + view.namesake_notice, found.data, json, found.records)
 
 
-def search(scope: Scope, where: Where, query: str, depth: int) -> tuple[list[Hit], str | None]:
-    """Ranked hits, and anything that held the search back."""
-    named = (scope.with_code(query) or scope.vault.get(query)) if " " not in query else None
-    if named and scope.vault.count(replace(where, id=named.id)):
+def search(view: RepoView, where: Where, query: str, depth: int) -> tuple[list[Hit], str | None]:
+    """Ranked hits, and a caveat if search by meaning was not fully available."""
+    named = (view.with_code(query) or view.vault.get(query)) if " " not in query else None
+    if named and view.vault.count(replace(where, id=named.id)):
         return [Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)], None
-    return scope.vault.recall(where, query, min(depth, MAX_DEPTH))
+    return view.vault.recall(where, query, min(depth, MAX_DEPTH))
 
 
-def described(record: Record) -> dict[str, Any]:
+def _described(view: RepoView, record: Record) -> dict[str, Any]:
     return {
         "id": record.id,
         "code": record.code,
@@ -65,15 +68,10 @@ def described(record: Record) -> dict[str, Any]:
         "status": record.text("status") or "active",
         "tags": record.tags,
         "content": record.content,
-        "scope": {"owner": record.text("owner") or None, "repo": repo_of(record.namespace)},
+        "scope": {"owner": record.text("owner") or None, "repo": view.repo_of(record)},
         "created_at": iso_time(record.created),
         "updated_at": iso_time(record.updated),
     }
-
-
-def hit_line(record: Record) -> str:
-    facts = f"{record.type}, {record.created.date()}, id: {record.id}"
-    return f"{record.code} [{record.importance}] {title_of(record)} ({facts})"
 
 
 def _at_hand_first(hits: list[Hit], tags: list[str], file: str | None) -> list[Hit]:
@@ -89,47 +87,51 @@ def _at_hand_first(hits: list[Hit], tags: list[str], file: str | None) -> list[H
 
 
 def _results(
-    scope: Scope, query: str, hits: list[Hit], caveat: str | None, limit: int, offset: int
-) -> tuple[str, dict[str, Any]]:
+    view: RepoView, query: str, hits: list[Hit], caveat: str | None, limit: int, offset: int
+) -> Found:
     shown, asked = hits[offset : offset + limit], one_line(query, 200)
     passages = [one_line(hit.passage, PASSAGE_CHARS) for hit in shown]
     rows = [[*_row(hit.record), passage] for hit, passage in zip(shown, passages, strict=True)]
     data = table([*_COLUMNS, "passage"], rows) | _paging(len(shown), len(hits), limit, offset)
-    if not hits and not scope.vault.store.embedder:
+    if not hits and not view.vault.store.embedder:
         caveat = "Matched by words only, so other wording may find more."
     ending = f"\n\n{caveat}" if caveat else ""
     if not hits:
-        return f'No memories found for "{asked}" in repo "{scope.repo}".{ending}', data
+        return Found(f'No memories found for "{asked}" in repo "{view.repo}".{ending}', data, [])
     head = f'### Results: {len(hits)} memories for "{asked}" (showing {len(shown)})\n'
     lines = (
-        f"#{rank} {hit_line(hit.record)}\n   {passage}"
+        f"#{rank} {record_lines.in_recall(hit.record)}\n   {passage}"
         for rank, (hit, passage) in enumerate(zip(shown, passages, strict=True), offset + 1)
     )
-    return head + paged(scope, "recall", head + ending, lines, offset, len(hits)) + ending, data
+    text = head + paged(view, "recall", head + ending, lines, offset, len(hits)) + ending
+    return Found(text, data, [hit.record for hit in shown])
 
 
-def _recap(scope: Scope, where: Where, limit: int, offset: int) -> tuple[str, dict[str, Any]]:
+def _recap(view: RepoView, where: Where, limit: int, offset: int) -> Found:
     where = replace(where, not_types=["task_archive"])
-    counts, records = scope.vault.count_by_type(where), scope.vault.newest(where, limit, offset)
+    counts, records = view.vault.count_by_type(where), view.vault.newest(where, limit, offset)
     total = sum(counts.values())
     data = {"stats": {"byType": counts}, "top": table(_COLUMNS, list(map(_row, records)))}
     data |= _paging(len(records), total, limit, offset)
     if not total:
-        return f'No memories found for repo "{scope.repo}".', data
+        return Found(f'No memories found for repo "{view.repo}".', data, [])
     by_type = ", ".join(f"{one_line(name, 40)}: {n}" for name, n in list(counts.items())[:20])
     head = f"Memory Timeline — {total} total\n{by_type}\n"
-    lines = (f"- {hit_line(record)}\n  {one_line(record.content, 160)}" for record in records)
-    return head + paged(scope, "recall", head, lines, offset, total), data
+    lines = (
+        f"- {record_lines.in_recall(record)}\n  {one_line(record.content, 160)}"
+        for record in records
+    )
+    return Found(head + paged(view, "recall", head, lines, offset, total), data, records)
 
 
-def _detail(scope: Scope, keys: list[str], room: int, offset: int) -> tuple[str, dict[str, Any]]:
-    records = [scope.get(key, "Memory") for key in keys]
+def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
+    records = [view.get(key, "Memory") for key in keys]
     pages = []
     for record in records:
         labelled = {
             "Code": record.code,
             "ID": record.id,
-            "Title": title_of(record),
+            "Title": record_lines.marked_title(record),
             "Type": record.type,
             "Importance": record.importance,
             "Status": record.text("status") or "active",
@@ -138,16 +140,13 @@ def _detail(scope: Scope, keys: list[str], room: int, offset: int) -> tuple[str,
             "Files and commits": ", ".join(record.references),
             "Created": iso_time(record.created),
             "Updated": iso_time(record.updated),
-            "Repo": repo_of(record.namespace),
+            "Repo": view.repo_of(record),
         }
         head = f"{labelled_lines(labelled)}\n\n--- Content ---\n"
         pages.append(replies.page(record, room // len(records) - 2, offset, head, "recall"))
-    found = [described(record) for record in records]
-    return "\n\n".join(pages), {"memories": found} if found[1:] else {"memory": found[0]}
-
-
-def labelled_lines(values: dict[str, object]) -> str:
-    return "\n".join(f"{label}: {one_line(str(v), 500)}" for label, v in values.items() if v)
+    found = [_described(view, record) for record in records]
+    data: dict[str, Any] = {"memories": found} if found[1:] else {"memory": found[0]}
+    return Found("\n\n".join(pages), data, records)
 
 
 def _row(record: Record) -> list[Any]:

@@ -5,20 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from crystal_host import Context, Result, ToolError
-from crystal_records import Record, Value, Writer
+from crystal_records import Record, Value, Writer, record_lines
 from crystal_records.arguments import CLEAN, Id, Tags, Text100
-from crystal_session.scope import (
-    Lines,
-    LongText,
-    MemoryType,
-    OneToFive,
-    Repo,
-    Scope,
-    refuse_retired,
-    reply,
-    repo_of,
-    title_of,
-)
+from crystal_session.arguments import Lines, LongText, MemoryType, OneToFive, Repo
+from crystal_session.repo_view import RepoView, refuse_retired
+from crystal_session.results import reply
 
 MAX_CONTENT = 200_000
 
@@ -26,7 +17,7 @@ Title = Annotated[str, Field(min_length=3, max_length=255), CLEAN]
 Content = Annotated[str, Field(min_length=10, max_length=MAX_CONTENT), CLEAN]
 Parts = dict[str, str | list[str] | None]
 
-# What a memory with its type's own fields gets: a tag, and an importance unless one is given.
+# The tag and default importance of a memory that is saved with fields such as `rationale`.
 _STRUCTURED = {"decision": ("decision", 4), "task_archive": ("session-summary", 3)}
 
 
@@ -54,7 +45,7 @@ def remember(
     """Save a memory (English) for later sessions and other agents: a decision, fact, fix or
     pitfall, with title and content. Or update one by id or code. A decision may add context,
     rationale, alternatives; a task_archive, key_decisions, next_steps."""
-    scope = Scope(call, owner, repo)
+    view = RepoView(call, owner, repo)
     parts: dict[str, Parts] = {
         "decision": {"context": context, "rationale": rationale, "alternatives": alternatives},
         "task_archive": {"key_decisions": key_decisions, "next_steps": next_steps},
@@ -70,22 +61,22 @@ def remember(
     if key := id or code:
         if supersedes:
             raise ToolError("supersedes belongs to a new memory. Leave out id and code.")
-        text, data = _update(scope, key, type, fields, content, parts)
+        text, data = _update(view, key, type, fields, content, parts)
     else:
         fields.setdefault("agent", call.client[:100])
-        text, data = _create(scope, type, fields, content, parts, supersedes)
-    return reply(scope.vault.saved(text), {"success": True, **data}, json)
+        text, data = _create(view, type, fields, content, parts, supersedes)
+    return reply(view.vault.saved(text), {"success": True, **data}, json)
 
 
 def _create(
-    scope: Scope,
+    view: RepoView,
     type: str | None,
     fields: dict[str, Value],
     content: str | None,
     parts: dict[str, Parts],
     supersedes: str | None,
 ) -> tuple[str, dict[str, Any]]:
-    sections = _sections(scope, type or "note", parts)
+    sections = _sections(view, type or "note", parts)
     if "title" not in fields or not (content or sections):
         raise ToolError("A new memory needs title and content. To update one, give its id or code.")
     if sections:
@@ -94,31 +85,32 @@ def _create(
         fields["tags"] = list(dict.fromkeys([*(tags if isinstance(tags, list) else ()), tag]))
         fields.setdefault("importance", importance)
     fields.setdefault("importance", 3)
-    fields |= {"memory_type": None if type == "decision" else type, "owner": scope.owner}
-    body, vault = _joined(scope, content, sections), scope.vault
+    fields |= {"memory_type": None if type == "decision" else type, "owner": view.owner}
+    body, vault = _joined(view, content, sections), view.vault
     similar = None
     if not supersedes and type != "task_archive":
-        where = scope.where(not_kinds=["handoff", "task", "receipt"], not_statuses=["archived"])
+        where = view.current(not_kinds=["handoff", "task", "receipt"])
         similar = vault.similar(where, str(fields["title"]), body)
     with vault.writing(reads=bool(supersedes)) as writer:
         if supersedes:
-            supersedes = _load(scope, writer, supersedes).id
+            supersedes = _load(view, writer, supersedes).id
         record = writer.create(
-            scope.namespace,
+            view.namespace,
             "decision" if type == "decision" else "note",
             fields,
             body,
             supersedes=[supersedes] if supersedes else (),
         )
     text = (
-        f'Stored [{record.code}] "{title_of(record)}" ({record.type}, imp:{record.importance}) '
-        f'in "{scope.repo}". ID: {record.id}'
+        f'Stored [{record.code}] "{record_lines.title(record)}" '
+        f'({record.type}, imp:{record.importance}) in "{view.repo}". ID: {record.id}'
     )
-    data = _identity(record) | {"type": record.type, "title": record.title}
+    data = _identity(view, record) | {"type": record.type, "title": record.title}
     data["importance"] = record.importance
     if similar:
         advice = (
-            f'Similar to [{similar.code}] "{title_of(similar)}" (id: {similar.id}), which is kept. '
+            f'Similar to [{similar.code}] "{record_lines.title(similar)}" (id: {similar.id}), '
+            "which is kept. "
             f'To replace a memory, save with supersedes="{similar.code}"; to retire that one now, '
             f'call remember with code="{similar.code}" and status="archived".'
         )
@@ -127,15 +119,15 @@ def _create(
 
 
 def _update(
-    scope: Scope,
+    view: RepoView,
     key: str,
     type: str | None,
     fields: dict[str, Value],
     content: str | None,
     parts: dict[str, Parts],
 ) -> tuple[str, dict[str, Any]]:
-    with scope.vault.writing() as writer:
-        old = _load(scope, writer, key)
+    with view.vault.writing() as writer:
+        old = _load(view, writer, key)
         refuse_retired(old)
         if old.kind == "task":
             raise ToolError(f"{old.code} is a task. Change it with task-write.")
@@ -149,27 +141,27 @@ def _update(
             fields["memory_type"] = type
             changed.append("type")
         body = None
-        if (sections := _sections(scope, type or old.type, parts)) or content:
-            body = _joined(scope, _without(content or old.content, sections), sections)
+        if (sections := _sections(view, type or old.type, parts)) or content:
+            body = _joined(view, _without(content or old.content, sections), sections)
             changed.append("content")
         if not changed:
             raise ToolError("nothing to update: pass at least one field to change.")
         writer.update(old, fields, body)
-    data = _identity(old) | {"updatedFields": changed}
-    text = f'Updated [{old.code}] "{title_of(old)}" in "{data["repo"]}" — {", ".join(changed)}.'
-    return text, data
+    data = _identity(view, old) | {"updatedFields": changed}
+    named = f'[{old.code}] "{record_lines.title(old)}"'
+    return f'Updated {named} in "{data["repo"]}" — {", ".join(changed)}.', data
 
 
-def _load(scope: Scope, writer: Writer, key: str) -> Record:
-    old = writer.load(scope.id_of(key, "Memory"))
+def _load(view: RepoView, writer: Writer, key: str) -> Record:
+    old = writer.load(view.id_of(key, "Memory"))
     if old is None:
-        raise scope.not_found(key, "Memory")
-    if not scope.holds(old):
+        raise view.not_found(key, "Memory")
+    if not view.holds(old):
         raise ToolError(f"{old.code} belongs to another repo or owner. Name that one instead.")
     return old
 
 
-def _sections(scope: Scope, type: str, parts: dict[str, Parts]) -> dict[str, str]:
+def _sections(view: RepoView, type: str, parts: dict[str, Parts]) -> dict[str, str]:
     """The fields that belong to one type, as Markdown by heading."""
     sections = {}
     for owner, own in parts.items():
@@ -179,7 +171,7 @@ def _sections(scope: Scope, type: str, parts: dict[str, Parts]) -> dict[str, str
             if value:
                 items = [value] if isinstance(value, str) else [f"- {item}" for item in value]
                 heading = f"## {name.replace('_', ' ').title()}"
-                sections[heading] = "\n".join(map(scope.vault.redact, items))
+                sections[heading] = "\n".join(map(view.vault.redact, items))
     return sections
 
 
@@ -190,12 +182,12 @@ def _without(content: str, sections: dict[str, str]) -> str:
     return "\n## ".join([first, *kept]).strip()
 
 
-def _joined(scope: Scope, content: str | None, sections: dict[str, str]) -> str:
+def _joined(view: RepoView, content: str | None, sections: dict[str, str]) -> str:
     headed = (f"{heading}\n\n{text}" for heading, text in sections.items())
     if len(content or "") + sum(map(len, sections.values())) > MAX_CONTENT:
         raise ToolError(f"content exceeds {MAX_CONTENT} characters with its sections. Shorten it.")
-    return "\n\n".join(filter(None, [scope.vault.redact(content or ""), *headed]))
+    return "\n\n".join(filter(None, [view.vault.redact(content or ""), *headed]))
 
 
-def _identity(record: Record) -> dict[str, Any]:
-    return {"id": record.id, "code": record.code, "repo": repo_of(record.namespace)}
+def _identity(view: RepoView, record: Record) -> dict[str, Any]:
+    return {"id": record.id, "code": record.code, "repo": view.repo_of(record)}

@@ -1,6 +1,5 @@
 """The standing summary of a repo: one note for each owner."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -8,7 +7,9 @@ from pydantic import Field
 from crystal_host import Context, Result, one_line, tool
 from crystal_records import Record, Value
 from crystal_records.arguments import CLEAN, Text100
-from crystal_session.scope import Repo, Scope, reply
+from crystal_session.arguments import Repo
+from crystal_session.repo_view import RepoView
+from crystal_session.results import reply
 
 TYPE = "repo_summary"
 
@@ -26,33 +27,39 @@ def repo_summarize(
 ) -> Result:
     """Replace the repo's standing summary, which every briefing shows, with these short lines
     (English)."""
-    scope = Scope(call, owner, repo)
-    # Joining a signal's lines can both hide a secret and make one.
-    signals = [scope.vault.redact(one_line(scope.vault.redact(signal))) for signal in signals]
+    view = RepoView(call, owner, repo)
+    # Joining a signal's lines can both hide a secret and make record.
+    signals = [view.vault.redact(one_line(view.vault.redact(signal))) for signal in signals]
     summary = "\n- ".join(["Project summary:", *signals])
-    with scope.vault.writing() as writer:
-        own = [one for one in _summaries(scope, True) if one.text("owner") == (scope.owner or "")]
+    with view.vault.writing() as writer:
+        own = [
+            record
+            for record in _summaries(view, True)
+            if record.text("owner") == (view.owner or "")
+        ]
         if old := own and writer.load(own[0].id):
             writer.update(old, {}, summary)
         else:
             fields: dict[str, Value] = {
                 "agent": call.client[:100],
-                "title": f"Summary of {scope.repo}",
+                "title": f"Summary of {view.repo}",
                 "memory_type": TYPE,
-                "owner": scope.owner,
+                "owner": view.owner,
             }
-            writer.create(scope.namespace, "note", fields, summary)
-    text = f'Updated summary for repo "{scope.repo}" with {len(signals)} signals:\n\n{summary}'
-    data = {"repo": scope.repo, "signals": signals, "signalCount": len(signals)}
-    return reply(scope.vault.saved(text), data | {"owner": scope.owner}, json)
+            writer.create(view.namespace, "note", fields, summary)
+    text = f'Updated summary for repo "{view.repo}" with {len(signals)} signals:\n\n{summary}'
+    data = {"repo": view.repo, "signals": signals, "signalCount": len(signals)}
+    return reply(view.vault.saved(text), data | {"owner": view.owner}, json)
 
 
-def standing_summary(scope: Scope) -> Record | None:
-    """The owner's own summary if there is one, else the latest that is in scope."""
-    found = _summaries(scope, private=False)
-    return min(found, key=lambda one: one.text("owner") != (scope.owner or ""), default=None)
+def standing_summary(view: RepoView) -> Record | None:
+    """The owner's own summary if there is one, else the latest that the call may see."""
+    found = _summaries(view, private=False)
+    return min(found, key=lambda record: record.text("owner") != (view.owner or ""), default=None)
 
 
-def _summaries(scope: Scope, private: bool) -> list[Record]:
-    where = replace(scope.where(types=[TYPE], not_statuses=["archived"]), private=private)
-    return sorted(scope.vault.most_important(where, 100), key=lambda one: one.updated, reverse=True)
+def _summaries(view: RepoView, private: bool) -> list[Record]:
+    where = view.current(types=[TYPE], private=private)
+    return sorted(
+        view.vault.most_important(where, 100), key=lambda record: record.updated, reverse=True
+    )

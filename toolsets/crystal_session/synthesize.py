@@ -19,11 +19,11 @@ from crystal_host import (
     one_line,
     tool,
 )
-from crystal_records import ACTIVE, Record
+from crystal_records import ACTIVE, Record, record_lines
 from crystal_records.arguments import CLEAN, Text100, Text500
-from crystal_session.briefing import task_line
-from crystal_session.recall import hit_line, search
-from crystal_session.scope import Repo, Scope, title_of
+from crystal_session.arguments import Repo
+from crystal_session.recall import search
+from crystal_session.repo_view import RepoView
 from crystal_session.summary import standing_summary
 
 RECAP, RELEVANT, TASKS = 8, 5, 15
@@ -42,7 +42,6 @@ SYSTEM = (
 )
 
 _EVIDENCE_TAG = re.compile(r"<(?=[\s/]{0,16}evidence)", re.IGNORECASE)
-_ID = re.compile(r"\b(?:id|ID): ([\w-]+)")
 
 
 def _has_model(call: Context) -> bool:
@@ -65,11 +64,13 @@ def synthesize(
 ) -> Result:
     """Have a model answer a question (English) from memory alone, citing record ids. Slower
     than recall."""
-    scope = Scope(call, owner, repo)
-    grounding = _grounding(scope, objective, current_file_path, include_summary, include_tasks)
+    view = RepoView(call, owner, repo)
+    grounding, shown = _grounding(
+        view, objective, current_file_path, include_summary, include_tasks
+    )
     messages = [Message("user", f"Objective: {objective}\n\nGrounding context:\n{grounding}")]
     request = Sampling(messages, max_tokens, SYSTEM, _offers(call) if use_tools else ())
-    ask, evidence, rounds = _model(call), [grounding], 0
+    ask, rounds, tool_calls = _model(call), 0, 0
     while True:
         rounds += 1
         call.progress(rounds - 1, max_iterations)
@@ -78,60 +79,75 @@ def synthesize(
         if last or not answer.tool_uses:
             break
         uses = answer.tool_uses[:MAX_USES_PER_ROUND]
-        outputs = [_run(call, use, {"owner": owner, "repo": repo}) for use in uses]
+        outputs = []
+        for use in uses:
+            output, records = _run(call, use, {"owner": owner, "repo": repo})
+            outputs.append(output)
+            shown += records
         messages += [replace(answer, tool_uses=uses), Message("user", tool_outputs=outputs)]
-        evidence += [output.text for output in outputs]
+        tool_calls += len(uses)
     cut_short = answer.stop_reason in ("maxTokens", "length")
     if not (text := answer.text.strip()):
         bound = "max_tokens" if cut_short else "max_iterations"
         raise ToolError(f"Sampling did not return a final text answer. Try a higher {bound}.")
-    label, sources = _sources(scope, text, "\n".join(evidence))
+    label, sources = _sources(view, text, shown)
     data = {
-        "repo": scope.repo,
+        "repo": view.repo,
         "objective": objective,
         "answer": text,
         "stopReason": answer.stop_reason,
         "iterations": rounds,
-        "toolCalls": len(evidence) - 1,
+        "toolCalls": tool_calls,
         label.lower(): [record.id for record in sources],
     }
     head = (
-        f'Synthesized answer for "{one_line(objective, 200)}" in "{scope.repo}" '
-        f"({rounds} iterations, {len(evidence) - 1} tool calls)."
+        f'Synthesized answer for "{one_line(objective, 200)}" in "{view.repo}" '
+        f"({rounds} iterations, {tool_calls} tool calls)."
     )
-    listed = "".join(f"\n- {title_of(record)} (id: {record.id})" for record in sources)
+    listed = "".join(f"\n{record_lines.as_source(record)}" for record in sources)
     ending = f"{label}:{listed}" if sources else "No stored record supports this answer."
     if cut_short:
         ending = f"The answer was cut short. Try a higher max_tokens.\n\n{ending}"
-    # Upstream always sends the data. It holds the whole answer, so no client loses anything.
+    # The data is always sent, as local-memory-mcp does. It holds the whole answer.
     return Result(f"{head}\n\n{text}\n\n{ending}", data=data)
 
 
 def _model(call: Context) -> Callable[[Sampling], Message]:
     if call.can_sample:
         return call.sample
-    from crystal_session.endpoint import complete
+    from crystal_session.model_endpoint import complete
 
     return lambda request: complete(call.settings.synthesize, request, call.deadline)
 
 
-def _grounding(scope: Scope, objective: str, file: str | None, summary: bool, tasks: bool) -> str:
-    vault = scope.vault
-    where = scope.where(not_statuses=["archived"], not_kinds=[] if tasks else ["task"])
-    where = replace(where, not_types=["repo_summary"])
-    standing = standing_summary(scope) if summary else None
+def _grounding(
+    view: RepoView, objective: str, file: str | None, summary: bool, tasks: bool
+) -> tuple[str, list[Record]]:
+    """The evidence that the model starts with, and the records in it."""
+    vault = view.vault
+    where = view.current(not_kinds=[] if tasks else ["task"], not_types=["repo_summary"])
+    standing = standing_summary(view) if summary else None
     recent = vault.newest(replace(where, not_types=["repo_summary", "task_archive", "task"]), RECAP)
-    relevant = search(scope, where, objective, RELEVANT)[0][:RELEVANT]
-    active = vault.most_urgent(scope.where(kinds=["task"], statuses=ACTIVE), TASKS) if tasks else []
+    relevant = search(view, where, objective, RELEVANT)[0][:RELEVANT]
+    active = (
+        vault.most_urgent(view.current(kinds=["task"], statuses=ACTIVE), TASKS) if tasks else []
+    )
     stored = {
         "Summary": [f"{standing.content} (id: {standing.id})"] if standing else [],
-        "Relevant records": [f"- {hit_line(hit.record)}\n  {hit.passage}" for hit in relevant],
-        "Recent context": [f"- {hit_line(one)}\n  {one_line(one.content, 300)}" for one in recent],
-        "Active tasks": [f"{task_line(task)} (id: {task.id})" for task in active],
+        "Relevant records": [_excerpt(hit.record, hit.passage) for hit in relevant],
+        "Recent context": [_excerpt(record, one_line(record.content, 300)) for record in recent],
+        "Active tasks": [
+            f"{record_lines.task_in_briefing(task)} (id: {task.id})" for task in active
+        ],
     }
-    parts = [f"Repository: {scope.repo}", *([f"Current file: {file}"] if file else [])]
+    parts = [f"Repository: {view.repo}", *([f"Current file: {file}"] if file else [])]
     parts += [f"{name}:\n{_quoted(*lines)}" for name, lines in stored.items() if lines]
-    return "\n\n".join(parts if any(stored.values()) else [*parts, "Nothing is stored here yet."])
+    shown = [*([standing] if standing else []), *(hit.record for hit in relevant), *recent, *active]
+    return "\n\n".join(parts if shown else [*parts, "Nothing is stored here yet."]), shown
+
+
+def _excerpt(record: Record, passage: str) -> str:
+    return f"- {record_lines.in_recall(record)}\n  {passage}"
 
 
 def _quoted(*lines: str) -> str:
@@ -151,22 +167,24 @@ def _offers(call: Context) -> list[ToolOffer]:
     return offers
 
 
-def _run(call: Context, use: ToolUse, fixed: dict[str, Any]) -> ToolOutput:
+def _run(call: Context, use: ToolUse, fixed: dict[str, Any]) -> tuple[ToolOutput, list[Record]]:
+    """A tool's output for the model, and the records that it shows."""
     if use.name not in READERS:
-        return ToolOutput(use.id, "Only recall and task-read may be used here.", is_error=True)
+        return ToolOutput(use.id, "Only recall and task-read may be used here.", is_error=True), []
     result = call.call(READERS[use.name], use.arguments | fixed)
-    return ToolOutput(use.id, _quoted(result.text), result.is_error)
+    return ToolOutput(use.id, _quoted(result.text), result.is_error), list(result.value or ())
 
 
-def _sources(scope: Scope, answer: str, evidence: str) -> tuple[str, list[Record]]:
+def _sources(view: RepoView, answer: str, shown: list[Record]) -> tuple[str, list[Record]]:
     """The records that the answer cites, or failing that, those that the model was shown."""
-    found = (scope.vault.get(key) for key in list(dict.fromkeys(_ID.findall(evidence)))[:200])
-    # Stored text may name any id, so what was found is held to the scope again.
-    where = scope.where()
-    shown = [one for one in found if one and scope.vault.count(replace(where, id=one.id))]
-    shown = list({one.id: one for one in shown}.values())
-    cited = [one for one in shown if any(_names(answer, k) for k in (one.id, one.id[:8], one.code))]
-    return ("Sources", cited) if cited else ("Consulted", shown[:MAX_SOURCES])
+    # A record that is asked for by id can be of any repo.
+    own = {record.id: record for record in shown if record.namespace == view.namespace}
+    cited = [
+        record
+        for record in own.values()
+        if any(_names(answer, key) for key in (record.id, record.id[:8], record.code))
+    ]
+    return ("Sources", cited) if cited else ("Consulted", list(own.values())[:MAX_SOURCES])
 
 
 def _names(answer: str, key: str) -> bool:

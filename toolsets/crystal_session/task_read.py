@@ -4,10 +4,12 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from crystal_host import Context, Result, ToolError, one_line, tool
-from crystal_records import ACTIVE, Record, Status, Where, history, iso_time, replies
+from crystal_records import ACTIVE, Record, Status, Where, history, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Text100
-from crystal_session.recall import labelled_lines, search
-from crystal_session.scope import OneToFive, PageSize, Repo, Scope, paged, reply, table, title_of
+from crystal_session.arguments import OneToFive, PageSize, Repo
+from crystal_session.recall import search
+from crystal_session.repo_view import RepoView
+from crystal_session.results import Found, labelled_lines, paged, reply, table
 
 MAX_RELATED = 50
 
@@ -33,8 +35,8 @@ def task_read(
 ) -> Result:
     """List active tasks, search all by query, or read one with its history by id or code.
     `status`: all, or a comma list."""
-    scope = Scope(call, owner, repo)
-    where = scope.where(
+    view = RepoView(call, owner, repo)
+    where = view.current(
         kinds=["task"],
         statuses=_statuses(status) if status else None if query else ACTIVE,
         fields={"phase": phase} if phase else {},
@@ -42,19 +44,15 @@ def task_read(
     )
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
         room = call.max_output_chars // len(keys) - 2
-        details = [_detail(scope, key, room, offset) for key in keys]
-        text = "\n\n".join(page for page, _ in details)
-        data = {"tasks": [fields for _, fields in details]} if keys[1:] else details[0][1]
-    elif query:
-        text, data = _search(scope, where, query, limit or 10, offset)
+        details = [_detail(view, key, room, offset) for key in keys]
+        text = "\n\n".join(detail.text for detail in details)
+        data = {"tasks": [detail.data for detail in details]} if keys[1:] else details[0].data
+        return reply(text, data, json, [task for detail in details for task in detail.records])
+    if query:
+        found = _search(view, where, query, limit or 10, offset)
     else:
-        text, data = _list(scope, where, limit or 5, offset)
-    return reply(text, data, json)
-
-
-def shown_status(task: Record) -> str:
-    """A status in someone's own words is shown in them."""
-    return one_line(task.text("status"), 100) or task.status
+        found = _list(view, where, limit or 5, offset)
+    return reply(found.text + view.namesake_notice, found.data, json, found.records)
 
 
 def _statuses(given: str) -> list[str] | None:
@@ -64,51 +62,46 @@ def _statuses(given: str) -> list[str] | None:
     return None if "all" in names else names
 
 
-def _list(scope: Scope, where: Where, limit: int, offset: int) -> tuple[str, dict[str, Any]]:
-    tasks, total = scope.vault.most_urgent(where, limit, offset), scope.vault.count(where)
-    head = f'### Results: {total} tasks in repo "{scope.repo}"'
+def _list(view: RepoView, where: Where, limit: int, offset: int) -> Found:
+    tasks, total = view.vault.most_urgent(where, limit, offset), view.vault.count(where)
+    head = f'### Results: {total} tasks in repo "{view.repo}"'
     lines = []
     for task, before in zip(tasks, [None, *tasks], strict=False):
         group = "" if before and before.status == task.status else f"\n**{task.status}**\n"
-        phase = f" [{one_line(task.text('phase'), 100)}]" if task.text("phase") else ""
-        lines.append(
-            f"{group}- {task.code} [P{task.priority}]{phase} {title_of(task)} (id: {task.id})"
-        )
+        lines.append(group + record_lines.task_in_list(task))
     data = {"schema": "task-read/list", "tasks": table(_COLUMNS, list(map(_row, tasks)))}
-    return _fitted(scope, head, lines, offset, total), data | {"total": total}
+    return Found(_fitted(view, head, lines, offset, total), data | {"total": total}, tasks)
 
 
-def _search(
-    scope: Scope, where: Where, query: str, limit: int, offset: int
-) -> tuple[str, dict[str, Any]]:
-    hits, caveat = search(scope, where, query, offset + limit)
+def _search(view: RepoView, where: Where, query: str, limit: int, offset: int) -> Found:
+    hits, caveat = search(view, where, query, offset + limit)
     shown = hits[offset : offset + limit]
     head = f'### Results: {len(hits)} tasks for "{one_line(query, 200)}" (showing {len(shown)})'
     head += f"\n{caveat}" if caveat else ""
     lines = [
-        f"#{rank} {hit.record.code} [{hit.relevance:.2f}] {title_of(hit.record)} "
-        f"({shown_status(hit.record)}, id: {hit.record.id})"
+        f"#{rank} {record_lines.task_in_search(hit.record, hit.relevance)}"
         for rank, hit in enumerate(shown, offset + 1)
     ]
     rows = [[*_row(hit.record), round(hit.relevance, 2)] for hit in shown]
     data = {"schema": "task-read/search", "results": table([*_COLUMNS, "score"], rows)}
-    return _fitted(scope, head, lines, offset, len(hits)), data | {"total": len(hits)}
+    text = _fitted(view, head, lines, offset, len(hits))
+    return Found(text, data | {"total": len(hits)}, [hit.record for hit in shown])
 
 
-def _detail(scope: Scope, key: str, room: int, offset: int) -> tuple[str, dict[str, Any]]:
-    task = scope.get(key, "Task")
+def _detail(view: RepoView, key: str, room: int, offset: int) -> Found:
+    task = view.get(key, "Task")
     if task.kind != "task":
-        raise scope.not_found(key, "Task")
-    tasks = replace(scope.where(kinds=["task"]), namespace=task.namespace)
+        raise view.not_found(key, "Task")
+    tasks = replace(view.current(kinds=["task"]), namespace=task.namespace)
     children, dependants = (
-        scope.vault.most_urgent(replace(tasks, fields={link: task.id}), MAX_RELATED)
+        view.vault.most_urgent(replace(tasks, fields={link: task.id}), MAX_RELATED)
         for link in ("parent_id", "depends_on")
     )
     labelled = {
         "Code": task.code,
         "ID": task.id,
-        "Title": title_of(task),
-        "Status": shown_status(task),
+        "Title": record_lines.marked_title(task),
+        "Status": record_lines.task_status(task),
         "Priority": task.priority,
         "Phase": task.text("phase"),
         "Tags": ", ".join(task.tags),
@@ -125,12 +118,13 @@ def _detail(scope: Scope, key: str, room: int, offset: int) -> tuple[str, dict[s
         "children": [child.code for child in children],
         "depended_by": [other.code for other in dependants],
     }
-    return replies.page(task, room, offset, f"{labelled_lines(labelled)}\n\n", "task-read"), data
+    text = replies.page(task, room, offset, f"{labelled_lines(labelled)}\n\n", "task-read")
+    return Found(text, data, [task])
 
 
-def _fitted(scope: Scope, head: str, lines: list[str], offset: int, total: int) -> str:
+def _fitted(view: RepoView, head: str, lines: list[str], offset: int, total: int) -> str:
     head += "\n"
-    return (head + paged(scope, "task-read", head, lines, offset, total)).rstrip()
+    return (head + paged(view, "task-read", head, lines, offset, total)).rstrip()
 
 
 def _row(task: Record) -> list[Any]:

@@ -1,29 +1,21 @@
 """The `task-write` tool: creating tasks and moving them between statuses."""
 
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from crystal_host import Context, Result, ToolError, tool
-from crystal_records import ACTIVE, Record, Status, Value, Where, Writer, history
+from crystal_records import Record, Status, Value, Writer, history, record_lines
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100, Text500
-from crystal_session.scope import (
-    LongText,
-    OneToFive,
-    Repo,
-    Scope,
-    refuse_retired,
-    reply,
-    repo_of,
-    title_of,
-)
+from crystal_records.model.tasks import skips_work
+from crystal_records.task_moves import update_task
+from crystal_session.arguments import LongText, OneToFive, Repo
+from crystal_session.repo_view import RepoView, refuse_retired
+from crystal_session.results import reply
 
 Title = Annotated[str, Field(min_length=3, max_length=100), CLEAN]
 Comment = Annotated[str, Field(max_length=10_000), CLEAN]
-
-_STAMPS = {"in_progress": "in_progress_at", "completed": "finished_at", "canceled": "canceled_at"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ def task_write(
 ) -> Result:
     """Create a task (English), or update one by id or code. Priority 5 is highest. A status
     change needs a comment, and completed must follow in_progress."""
-    scope = Scope(call, owner, repo)
+    view = RepoView(call, owner, repo)
     given: dict[str, Value] = {
         "title": title,
         "phase": phase,
@@ -70,63 +62,66 @@ def task_write(
         "related_files": changed_files,
     }
     fields: dict[str, Value] = {key: value for key, value in given.items() if value is not None}
-    redact = scope.vault.redact
+    redact = view.vault.redact
     by = redact(agent or call.client[:100])
     edit = _Edit(
         fields, description and redact(description), status, redact(comment or ""), by, force
     )
-    with scope.vault.writing() as writer:
+    with view.vault.writing() as writer:
         for name, other in (("parent_id", parent_id), ("depends_on", depends_on)):
             if other:
-                fields[name] = _load(scope, writer, other).id
-        # A whole task under a code of the caller's choosing is a new one.
-        is_new = code and title and description and (phase or _is_free(scope, code))
+                fields[name] = _load(view, writer, other).id
+        # A code with a title and a description asks for a new task under that code.
+        is_new = code and title and description and (phase or _is_free(view, code))
         if (key := id or code) and (id or not is_new):
-            text, data = _update(scope, writer, _load(scope, writer, key), edit)
+            text, data = _update(view, writer, _load(view, writer, key), edit)
         else:
-            text, data = _create(scope, writer, code, edit)
-    return reply(scope.vault.saved(text), {"success": True, **data}, json)
+            text, data = _create(view, writer, code, edit)
+    return reply(view.vault.saved(text), {"success": True, **data}, json)
 
 
-def _is_free(scope: Scope, code: str) -> bool:
-    # A code that we issued is good in any repo; one that was chosen, only in its own.
-    other = scope.vault.get(code)
-    return not scope.with_code(code) and (other is None or bool(other.text("code")))
+def _is_free(view: RepoView, code: str) -> bool:
+    # A generated code is taken in every repo. A code that a caller chose is taken only in its own.
+    other = view.vault.get(code)
+    return not view.with_code(code) and (other is None or bool(other.text("code")))
 
 
-def _load(scope: Scope, writer: Writer, key: str) -> Record:
-    task = writer.load(scope.id_of(key, "Task"))
-    if task is None or task.kind != "task" or not scope.holds(task):
-        raise scope.not_found(key, "Task")
+def _load(view: RepoView, writer: Writer, key: str) -> Record:
+    task = writer.load(view.id_of(key, "Task"))
+    if task is None or task.kind != "task" or not view.holds(task):
+        raise view.not_found(key, "Task")
     return task
 
 
 def _create(
-    scope: Scope, writer: Writer, code: str | None, edit: _Edit
+    view: RepoView, writer: Writer, code: str | None, edit: _Edit
 ) -> tuple[str, dict[str, Any]]:
     if "title" not in edit.fields:
         raise ToolError("A new task needs a title. To update one, give its id or code.")
     if edit.status not in (None, "backlog", "pending"):
         raise ToolError("A new task's status must be backlog or pending. Create it, then move it.")
-    if code and (scope.vault.redact(code) != code or len(code.split()) > 1):
+    if code and (view.vault.redact(code) != code or len(code.split()) > 1):
         raise ToolError("A code must be one word, and not a secret. Choose another, or give none.")
-    if code and not _is_free(scope, code):
+    if code and not _is_free(view, code):
         raise ToolError(f"The code {code} is taken. Give an id to update a task.")
     fields = {"priority": 3, **_with_phase_tag(edit.fields, [], "")}
     fields |= {"agent": edit.agent, "status": edit.status or "backlog"}
-    fields |= {"code": code, "owner": scope.owner}
+    fields |= {"code": code, "owner": view.owner}
     entry = edit.comment and history.entry(edit.agent, "", edit.comment)
     task = writer.create(
-        scope.namespace, "task", fields, history.join(edit.description or "", entry)
+        view.namespace, "task", fields, history.join(edit.description or "", entry)
     )
     facts = {"phase": task.text("phase"), "priority": task.priority, "status": task.status}
     listed = ", ".join(f"{name}: {value}" for name, value in facts.items() if value)
-    text = f'Created [{task.code}] "{title_of(task)}" in "{scope.repo}" ({listed}). ID: {task.id}'
+    named = f'[{task.code}] "{record_lines.title(task)}"'
+    text = f'Created {named} in "{view.repo}" ({listed}). ID: {task.id}'
     names = {"id": task.id, "task_code": task.code, "code": task.code, "title": task.title}
-    return text, names | facts | {"repo": scope.repo, "depends_on": task.text("depends_on") or None}
+    return text, names | facts | {"repo": view.repo, "depends_on": task.text("depends_on") or None}
 
 
-def _update(scope: Scope, writer: Writer, task: Record, edit: _Edit) -> tuple[str, dict[str, Any]]:
+def _update(
+    view: RepoView, writer: Writer, task: Record, edit: _Edit
+) -> tuple[str, dict[str, Any]]:
     refuse_retired(task)
     new = edit.status if edit.status != task.status else None
     others = {"description": edit.description is not None, "status": new, "comment": edit.comment}
@@ -135,55 +130,52 @@ def _update(scope: Scope, writer: Writer, task: Record, edit: _Edit) -> tuple[st
         already = f" It is already {task.status}." if edit.status else ""
         raise ToolError(f"nothing to update: pass at least one field to change.{already}")
     for link in ("parent_id", "depends_on"):
-        _refuse_loop(scope, task, link, str(edit.fields.get(link, "")))
+        _refuse_loop(view, task, link, str(edit.fields.get(link, "")))
     fields = _with_phase_tag(edit.fields, task.tags, task.text("phase"))
     move = f"{task.status} → {new}" if new else ""
     if new:
         if not edit.force:
-            _check_move(scope, task, new, edit.comment)
+            _check_move(task, new, edit.comment)
         fields["status"] = new
-        # A reopened task is no longer finished.
-        fields |= {key: None for key in ("finished_at", "canceled_at") if key in task.fields}
-        if new in _STAMPS:
-            fields[_STAMPS[new]] = datetime.now(UTC)
-    description, entries = history.split(task.content)
-    entry = history.entry(edit.agent, move, edit.comment) if move or edit.comment else ""
     content = None
-    if entry or edit.description is not None:
-        description = description if edit.description is None else edit.description
-        content = history.join(description, entries, entry)
-    task = writer.update(task, fields, content)
+    if edit.description is not None:
+        content = history.join(edit.description, history.split(task.content)[1])
+    task = update_task(
+        view.vault,
+        writer,
+        task,
+        fields,
+        content,
+        agent=edit.agent,
+        comment=edit.comment,
+        force=edit.force,
+    )
     if new == "completed":
         _archive(writer, task, edit.agent)
-    repo = repo_of(task.namespace)
-    named = f'[{task.code}] "{title_of(task)}" {move}'.rstrip()
+    repo = view.repo_of(task)
+    named = f'[{task.code}] "{record_lines.title(task)}" {move}'.rstrip()
     data = {"id": task.id, "repo": repo, "status": task.status, "updatedFields": changed}
     return f'Updated {named} in "{repo}" — {", ".join(changed)}.', data | {"updatedCount": 1}
 
 
-def _check_move(scope: Scope, task: Record, new: Status, comment: str) -> None:
+def _check_move(task: Record, new: Status, comment: str) -> None:
+    """What this tool asks beyond `update_task`. `update_memory` has no comment and no `force`."""
     if not comment:
         raise ToolError("comment is required when changing task status.")
-    if new != "completed":
-        return
-    if task.status in ("backlog", "pending", "blocked"):
+    if skips_work(task.status, new):
         raise ToolError(
             f"Cannot transition from '{task.status}' directly to 'completed'. "
             "Must go through 'in_progress' first."
         )
-    children = Where(task.namespace, ["task"], current=True, fields={"parent_id": task.id})
-    if unfinished := scope.vault.most_urgent(replace(children, statuses=ACTIVE), 10):
-        codes = ", ".join(child.code for child in unfinished)
-        raise ToolError(f"Cannot complete {task.code} before its children: {codes}.")
 
 
-def _refuse_loop(scope: Scope, task: Record, link: str, target: str) -> None:
+def _refuse_loop(view: RepoView, task: Record, link: str, target: str) -> None:
     seen = set()
     while target and target not in seen:
         if target == task.id:
             raise ToolError(f"{link} would lead back to {task.code} itself. Choose another task.")
         seen.add(target)
-        following = scope.vault.get(target)
+        following = view.vault.get(target)
         target = following.text(link) if following else ""
 
 

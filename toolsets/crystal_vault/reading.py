@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 
 from crystal_host import Context, ToolError, one_line
-from crystal_records import Record, Vault, Where, read_card, replies, show_time
+from crystal_records import Record, Vault, read_card, record_lines, replies, show_time
 from crystal_records.arguments import Id, Limit, Offset, Text100
+from crystal_records.model import visibility
 from crystal_vault.searching import filters
 from crystal_vault.writing import NOT_FOUND
 
@@ -22,7 +23,7 @@ def read_record(call: Context, id: Id, offset: Offset = 0) -> str:
     if offset > len(record.content):
         raise ToolError(f"offset is past the end: the record has {len(record.content)} characters.")
     lines = [
-        replies.heading(record, record.agent),
+        _heading(vault, record),
         f"ID: {record.id}",
         f"Revision: {record.revision}",
     ]
@@ -45,7 +46,7 @@ def read_latest_context(
     vault = Vault(call)
     where = filters(vault, namespace, agent, None, "context", None, include_private)
     for record in vault.newest(where, 1):
-        head = f"{replies.heading(record, record.agent)}\n\n"
+        head = f"{_heading(vault, record)}\n\n"
         return replies.page(record, call.max_output_chars, head=head)
     return "No context found."
 
@@ -59,11 +60,11 @@ def get_project_brief(call: Context, namespace: Text100 | None = None, limit: Li
         card = "[Too long to show here: call get_companion]"
     ending = f"\n\n## Last session\n{card}" if card else ""
     room = call.max_output_chars - replies.size(ending)
-    for snapshot in vault.newest(Where(namespace, ["snapshot"], current=True), 1):
-        head = f"{replies.heading(snapshot, namespace)}\n\n"
+    for snapshot in vault.newest(visibility.current(namespace, kinds=["snapshot"]), 1):
+        head = f"{record_lines.heading(snapshot, namespace)}\n\n"
         return replies.page(snapshot, room, head=head) + ending
     head = f"**Project brief for {namespace}** - {namespace} - {show_time(datetime.now(UTC))}\n\n"
-    recent = vault.newest(Where(namespace, not_kinds=["handoff"], current=True), int(limit))
+    recent = vault.newest(visibility.current(namespace, not_kinds=["handoff"]), int(limit))
     body = _brief_lines(recent, room - replies.size(head))
     return head + (body or f"No saved memory found for namespace: {namespace}") + ending
 
@@ -97,6 +98,10 @@ def list_issues(call: Context, offset: Offset = 0) -> str:
     return head + (replies.lines_that_fit(lines, room, "list_issues", offset) or replies.NO_MORE)
 
 
+def _heading(vault: Vault, record: Record) -> str:
+    return record_lines.heading(record, record.agent, vault.settings.features.visibility)
+
+
 def _shown(record: Record, key: str) -> str:
     return str(not record.pending).lower() if key == "read" else record.text(key)
 
@@ -107,7 +112,7 @@ def _brief_lines(records: list[Record], room: int) -> str:
     share = (room - replies.FOOTER_BYTES) // max(len(shown), 1) - 1
     lines = []
     for record in shown:
-        head = f"- [{record.kind}] {one_line(record.title, 200)} ({one_line(record.agent, 100)}): "
+        head = record_lines.in_project_brief(record)
         if replies.size(head) > (most := share - replies.FOOTER_BYTES - replies.MIN_PAGE_BYTES):
             head = f"{replies.cut(head, most - 5)}...: "
         lines.append(one_line(replies.page(record, share, head=head)))

@@ -1,7 +1,7 @@
 """The set as the host loads it: its tools, settings and store."""
 
 from crystal_records import Settings, open_store
-from crystal_vault.optional import get_companion, update_companion, write_receipt
+from crystal_vault.companion import get_companion, update_companion
 from crystal_vault.reading import (
     get_links,
     get_project_brief,
@@ -9,6 +9,7 @@ from crystal_vault.reading import (
     read_latest_context,
     read_record,
 )
+from crystal_vault.receipts import write_receipt
 from crystal_vault.searching import list_contexts, search_memory
 from crystal_vault.writing import (
     create_snapshot,

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from crystal_host import Context, ToolError
+from crystal_host import Context, Result, ToolError
 from crystal_records import Kind, Record, Value, Vault, forget, restore
 from crystal_records.arguments import (
     Content,
@@ -18,6 +18,8 @@ from crystal_records.arguments import (
     Text500,
     Title,
 )
+from crystal_records.model.outcomes import Changed, Unchanged
+from crystal_records.task_moves import update_task
 
 NOT_FOUND = "Memory not found."
 
@@ -96,7 +98,7 @@ def update_memory(
     visibility: Literal["public", "internal", "private"] | None = None,
     validity: Literal["valid", "rejected"] | None = None,
     rejected_reason: Text200 | None = None,
-) -> str:
+) -> Result:
     """Correct a record in place. If the facts changed, supersede it instead. In English."""
     given: dict[str, Value] = {
         "title": title,
@@ -113,29 +115,38 @@ def update_memory(
     with vault.writing() as writer:
         record = writer.load(id)
         if record is None:
-            return NOT_FOUND
+            return Result(NOT_FOUND, value=Unchanged.NOT_FOUND)
         if expected_revision not in (None, record.revision):
-            return (
+            return Result(
                 f"Revision conflict: expected revision {expected_revision} but the current "
-                f"revision is {record.revision}. Read the record again before updating."
+                f"revision is {record.revision}. Read the record again before updating.",
+                value=Unchanged.REVISION_CONFLICT,
             )
         _check_validity(record, validity, rejected_reason)
         if validity == "valid":
             fields["rejected_reason"] = None
-        record = writer.update(record, fields, content)
-    return vault.saved(f"Memory updated. ID: {record.id}. Revision: {record.revision}")
+        if record.kind == "task":
+            record = update_task(vault, writer, record, fields, content, agent=call.client[:100])
+        else:
+            record = writer.update(record, fields, content)
+    text = vault.saved(f"Memory updated. ID: {record.id}. Revision: {record.revision}")
+    return Result(text, value=Changed(record, vault.redacted))
 
 
-def forget_record(call: Context, id: Id) -> str:
+def forget_record(call: Context, id: Id) -> Result:
     """Move a record to the trash, by id or code. It can be restored."""
-    record = forget(Vault(call), id)
-    return f"Record moved to the trash. ID: {record.id}" if record else NOT_FOUND
+    return _moved(forget(Vault(call), id), "Record moved to the trash")
 
 
-def restore_record(call: Context, id: Id) -> str:
+def restore_record(call: Context, id: Id) -> Result:
     """Bring a forgotten record back."""
-    record = restore(Vault(call), id)
-    return f"Record restored. ID: {record.id}" if record else NOT_FOUND
+    return _moved(restore(Vault(call), id), "Record restored")
+
+
+def _moved(record: Record | None, done: str) -> Result:
+    if record is None:
+        return Result(NOT_FOUND, value=Unchanged.NOT_FOUND)
+    return Result(f"{done}. ID: {record.id}", value=Changed(record))
 
 
 def _save(

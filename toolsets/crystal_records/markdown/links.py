@@ -1,9 +1,11 @@
-"""Find the links in a note as Obsidian does."""
+"""The wikilink grammar, and finding the links in a note as Obsidian does."""
 
 from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -14,11 +16,59 @@ if TYPE_CHECKING:
     from markdown_it.rules_inline import StateInline
     from markdown_it.token import Token
 
+WIKILINK = re.compile(
+    r"(?P<embed>!?)\[\["
+    # `[[[a]]]` is a link inside brackets, which is how a list of one link is shown.
+    r"(?!\[[^\[\]\n]*+\]\]\])"
+    r"(?P<inside>(?:[^\[\]\n]|\[[^\[\]\n]*+\])++)\]\]"
+)
+
 _MAX_NESTING = 50
-_WIKILINK = re.compile(r"(!?)\[\[((?:[^\[\]\n]|\[[^\[\]\n]*+\])++)\]\]")
 # To CommonMark, a footnote and `[Owner]: [[Ada]]` both look like link definitions.
 _NOT_A_DEFINITION = re.compile(r"\[\^|\[[^\]]*+\]:\s*+!?\[\[")
 _EXTERNAL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*+:|//")
+
+
+@dataclass(frozen=True)
+class Wikilink:
+    """The parts of `![[path#fragment|label]]`, as they were written."""
+
+    text: str
+    embed: bool
+    destination: str
+    """The path with its fragment."""
+
+    bar: str
+    """What comes before the label: a bar, which a table needs escaped, or nothing."""
+
+    label: str
+
+    @classmethod
+    def of(cls, match: re.Match[str]) -> Wikilink:
+        """From a match of `WIKILINK`, or of a pattern that includes it."""
+        destination, bar, label = match["inside"].partition("|")
+        if bar and destination.endswith("\\"):
+            destination, bar = destination[:-1], "\\|"
+        return cls(match[0], bool(match["embed"]), destination, bar, label)
+
+    @property
+    def target(self) -> str:
+        """The path, without fragment or `.md`."""
+        return _without_suffix(self.destination.partition("#")[0])
+
+    @property
+    def fragment(self) -> str:
+        return self.destination.partition("#")[2]
+
+    @property
+    def shown(self) -> str:
+        """What a reader sees in the link's place."""
+        return self.label.strip() or self.destination.strip()
+
+
+def replace_wikilinks(text: str, replacement: Callable[[Wikilink], str]) -> str:
+    """Replace every wikilink in plain text. Markdown code is not treated specially."""
+    return WIKILINK.sub(lambda match: replacement(Wikilink.of(match)), text)
 
 
 def link_targets(markdown: str) -> list[str]:
@@ -77,21 +127,18 @@ def _without_suffix(path: str) -> str:
 
 
 def _wikilink(state: StateInline, silent: bool) -> bool:
-    match = _WIKILINK.match(state.src, state.pos, state.posMax)
-    if not match or not match[2].strip():
+    match = WIKILINK.match(state.src, state.pos, state.posMax)
+    if not match or not match["inside"].strip():
         return False
     if not silent:
-        destination, bar, label = match[2].partition("|")
-        if bar:
-            destination = destination.removesuffix("\\")
-        path, _, fragment = destination.partition("#")
+        link = Wikilink.of(match)
         token = state.push("wikilink", "", 0)
-        token.content = match[0]
+        token.content = link.text
         token.meta = {
-            "target": _without_suffix(path),
-            "label": label.strip() or destination.strip(),
-            "fragment": fragment.strip(),
-            "embed": bool(match[1]),
+            "target": link.target,
+            "label": link.shown,
+            "fragment": link.fragment.strip(),
+            "embed": link.embed,
         }
     state.pos = match.end()
     return True
@@ -127,7 +174,7 @@ def _guard_blocks(parser: MarkdownIt) -> None:
             flat = MarkdownIt("zero").enable(["code", "fence", "heading"])
             flat.block.parse(state.src, flat, state.env, state.tokens)
 
-    # Each of these asks, line by line, whether another block starts.
+    # These rules look ahead line by line for the start of another block, so they are metered too.
     askers = ["paragraph", "reference", "blockquote", "list"]
     parser.block.ruler.before("table", "meter", meter, {"alt": askers})
     parser.core.ruler.at("block", blocks)

@@ -11,6 +11,7 @@ from crystal_records.markdown.document import NULLS, Document
 from crystal_records.markdown.related import content_of
 from crystal_records.markdown.times import parse_time
 from crystal_records.markdown.yaml_text import Plain, Unusable
+from crystal_records.model import handoffs
 from crystal_records.model.names import microseconds, short_code
 from crystal_records.model.tasks import task_status
 
@@ -157,13 +158,13 @@ class Record:
 
     @property
     def digest(self) -> int:
-        """Stands for its title and content."""
+        """A hash of its title and content, which changes when either does."""
         text = f"{self.title}\0{self.content}".encode()
         return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
 
     @property
     def order(self) -> int:
-        """Greater for a newer record."""
+        """A sort key that is greater for a newer record."""
         return microseconds(self.id, self.created)
 
     @property
@@ -208,5 +209,4 @@ class Record:
     @property
     def handoff_parts(self) -> tuple[str, str]:
         """A handoff's summary and its full context."""
-        summary, _, context = self.content.removeprefix("## Summary").partition("## Full Context")
-        return summary, context
+        return handoffs.parts(self.content)

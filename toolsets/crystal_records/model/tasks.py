@@ -1,10 +1,13 @@
-"""The six task statuses, and which of them a status in someone's own words amounts to."""
+"""The six task statuses, how free text maps to them, and what a move between them records."""
 
 import re
+from datetime import datetime
 from typing import Literal
 
 Status = Literal["in_progress", "pending", "backlog", "blocked", "canceled", "completed"]
 ACTIVE: tuple[Status, ...] = ("in_progress", "pending", "backlog", "blocked")
+
+_STAMPS = {"in_progress": "in_progress_at", "completed": "finished_at", "canceled": "canceled_at"}
 
 _OPENINGS: dict[Status, str] = {
     "completed": "done|complete|completed|closed|finished|resolved|fixed|shipped|merged|released"
@@ -31,3 +34,14 @@ def task_status(written: str) -> Status:
             hedged = status == "completed" and _UNFINISHED.search(words)
             return "pending" if hedged else status
     return "pending"
+
+
+def stamps(new: Status, now: datetime) -> dict[str, datetime | None]:
+    """The time fields that a move to `new` sets. A task that is reopened loses its end time."""
+    cleared: dict[str, datetime | None] = {"finished_at": None, "canceled_at": None}
+    return cleared | ({_STAMPS[new]: now} if new in _STAMPS else {})
+
+
+def skips_work(old: str, new: Status) -> bool:
+    """Whether this move completes a task that is not being worked on."""
+    return new == "completed" and old in ("backlog", "pending", "blocked")

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
 from crystal_records import link_key
+from crystal_records.markdown.links import WIKILINK, Wikilink
 from crystal_vault.importing.items import Item
 
 _FENCE = re.compile(r"[ \t>]*+(?:[-*+] ++|\d++\. ++)?(`{3,}+|~{3,}+)(.*)")
 _LINK = re.compile(
     r"(?<!`)(?P<ticks>`{1,3}+)(?!`)(?:[^`]|(?!(?P=ticks)(?!`))`++){0,1000}+(?P=ticks)"
-    r"|(?<!\\)\[\[(?P<wiki>[^\[\]]++)\]\]"
+    rf"|(?<!\\){WIKILINK.pattern}"
     r"|(?P<lead>\]\(|^ {0,3}\[[^\[\]^]++\]: *+)"
     r"(?P<url><[^<>]++>|(?:[^\s()\[\]]|\([^\s()]*+\))++)"
 )
@@ -50,14 +51,12 @@ class Relinker:
         return "\n".join(lines)
 
     def _link(self, found: re.Match[str], item: Item, path: str) -> str:
-        if found["wiki"]:
-            written, bar, label = found["wiki"].partition("|")
-            in_table = written.endswith("\\") or (not bar and found.string.startswith("|"))
-            written = written.removesuffix("\\")
-            target, mark, fragment = written.partition("#")
-            if new := self._find(target, item, beside_first=False):
-                bar = "\\|" if in_table else "|"
-                return f"[[{new[:-3]}{mark}{fragment}{bar}{label or written}]]"
+        if found["inside"]:
+            link = Wikilink.of(found)
+            if new := self._find(link.target, item, beside_first=False):
+                bar = link.bar or ("\\|" if found.string.startswith("|") else "|")
+                destination = f"{new[:-3]}#{link.fragment}" if link.fragment else new[:-3]
+                return f"{'!' * link.embed}[[{destination}{bar}{link.label or link.destination}]]"
         elif found["url"]:
             target, mark, fragment = found["url"].strip("<>").partition("#")
             if new := self._find(unquote(target), item, beside_first=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from crystal_dashboard.markdown import plain, record_body
-from crystal_dashboard.pages import PAGE_SIZE, Visit
+from crystal_dashboard.site import PAGE_SIZE, Visit
 from crystal_records import KINDS, Record, Vault, Where, link_targets, replies
 
 MAX_CHAIN = 20
@@ -42,15 +42,15 @@ def listing(visit: Visit) -> Response:
     return visit.render(
         "memories.html",
         rows=[
-            (one, replies.excerpt(plain(one.content[:20_000]), text, 200))
-            for one in records[:PAGE_SIZE]
+            (found, replies.excerpt(plain(found.content[:20_000]), text, 200))
+            for found in records[:PAGE_SIZE]
         ],
         more=len(records) > PAGE_SIZE,
         closest=closest,
         filtered=any((text, kind, tag, agent)),
         kinds=KINDS,
-        tags=sorted({tag for one in records for tag in one.tags}),
-        agents=sorted({one.agent for one in records}),
+        tags=sorted({tag for found in records for tag in found.tags}),
+        agents=sorted({found.agent for found in records}),
     )
 
 
@@ -59,8 +59,10 @@ def record(visit: Visit) -> Response:
     links = vault.links(shown)
     backlinks = [(path, vault.at(path)) for path in links.backlinks[:MAX_LINKS]]
     outgoing = [(path, vault.at(path)) for path in links.outgoing[:MAX_LINKS]]
-    near = {one.id: (one, False) for _, one in outgoing if one}
-    near |= {one.id: (one, True) for _, one in backlinks if one and one.id not in near}
+    near = {linked.id: (linked, False) for _, linked in outgoing if linked}
+    near |= {
+        linked.id: (linked, True) for _, linked in backlinks if linked and linked.id not in near
+    }
     return visit.render(
         "record.html",
         record=shown,
@@ -77,9 +79,9 @@ def record(visit: Visit) -> Response:
 def _follow(vault: Vault, start: Record, key: str) -> list[Record]:
     """The records that this key's links lead to, then theirs, and so on."""
     chain = [start]
-    for one in chain:
-        for target in link_targets(" ".join(one.items(key))):
-            path = vault.resolve(target, one.path)
+    for earlier in chain:
+        for target in link_targets(" ".join(earlier.items(key))):
+            path = vault.resolve(target, earlier.path)
             linked = vault.at(path) if path else None
             if linked and len(chain) <= MAX_CHAIN and all(linked.id != seen.id for seen in chain):
                 chain.append(linked)
@@ -89,6 +91,8 @@ def _follow(vault: Vault, start: Record, key: str) -> list[Record]:
 def _in_a_ring(near: list[tuple[Record, bool]]) -> list[Neighbour]:
     angles = (math.tau * number / len(near) - math.pi / 2 for number in range(len(near)))
     return [
-        Neighbour(one, links_here, round(92 * math.cos(angle), 1), round(66 * math.sin(angle), 1))
-        for (one, links_here), angle in zip(near, angles, strict=True)
+        Neighbour(
+            linked, links_here, round(92 * math.cos(angle), 1), round(66 * math.sin(angle), 1)
+        )
+        for (linked, links_here), angle in zip(near, angles, strict=True)
     ]

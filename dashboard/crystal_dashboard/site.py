@@ -13,8 +13,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from crystal_host import Caller, Host, HostError, one_line
+from crystal_host import Caller, Host, HostError, Result, one_line
 from crystal_records import Record, Vault
+from crystal_records.model import visibility
 
 PAGE_SIZE = 25
 MAX_NOTICES = 100
@@ -24,6 +25,12 @@ log = logging.getLogger(__name__)
 
 class NotFound(HostError):
     pass
+
+
+class CallFailed(HostError):
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.text)
+        self.value = result.value
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class Site:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self.templates.globals |= {"url": url, "csrf": self.csrf}
+        self.templates.globals |= {"url": url, "csrf": self.csrf, "marks": visibility.marks}
         self.templates.filters["one_line"] = one_line
 
     def endpoint(self, handler: Callable[["Visit"], Response]) -> Callable[[Request], Response]:
@@ -78,7 +85,8 @@ class Visit:
 
     @cached_property
     def vault(self) -> Vault:
-        if not any(one.data_name == "vault" for one in self.host.catalog().active.values()):
+        active = self.host.catalog().active.values()
+        if not any(tool_set.data_name == "vault" for tool_set in active):
             raise HostError("No set that keeps records is active. The Tool sets page shows why.")
         return Vault(self.host.context("vault"))
 
@@ -101,12 +109,12 @@ class Visit:
             raise NotFound("That record is not in the vault. It may have been forgotten.")
         return record
 
-    def call(self, tool: str, **arguments: Any) -> str:
+    def call(self, tool: str, **arguments: Any) -> Result:
         """Call a tool through the pipeline. The person's click is their approval."""
         result = self.host.call(tool, arguments, Caller("dashboard", ask=lambda *_: "once"))
         if result.is_error:
-            raise HostError(result.text)
-        return result.text
+            raise CallFailed(result)
+        return result
 
     def done(self, notice: Notice, path: str, **query: object) -> Response:
         key, notices = secrets.token_hex(8), self.site.notices

@@ -1,28 +1,28 @@
 """Memory notes. They belong to another set, so even reading them goes through its tools."""
 
 import hashlib
-import re
 from contextlib import suppress
 
 from starlette.responses import Response
 
 from crystal_dashboard.markdown import rendered
-from crystal_dashboard.pages import Notice, Visit, url
+from crystal_dashboard.site import CallFailed, Notice, Visit, url
 from crystal_host import HostError
 from crystal_records import REDACTED
 
+SCOPES = ("project", "global")
 CONFLICT = "This note changed while you had it open. Saving again replaces the text shown above."
 
 
 def listing(visit: Visit) -> Response:
-    scopes: dict[str, list[tuple[str, str]] | str] = {}
-    for scope in ("project", "global"):
+    notes: dict[str, dict[str, str]] = {}
+    problems: dict[str, CallFailed] = {}
+    for scope in SCOPES:
         try:
-            text = visit.call("memory_list", scope=scope)
-            scopes[scope] = re.findall(r"^- ([a-z0-9-]+): ?(.*)", text, re.MULTILINE)
-        except HostError as error:
-            scopes[scope] = str(error)
-    return visit.render("notes.html", scopes=scopes)
+            notes[scope] = visit.call("memory_list", scope=scope).value
+        except CallFailed as error:
+            problems[scope] = error
+    return visit.render("notes.html", scopes=SCOPES, notes=notes, problems=problems)
 
 
 def note(visit: Visit) -> Response:
@@ -33,31 +33,30 @@ def note(visit: Visit) -> Response:
 def save(visit: Visit) -> Response:
     typed = {key: visit.form.get(key, "") for key in ("name", "scope", "title", "body")}
     stored = typed | {"title": "Deleted note", "body": ""}
-    with suppress(HostError):
-        stored = _read(visit, typed)
     try:
+        with suppress(CallFailed):
+            stored = _read(visit, typed, to_change=True)
         if visit.form.get("version") != _version(stored):
             raise HostError(CONFLICT)
-        reply = visit.call("memory_write", **typed)
+        redacted = visit.call("memory_write", **typed).value["redacted"]
     except HostError as error:
         return _page(visit, stored, typed, str(error))
-    text = f"Saved. {REDACTED}" if REDACTED in reply else "Saved."
+    text = f"Saved. {REDACTED}" if redacted else "Saved."
     return visit.done(_undoable(text, stored), "/note", name=typed["name"], scope=typed["scope"])
 
 
 def forget(visit: Visit) -> Response:
-    stored = _read(visit, visit.form)
+    stored = _read(visit, visit.form, to_change=True)
     visit.call("memory_forget", name=stored["name"], scope=stored["scope"])
     return visit.done(_undoable(f"Forgot “{stored['title']}”.", stored), "/notes")
 
 
-def _read(visit: Visit, given: dict[str, str]) -> dict[str, str]:
+def _read(visit: Visit, given: dict[str, str], to_change: bool = False) -> dict[str, str]:
     place = {"name": given.get("name", ""), "scope": given.get("scope", "global")}
-    text = visit.call("memory_read", **place)
-    if re.search(r"\n\[truncated to \d+ characters\]\Z", text):
-        raise HostError("This note is longer than maxOutputChars. Edit its file instead.")
-    title, _, body = text.removeprefix("# ").partition("\n\n")
-    return place | {"title": title, "body": body}
+    found = visit.call("memory_read", **place).value
+    if to_change and found["too_long"]:
+        raise HostError("This note is too long for Undo to put back. Change its file instead.")
+    return place | {"title": found["title"], "body": found["body"]}
 
 
 def _undoable(text: str, stored: dict[str, str]) -> Notice:

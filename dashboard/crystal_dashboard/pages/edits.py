@@ -4,18 +4,26 @@ from typing import Any
 
 from starlette.responses import RedirectResponse, Response
 
-from crystal_dashboard.pages import Notice, Visit, url
+from crystal_dashboard.site import Notice, Visit, url
 from crystal_host import HostError
 from crystal_records import REDACTED, Record
+from crystal_records.model.outcomes import Changed, Unchanged
 
-CONFLICT = "This record changed while you had it open."
-
+_NOT_UNDONE = {
+    Unchanged.REVISION_CONFLICT: "The record has changed again since, so nothing was undone.",
+    Unchanged.NOT_FOUND: "The record is no longer there, so nothing was undone.",
+}
 _MARKS: dict[str, tuple[str, dict[str, str]]] = {
     "private": ("Made private.", {"visibility": "private"}),
     "shared": ("No longer private.", {"visibility": "internal"}),
     "reject": ("Rejected.", {"validity": "rejected"}),
     "accept": ("No longer rejected.", {"validity": "valid"}),
 }
+
+
+class EditConflict(HostError):
+    def __init__(self) -> None:
+        super().__init__("This record changed while you had it open.")
 
 
 def version(record: Record) -> str:
@@ -35,7 +43,7 @@ def save(visit: Visit) -> Response:
     try:
         record = visit.record()
         if visit.form.get("version") != version(record):
-            raise HostError(CONFLICT)
+            raise EditConflict
         shown = _as_typed(record)
         changes: dict[str, Any] = {n: text for n, text in typed.items() if text.strip() != shown[n]}
         if "tags" in changes:
@@ -45,7 +53,7 @@ def save(visit: Visit) -> Response:
         return _update(visit, record, changes, "Saved.")
     except HostError as error:
         # Whatever went wrong, the person's text comes back to them.
-        return _form(visit, record and visit.vault.get(record.id), typed, str(error))
+        return _form(visit, record and visit.vault.get(record.id), typed, error)
 
 
 def mark(visit: Visit) -> Response:
@@ -72,20 +80,18 @@ def undo(visit: Visit) -> Response:
     if notice is None or notice.undo is None:
         raise HostError("That can no longer be undone from here.")
     tool, arguments = notice.undo
-    reply = visit.call(tool, **arguments)
-    if reply.startswith("Revision conflict"):
-        raise HostError("The record has changed again since, so nothing was undone.")
-    if reply.endswith("not found."):
-        raise HostError(f"Nothing was undone. {reply}")
+    outcome = visit.call(tool, **arguments).value
+    if isinstance(outcome, Unchanged):
+        raise HostError(_NOT_UNDONE[outcome])
     visit.site.notices[key] = Notice("Undone.")
     joiner = "&" if "?" in notice.undone_at else "?"
     return RedirectResponse(f"{notice.undone_at}{joiner}done={key}", 303)
 
 
 def _update(visit: Visit, record: Record, changes: dict[str, Any], done: str) -> Response:
-    reply = visit.call("update_memory", id=record.id, expected_revision=record.revision, **changes)
-    if not reply.startswith("Memory updated"):
-        raise HostError(CONFLICT)
+    result = visit.call("update_memory", id=record.id, expected_revision=record.revision, **changes)
+    if not isinstance(changed := result.value, Changed):
+        raise EditConflict
     before: dict[str, Any] = {
         **_as_typed(record),
         "tags": record.tags,
@@ -95,8 +101,9 @@ def _update(visit: Visit, record: Record, changes: dict[str, Any], done: str) ->
     restore = {name: before[name] for name in changes if name in before}
     if restore.get("validity") == "rejected":
         restore["rejected_reason"] = record.text("rejected_reason") or "No reason was given."
-    undo = "update_memory", {"id": record.id, "expected_revision": record.revision + 1, **restore}
-    text = f"{done} {REDACTED}" if REDACTED in reply else done
+    which = {"id": record.id, "expected_revision": changed.record.revision}
+    undo = "update_memory", which | restore
+    text = f"{done} {REDACTED}" if changed.redacted else done
     return visit.done(Notice(text, undo, url("/record", id=record.id)), "/record", id=record.id)
 
 
@@ -110,13 +117,13 @@ def _as_typed(record: Record | None) -> dict[str, str]:
 
 
 def _form(
-    visit: Visit, record: Record | None, typed: dict[str, str], problem: str | None
+    visit: Visit, record: Record | None, typed: dict[str, str], problem: HostError | None
 ) -> Response:
     return visit.render(
         "edit.html",
         record=record,
         version=version(record) if record else "",
         typed=typed,
-        problem=problem,
-        theirs=_as_typed(record) if record and problem == CONFLICT else None,
+        problem=problem and str(problem),
+        theirs=_as_typed(record) if record and isinstance(problem, EditConflict) else None,
     )

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from starlette.responses import Response
 
-from crystal_dashboard.pages import PAGE_SIZE, Visit
+from crystal_dashboard.site import PAGE_SIZE, Visit
 from crystal_host import CallRecord, HostError, find_attachments, recent_calls
 from crystal_records import parse_time
 
@@ -38,7 +38,10 @@ def sets(visit: Visit) -> Response:
     catalog = host.catalog()
     return visit.render(
         "sets.html",
-        sets=[(one, [t for t in catalog.tools if t.tool_set is one]) for one in catalog.sets],
+        sets=[
+            (tool_set, [tool for tool in catalog.tools if tool.tool_set is tool_set])
+            for tool_set in catalog.sets
+        ],
         mode=catalog.config.approval,
         attachments=find_attachments(host),
         problems=host.problems(),
@@ -50,7 +53,7 @@ def sets(visit: Visit) -> Response:
 def _bars(calls: list[CallRecord]) -> list[Bar]:
     """Calls over the shortest span, from an hour to a month, that holds them all."""
     end = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(minutes=1)
-    ages = [(end - time, one.outcome) for one in calls if (time := parse_time(one.time))]
+    ages = [(end - time, call.outcome) for call in calls if (time := parse_time(call.time))]
     oldest = max((age for age, _ in ages), default=timedelta())
     widths = [timedelta(minutes=minutes) for minutes in BAR_MINUTES]
     width = next((width for width in widths if oldest < width * BARS), widths[-1])

@@ -1,0 +1,1 @@
+"""The handlers: each takes a visit and gives a response."""

@@ -1,0 +1,89 @@
+"""Every form in which a reply shows a record in brief. All get their marks from `marks`."""
+
+from crystal_host import one_line
+from crystal_records.markdown.times import show_time
+from crystal_records.model import visibility
+from crystal_records.model.record import Record
+
+
+def marks(record: Record, marks_rejected: bool = True) -> str:
+    """Such as ` [rejected] [archived]`; nothing for a record that holds."""
+    shown = (mark for mark in visibility.marks(record) if marks_rejected or mark != "rejected")
+    return "".join(f" [{mark}]" for mark in shown)
+
+
+def title(record: Record) -> str:
+    return one_line(record.title, 255)
+
+
+def marked_title(record: Record) -> str:
+    return title(record) + marks(record)
+
+
+def task_status(task: Record) -> str:
+    """The status as it was written, which may be free text."""
+    return one_line(task.text("status"), 100) or task.status
+
+
+def heading(record: Record, middle: str, marks_rejected: bool = True) -> str:
+    """The line above a record's content, in the vault tools."""
+    line = f"**{one_line(record.title, 300)}** - {one_line(middle, 200)}"
+    return f"{line} - {show_time(record.created)}{marks(record, marks_rejected)}"
+
+
+def in_listing(record: Record, marks_rejected: bool) -> str:
+    is_handoff = record.kind == "handoff"
+    label = f"{'handoff' if is_handoff else 'context'}/{record.kind}"
+    if is_handoff and record.text("to"):
+        label += f" -> {one_line(record.text('to'), 100)}"
+    label += (" [PENDING]" if record.pending else "") + marks(record, marks_rejected)
+    return (
+        f"[{label}] ({one_line(record.namespace, 200)}) {one_line(record.title, 300)} - "
+        f"{one_line(record.agent, 200)} - {show_time(record.created)} - id: {record.id}"
+    )
+
+
+def in_project_brief(record: Record) -> str:
+    """The start of the line; the content follows it."""
+    named = one_line(record.title, 200) + marks(record)
+    return f"- [{record.kind}] {named} ({one_line(record.agent, 100)}): "
+
+
+def in_recall(record: Record) -> str:
+    facts = f"{record.type}, {record.created.date()}, id: {record.id}"
+    return f"{record.code} [{record.importance}] {marked_title(record)} ({facts})"
+
+
+def memory_in_briefing(record: Record, preview_chars: int, with_type: bool) -> str:
+    facts = f"{record.type}, " * with_type + f"importance: {record.importance}"
+    line = f"- [{record.code}] ({facts}) {marked_title(record)}"
+    return f"{line}\n  {one_line(record.content, preview_chars)}{_next_action(record)}"
+
+
+def handoff_in_briefing(handoff: Record) -> str:
+    to, summary = one_line(handoff.text("to"), 100), one_line(handoff.handoff_parts[0], 200)
+    return f"- To {to} ({handoff.created.date()}, id: {handoff.id}): {summary}{marks(handoff)}"
+
+
+def task_in_briefing(task: Record) -> str:
+    line = f"- {task.code} | {task_status(task)} | priority: {task.priority} | {marked_title(task)}"
+    return line + _next_action(task)
+
+
+def task_in_list(task: Record) -> str:
+    phase = f" [{one_line(task.text('phase'), 100)}]" if task.text("phase") else ""
+    return f"- {task.code} [P{task.priority}]{phase} {marked_title(task)} (id: {task.id})"
+
+
+def task_in_search(task: Record, relevance: float) -> str:
+    facts = f"{task_status(task)}, id: {task.id}"
+    return f"{task.code} [{relevance:.2f}] {marked_title(task)} ({facts})"
+
+
+def as_source(record: Record) -> str:
+    return f"- {marked_title(record)} (id: {record.id})"
+
+
+def _next_action(record: Record) -> str:
+    action = one_line(record.text("next_action"), 200)
+    return f"\n  Next: {action}" if action else ""

@@ -1,0 +1,57 @@
+"""Changing a task. Every tool that can change a task's status does it through here."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from crystal_host import ToolError
+from crystal_records import history
+from crystal_records.markdown.yaml_text import Value
+from crystal_records.model import tasks, visibility
+from crystal_records.model.record import Record
+from crystal_records.vault import Vault
+from crystal_records.writer import Writer
+
+MAX_CHILDREN_NAMED = 10
+
+
+def update_task(
+    vault: Vault,
+    writer: Writer,
+    task: Record,
+    fields: Mapping[str, Value],
+    content: str | None,
+    *,
+    agent: str,
+    comment: str = "",
+    force: bool = False,
+) -> Record:
+    """Like `Writer.update`, but a move to another status is checked, stamped and put in history."""
+    fields, move = dict(fields), ""
+    new = tasks.task_status(str(fields["status"] or "")) if "status" in fields else None
+    if new and new != task.status:
+        if new == "completed" and not force:
+            _refuse_open_children(vault, task)
+        stamps = tasks.stamps(new, datetime.now(UTC))
+        fields |= {key: time for key, time in stamps.items() if time or key in task.fields}
+        move = f"{task.status} → {new}"
+    if move or comment:
+        # Redacted apart, so that a secret's pattern cannot run on from one part into the next.
+        entry = history.entry(vault.redact(agent), move, vault.redact(comment))
+        content = _with_entry(task, task.content if content is None else content, entry)
+    return writer.update(task, fields, content)
+
+
+def _refuse_open_children(vault: Vault, task: Record) -> None:
+    children = visibility.current(
+        task.namespace, kinds=["task"], statuses=tasks.ACTIVE, fields={"parent_id": task.id}
+    )
+    if unfinished := vault.most_urgent(children, MAX_CHILDREN_NAMED):
+        codes = ", ".join(child.code for child in unfinished)
+        raise ToolError(f"Cannot complete {task.code} before its children: {codes}.")
+
+
+def _with_entry(task: Record, content: str, entry: str) -> str:
+    description, given = history.split(content)
+    stored = history.split(task.content)[1]
+    # New text that has no history, or an earlier state of it, does not erase the later entries.
+    return history.join(description, stored if stored.startswith(given) else given, entry)

@@ -1,0 +1,81 @@
+"""The part of the vault that a call's `owner` and `repo` select."""
+
+from functools import cached_property
+from typing import Any
+
+from crystal_host import Context, ToolError
+from crystal_records import Record, Vault, Where
+from crystal_records.model import visibility
+from crystal_session import repo_names
+
+
+class RepoView:
+    def __init__(self, call: Context, owner: str | None, repo: str | None) -> None:
+        self.vault = Vault(call)
+        self.owner = self.vault.redact(owner) if owner else None
+        self._default = self.vault.namespace()
+        self.namespace = self.vault.namespace(repo_names.namespace_of(repo or "", self._default))
+        self.repo = repo_names.repo_of(self.namespace, self._default)
+        project = repo_names.project_of(repo or "")
+        self._is_named = project is not None
+        # Release 0.1 read every repo as a project, so it saved "default" in `project/default`.
+        is_verbatim = (repo or "").startswith(repo_names.VERBATIM)
+        namesake = self.vault.namespace(project) if project and not is_verbatim else self.namespace
+        self._namespaces = list(dict.fromkeys([self.namespace, namesake]))
+
+    def repo_of(self, record: Record) -> str:
+        return repo_names.repo_of(record.namespace, self._default)
+
+    def current(self, **conditions: Any) -> Where:
+        return visibility.current(self.namespace, owner=self.owner, **conditions)
+
+    @cached_property
+    def namesake_notice(self) -> str:
+        """The end of a reply, if a project with the same name as this repo has records too."""
+        for namespace in self._namespaces[1:]:
+            if count := self.vault.count(visibility.current(namespace, owner=self.owner)):
+                repo = repo_names.repo_of(namespace, self._default)
+                return f'\n\nAnother {count} saved under this name: pass repo="{repo}".'
+        return ""
+
+    def holds(self, record: Record) -> bool:
+        """Whether a record that was asked for by id belongs here. Without `repo`, any repo does."""
+        same_owner = not self.owner or record.text("owner") in ("", self.owner)
+        return same_owner and (record.namespace in self._namespaces or not self._is_named)
+
+    def get(self, key: str, noun: str) -> Record:
+        """A record that may be shown, or a ToolError."""
+        record = self.vault.get(self.id_of(key, noun))
+        missing = self.not_found(key, noun)
+        if record is None or record.private or not self.holds(record):
+            raise missing
+        if state := visibility.retirement(record):
+            has_reader = self.vault.context.listed("read_record")
+            hint = "; the vault's read_record shows it" if has_reader else ""
+            raise ToolError(f"{missing}. It is {state}{hint}.")
+        return record
+
+    def with_code(self, code: str) -> Record | None:
+        """The record of this repo that has the code, even if it is private or retired."""
+        for namespace in self._namespaces:
+            for record in self.vault.newest(Where(namespace, code=code, private=True), 1):
+                return record
+        return None
+
+    def id_of(self, key: str, noun: str) -> str:
+        """The id for a key. A code that a caller chose counts only in its own repo."""
+        if own := self.with_code(key):
+            return own.id
+        other = self.vault.get(key)
+        if other and other.text("code") and other.id.lower() != key.lower():
+            raise self.not_found(key, noun)
+        return key
+
+    def not_found(self, key: str, noun: str) -> ToolError:
+        return ToolError(f"{noun} not found: {self.vault.redact(key)}")
+
+
+def refuse_retired(record: Record) -> None:
+    """No session tool shows a retired record, so a change to it would seem to vanish."""
+    if state := visibility.retirement(record):
+        raise ToolError(f"{record.code} is {state}. Change its successor, or save a new one.")

@@ -1,0 +1,48 @@
+"""The parts that the session tools build their results from."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from crystal_host import Result, one_line
+from crystal_records import Record, replies
+from crystal_session.repo_view import RepoView
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a reading tool found, in each form that a caller may want."""
+
+    text: str
+    data: dict[str, Any]
+    records: Sequence[Record]
+
+
+def reply(
+    text: str, data: dict[str, Any], with_data: bool, records: Sequence[Record] = ()
+) -> Result:
+    """A result whose value is the records that it shows."""
+    # Given both, some clients show the model only the data. So it is sent only on request.
+    return Result(text, data=data if with_data else None, value=records)
+
+
+def paged(
+    view: RepoView, tool: str, frame: str, lines: Iterable[str], offset: int, total: int
+) -> str:
+    """The lines that fit in a reply beside the text `frame`, and how to get the rest."""
+    listed = list(lines)
+    if total and not listed:
+        return replies.NO_MORE
+    if (following := offset + len(listed)) < total:
+        listed.append(f"[More: call {tool} again with offset={following}]")
+    room = view.vault.context.max_output_chars - replies.size(frame + view.namesake_notice)
+    return replies.lines_that_fit(listed, room, tool, offset)
+
+
+def table(columns: list[str], rows: list[list[Any]]) -> dict[str, Any]:
+    return {"columns": columns, "rows": rows}
+
+
+def labelled_lines(values: dict[str, object]) -> str:
+    lines = (f"{label}: {one_line(str(value), 500)}" for label, value in values.items() if value)
+    return "\n".join(lines)
