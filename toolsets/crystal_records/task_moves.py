@@ -9,7 +9,7 @@ from crystal_records.markdown.yaml_text import Value
 from crystal_records.model import tasks, visibility
 from crystal_records.model.record import Record
 from crystal_records.vault import Vault
-from crystal_records.writer import Writer
+from crystal_records.writing.writer import Writer
 
 MAX_CHILDREN_NAMED = 10
 

@@ -1,6 +1,5 @@
 """The vault as one call sees it. This is what the tool sets use."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from crystal_records.access import Access
 from crystal_records.backend import Backend, Links, Order
 from crystal_records.local.connection import FolderBackend
 from crystal_records.local.store import open_store
+from crystal_records.markdown.links import Wikilink, replace_wikilinks
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 from crystal_records.namespace import default_namespace
@@ -19,8 +19,6 @@ from crystal_records.settings import Settings
 from crystal_records.writing.writer import Writer
 
 REDACTED = "Secrets were redacted before saving."
-
-_WIKILINK = re.compile(r"\[\[([^\[\]|#]++)[^\[\]]*+\]\]")
 
 
 class Vault:
@@ -184,9 +182,8 @@ class Vault:
     def without_private_links(self, text: str, source: str) -> str:
         """A frontmatter value of the file `source`, as this call may see it."""
 
-        def shown(link: re.Match[str]) -> str:
-            target = link[1].strip().removesuffix(".md")
-            hidden = self.access.hides(self.resolve(target, source) or f"{target}.md")
-            return "(not shown)" if hidden else link[0]
+        def shown(link: Wikilink) -> str:
+            hidden = self.access.hides(self.resolve(link.target, source) or f"{link.target}.md")
+            return "(not shown)" if link.target and hidden else link.text
 
-        return text if self.reaches_private else _WIKILINK.sub(shown, text)
+        return text if self.reaches_private else replace_wikilinks(text, shown)

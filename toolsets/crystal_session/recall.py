@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from crystal_host import Context, Result, one_line
-from crystal_records import Hit, Record, Where, iso_time, record_lines, replies
+from crystal_records import Hit, Record, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
+from crystal_records.model.where import Where
 from crystal_session.arguments import PageSize, Repo
 from crystal_session.repo_view import RepoView
 from crystal_session.results import Found, labelled_lines, paged, reply, table

@@ -4,8 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from crystal_host import Context, ToolError
-from crystal_records import Record, Vault, Where
+from crystal_records import Record, Vault
 from crystal_records.model import visibility
+from crystal_records.model.where import Where
 from crystal_session import repo_names
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from crystal_host import Context, Result, ToolError, one_line, tool
-from crystal_records import ACTIVE, Record, Status, Where, history, iso_time, record_lines, replies
+from crystal_records import ACTIVE, Record, Status, history, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Text100
+from crystal_records.model.where import Where
 from crystal_session.arguments import OneToFive, PageSize, Repo
 from crystal_session.recall import search
 from crystal_session.repo_view import RepoView

@@ -130,7 +130,7 @@ def update_memory(
         else:
             record = writer.update(record, fields, content)
     text = vault.saved(f"Memory updated. ID: {record.id}. Revision: {record.revision}")
-    return Result(text, value=Changed(record, vault.redacted))
+    return Result(text, value=Changed(record, vault.access.has_redacted))
 
 
 def forget_record(call: Context, id: Id) -> Result:

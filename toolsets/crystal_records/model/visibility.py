@@ -6,8 +6,8 @@ others too, each with its `marks`.
 
 from typing import Any
 
-from crystal_records.local.index.queries import Where
 from crystal_records.model.record import Record
+from crystal_records.model.where import Where
 
 ARCHIVED = "archived"
 

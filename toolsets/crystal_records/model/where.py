@@ -42,3 +42,6 @@ class Where:
 
     created_within: tuple[date, date] | None = None
     """The first and the last day, in UTC."""
+
+    reaching: str | None = None
+    """An agent that the recipient must reach, by the rule of `handoffs.Recipients`."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from crystal_records.backend import AllOf, Match, Phrase
 from crystal_records.local.index.tables import scoped
+from crystal_records.model.handoffs import Recipients
 from crystal_records.model.where import Where
 
 # A completed task's archive is a copy of the task, and opens with a link to it.
@@ -44,6 +45,10 @@ def condition_of(where: Where) -> tuple[str, list[Any]]:
         "priority": where.priority,
     }
     conditions += [(f"{column} = ?", [value]) for column, value in equal.items() if value]
+    if where.reaching:
+        reach = Recipients.reaching(where.reaching)
+        named = f"(recipient IN ({marks(reach.names)}) OR instr(recipient, ?) = 1)"
+        conditions.append((named, [*reach.names, reach.prefix]))
     if where.pending is not None:
         conditions.append(("(kind != 'handoff' OR pending = ?)", [where.pending]))
     if not where.private:
