@@ -38,7 +38,7 @@ class Family:
                 continue
             standing = filter(self._stands, self._reachable(path, self._successors))
             successor = self._records.get(next(standing, ""))
-            if successor and not record.superseded and self._stands(start):
+            if successor and not record.superseded and (path == start or self._stands(start)):
                 yield record, successor
             elif record.superseded and not successor and self._knows_successor_of(record):
                 yield record, None

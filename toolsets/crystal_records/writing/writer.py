@@ -82,6 +82,9 @@ class Writer:
         )
         for old in replaced.values():
             self._supersede(old, record)
+        if any(old.rejected for old in replaced.values()):
+            # What a rejected record had superseded is current again, until it has this successor.
+            self._settle_succession(record)
         return record
 
     def update(
