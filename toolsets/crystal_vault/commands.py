@@ -11,11 +11,15 @@ from crystal_host import Deadline, Host, HostError, echo, echo_json, json_option
 from crystal_records import KINDS, Record, Vault
 from crystal_vault.progress import progress_bar
 from crystal_vault.searching import filters, listed, searched
+from crystal_vault.sync_command import sync
 
 
 @click.group()
 def vault() -> None:
     """Search, show and maintain the vault's records."""
+
+
+vault.add_command(sync)
 
 
 def _listing_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -96,16 +100,6 @@ def reindex(host: Host) -> None:
         if "semantic" in opened.settings.model_fields_set:
             raise HostError(f"{missing} Install it, or set settings.vault.semantic to false.")
         echo(missing)
-
-
-@vault.command()
-@click.option("--remote", metavar="URL", help="The git remote to sync with. Needed only once.")
-@pass_host
-def sync(host: Host, remote: str | None) -> None:
-    """Commit the vault's changes, merge with its git remote, and push."""
-    from crystal_records.sync import sync_vault
-
-    sync_vault(open_vault(host, catch_up=False), remote, echo)
 
 
 @vault.command("import")
