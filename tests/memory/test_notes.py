@@ -83,7 +83,7 @@ def test_catalogs_and_approval_follow_the_spec(box):
 def test_project_scope_is_off_unless_enabled_is_true(box, switch, content):
     if content:
         write(switch, content)
-    assert box.error("memory_list", scope="project") == OFF
+    assert box.error("memory_list", scope="project").startswith(OFF)
     assert not save(box).is_error
 
 

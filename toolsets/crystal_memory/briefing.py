@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import get_args
 
 from crystal_host import Context, HostError, Section, one_line
-from crystal_memory.notes import Notes
-from crystal_memory.scopes import Scope, notes_in
+from crystal_records.notes.folder import Notes
+from crystal_records.notes.scopes import Scope, notes_in
 
 
 def note_titles(context: Context) -> Section:

@@ -3,7 +3,7 @@
 import click
 
 from crystal_host import Host, echo, pass_host, update_json
-from crystal_memory.scopes import switch_file
+from crystal_records.notes.scopes import switch_file
 
 
 @click.group()

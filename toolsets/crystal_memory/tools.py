@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, StringConstraints
 
 from crystal_host import Context, HostError, Result, ToolError, one_line, redact
-from crystal_memory.notes import NAME, Note, Notes
-from crystal_memory.scopes import ProjectNotesOff, Scope, notes_in
+from crystal_records.notes.folder import NAME, Note, Notes
+from crystal_records.notes.scopes import ProjectNotesOff, Scope, notes_in
 
 PREVIEW_CHARS = 120
 MAX_BODY_CHARS = 8000

@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import Literal
 
 from crystal_host import Context, HostError, ToolError, read_json
-from crystal_memory.notes import Notes, refuse_links
+from crystal_records.notes.folder import Notes, refuse_links
 
 Scope = Literal["global", "project"]
+
+_OFF = "Project memory is not enabled for this workspace."
 
 
 class ProjectNotesOff(ToolError):
@@ -31,7 +33,7 @@ def notes_in(scope: Scope, context: Context) -> Notes:
         return Notes(folder)
     switch = switch_file(context)
     if not _is_on(switch):
-        raise ProjectNotesOff("Project memory is not enabled for this workspace.")
+        raise ProjectNotesOff(_OFF)
     refuse_links(switch.with_name("notes"), context.workspace)
     return Notes(switch.with_name("notes"))
 
@@ -39,5 +41,7 @@ def notes_in(scope: Scope, context: Context) -> Notes:
 def _is_on(switch: Path) -> bool:
     try:
         return read_json(switch).get("enabled") is True
-    except (HostError, OSError):
-        return False
+    except HostError as error:
+        raise ProjectNotesOff(f"{_OFF} {error}") from None
+    except OSError as error:
+        raise ProjectNotesOff(f"{_OFF} {switch} could not be read: {error.strerror}.") from None
