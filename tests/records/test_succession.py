@@ -90,3 +90,18 @@ def test_any_sequence_leaves_superseded_exactly_what_has_a_standing_successor(bo
         for key in successors:
             if withdrawn.get(key) != "forget":
                 assert record(box, key).superseded == is_superseded(key), (step, key)
+
+
+@pytest.mark.parametrize("mend", ["forget", "accept", "supersede"])
+def test_a_successor_that_was_renamed_or_deleted_by_hand_is_no_dead_end(box, root, mend):
+    old = save(box)
+    new = save(box, supersedes=[old])
+    path = root / record(box, new).path
+    path.rename(path.with_name("renamed.md" if mend == "forget" else "deleted.bak"))
+    if mend == "forget":
+        box.ok("forget_record", id=new)
+    elif mend == "accept":
+        box.ok("update_memory", id=old, validity="valid")
+    else:
+        box.ok("forget_record", id=save(box, supersedes=[old]))
+    assert not record(box, old).superseded

@@ -98,3 +98,14 @@ def test_tasks_are_shared_with_the_vault_tools(box):
 )
 def test_a_free_text_status_is_active_unless_it_means_finished(written, status):
     assert task_status(written) == status
+
+
+def test_a_private_child_holds_its_parent_open_and_reopening_retires_the_archive(box):
+    parent = box.call("task-write", title="Parent", json=True).data["id"]
+    child = box.call("task-write", title="Child", parent_id=parent, json=True).data["id"]
+    box.ok("update_memory", id=child, visibility="private")
+    assert "children: a private task" in box.error("update_memory", id=parent, status="done")
+    box.ok("task-write", id=parent, status="completed", force=True)
+    assert "Completed Task" in box.ok("recall", query="parent")
+    box.ok("update_memory", id=parent, status="in_progress")
+    assert "Completed Task" not in box.ok("recall", query="parent")

@@ -13,9 +13,11 @@ from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.names import link_key, record_path
 from crystal_records.model.record import KINDS, Kind, Record, strings, tidy
 from crystal_records.model.tasks import ACTIVE, Status
+from crystal_records.model.visibility import current, marks
 from crystal_records.released import Where, forget, restore
 from crystal_records.search.ranking import Hit
 from crystal_records.settings import Endpoint, Settings
+from crystal_records.task_moves import update_task
 from crystal_records.vault import REDACTED, Vault
 from crystal_records.writing.writer import Writer
 
@@ -38,12 +40,14 @@ __all__ = [
     "Where",
     "Writer",
     "arguments",
+    "current",
     "forget",
     "history",
     "iso_time",
     "link_key",
     "link_targets",
     "markdown_parser",
+    "marks",
     "open_store",
     "parse_time",
     "read_card",
@@ -54,6 +58,7 @@ __all__ = [
     "show_time",
     "strings",
     "tidy",
+    "update_task",
     "walk",
     "wikilink",
     "write_cards",

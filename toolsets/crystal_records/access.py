@@ -6,6 +6,7 @@ from crystal_host import Context, ToolError, redact
 from crystal_records.backend import Backend, Links
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.copies import with_marks
 from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.model.where import Where
 from crystal_records.settings import Settings
@@ -47,7 +48,8 @@ class Access:
 
     def read(self, key: str) -> tuple[Record, bytes] | None:
         """The record with this id or short code, and its bytes, as its file now is."""
-        for path in self.backend.ask(lambda index: index.locate(key)):
+        found = self.backend.ask(lambda i: {path: i.copies(path) for path in i.locate(key)})
+        for path, copies in found.items():
             try:
                 if (stored := self.backend.read(path)) is None:
                     continue
@@ -56,6 +58,9 @@ class Access:
                 if self._hides_unusable(path):
                     continue
                 raise ToolError(f"{path} cannot be used: {reason}. Mend the file.") from None
+            if copies:
+                private = any(copy.private for copy in copies)
+                record = with_marks(record, private, not all(copy.pending for copy in copies))
             if key.lower() in (record.id.lower(), record.code.lower()) and self.shows(record):
                 return record, stored[0]
         return None
@@ -81,6 +86,8 @@ class Access:
         found = []
         for issue in self.backend.ask(lambda index: index.issues()):
             if kind_of_folder(issue.path) in self._kinds_off or self._hides_unusable(issue.path):
+                continue
+            if issue.same_id_as and self.hides(issue.same_id_as):
                 continue
             names_other = issue.same_id_as and self.reaches_private
             also = f" (also at {issue.same_id_as})" if names_other else ""

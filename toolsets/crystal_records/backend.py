@@ -77,6 +77,9 @@ class Index(Protocol):
     def locate(self, key: str) -> list[str]:
         """The paths of the records with this id, or else with this short code."""
 
+    def copies(self, path: str) -> list[Record]:
+        """The other files that claim this record's id."""
+
     def at(self, path: str) -> Record | None: ...
 
     def listed(self, where: Where, order: Order, limit: int, offset: int) -> list[Record]: ...

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from crystal_host import one_line
+from crystal_records.markdown.splices import section
 from crystal_records.markdown.times import iso_time
 
 HEADING = "## History"
@@ -13,10 +14,22 @@ _ENTRY = re.compile(r"^(?=- \d{4}-\d\d-\d\dT)", re.MULTILINE)
 
 def split(content: str) -> tuple[str, str]:
     """The description, and the history's entries."""
-    description, found, entries = f"\n{content}".rpartition(f"\n{HEADING}\n")
-    if found and _ENTRY.match(entries.lstrip()):
-        return description.strip(), entries.strip()
-    return content, ""
+    if not (span := _section(content)):
+        return content, ""
+    return content[: span[0]].strip(), content[span[0] :].partition("\n")[2].strip()
+
+
+def appended(content: str, entry: str) -> str:
+    """The content with one more entry, and not another byte changed."""
+    if not (span := _section(content)):
+        return f"{content}\n\n{HEADING}\n\n{entry}".lstrip("\n")
+    return f"{content[: span[1]]}\n{entry}{content[span[1] :]}"
+
+
+def _section(content: str) -> tuple[int, int] | None:
+    span = section(content, HEADING)
+    entries = content[slice(*span)].partition("\n")[2] if span else ""
+    return span if _ENTRY.match(entries.lstrip()) else None
 
 
 def dated(entries: str) -> list[str]:

@@ -1,10 +1,15 @@
 """The keys under `settings.vault` in `host.json`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+
+from crystal_host import HostError
+
+_VARIABLE = re.compile(r"\$[A-Za-z_]\w*|\$\{\w+\}|%[A-Za-z_]\w*%")
 
 NamespaceName = Annotated[str, StringConstraints(True, min_length=1, max_length=100)]
 
@@ -50,7 +55,21 @@ class Settings(Keys):
         return path
 
     def root(self, home: Path, data_dir: Path) -> Path:
-        """The vault's folder. A relative path starts at the home, never where we were launched."""
+        """The vault's folder, with any links followed."""
+        return self.folder(home, data_dir).resolve()
+
+    def folder(self, home: Path, data_dir: Path) -> Path:
+        """A relative path starts at the home, never where we were launched."""
         if self.path is None:
-            return (data_dir / "records").resolve()
-        return (home / os.path.expanduser(self.path.strip())).resolve()
+            return data_dir / "records"
+        literal = home / os.path.expanduser(self.path.strip())
+        # Release 0.1 expanded no variables, and may have put a vault in a folder named `$HOME`.
+        if not _VARIABLE.search(self.path) or literal.is_dir():
+            return literal
+        expanded = os.path.expandvars(self.path.strip())
+        for variable in _VARIABLE.findall(expanded):
+            raise HostError(
+                f"settings.vault.path names {variable}, which is not set here. Some clients pass "
+                "on few variables, so write the path out, or start it with ~."
+            )
+        return home / os.path.expanduser(expanded)

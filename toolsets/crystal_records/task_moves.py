@@ -31,6 +31,8 @@ def update_task(
     if new and new != task.status:
         if new == "completed" and not force:
             _refuse_open_children(vault, task)
+        if task.status == "completed":
+            _put_archives_away(vault, writer, task)
         stamps = tasks.stamps(new, datetime.now(UTC))
         fields |= {key: time for key, time in stamps.items() if time or key in task.fields}
         move = f"{task.status} → {new}"
@@ -43,15 +45,28 @@ def update_task(
 
 def _refuse_open_children(vault: Vault, task: Record) -> None:
     children = visibility.current(
-        task.namespace, kinds=["task"], statuses=tasks.ACTIVE, fields={"parent_id": task.id}
+        task.namespace,
+        private=True,
+        kinds=["task"],
+        statuses=tasks.ACTIVE,
+        fields={"parent_id": task.id},
     )
     if unfinished := vault.most_urgent(children, MAX_CHILDREN_NAMED):
-        codes = ", ".join(child.code for child in unfinished)
+        codes = ", ".join("a private task" if child.private else child.code for child in unfinished)
         raise ToolError(f"Cannot complete {task.code} before its children: {codes}.")
+
+
+def _put_archives_away(vault: Vault, writer: Writer, task: Record) -> None:
+    """A reopened task must not go on being briefed as completed."""
+    for archive in map(writer.load, vault.archives(task)):
+        if archive and archive.status != visibility.ARCHIVED:
+            writer.update(archive, {"status": visibility.ARCHIVED})
 
 
 def _with_entry(task: Record, content: str, entry: str) -> str:
     description, given = history.split(content)
     stored = history.split(task.content)[1]
     # New text that has no history, or an earlier state of it, does not erase the later entries.
-    return history.join(description, stored if stored.startswith(given) else given, entry)
+    if stored != given and stored.startswith(given):
+        content = history.join(description, stored)
+    return history.appended(content, entry)

@@ -22,7 +22,10 @@ def brief_client(host: Host, event: ClientEvent) -> str:
     while True:
         result = context.call("agent-context", {"max_chars": budget})
         if result.is_error:
-            raise HostError(result.text)
+            if event.deadline.remaining() == math.inf or not context.listed("agent-context"):
+                raise HostError(result.text)
+            # Silence would tell the agent that there is nothing to know.
+            return f"crystal-host has no briefing. Tell the user: {result.text}"
         size = event.size(result.text)
         if size <= event.room or budget == MIN_BUDGET:
             return result.text

@@ -7,6 +7,7 @@ from pydantic import Field
 from crystal_host import Context, Result, ToolError
 from crystal_records import Record, Value, Writer, record_lines
 from crystal_records.arguments import CLEAN, Id, Tags, Text100
+from crystal_records.markdown.splices import with_section
 from crystal_session.arguments import Lines, LongText, MemoryType, OneToFive, Repo
 from crystal_session.repo_view import RepoView, refuse_retired
 from crystal_session.results import reply
@@ -86,7 +87,7 @@ def _create(
         fields.setdefault("importance", importance)
     fields.setdefault("importance", 3)
     fields |= {"memory_type": None if type == "decision" else type, "owner": view.owner}
-    body, vault = _joined(view, content, sections), view.vault
+    body, vault = _joined(view.vault.redact(content or ""), sections), view.vault
     similar = None
     if not supersedes and type != "task_archive":
         where = view.current(not_kinds=["handoff", "task", "receipt"])
@@ -142,7 +143,7 @@ def _update(
             changed.append("type")
         body = None
         if (sections := _sections(view, type or old.type, parts)) or content:
-            body = _joined(view, _without(content or old.content, sections), sections)
+            body = _joined(content or old.content, sections)
             changed.append("content")
         if not changed:
             raise ToolError("nothing to update: pass at least one field to change.")
@@ -175,18 +176,13 @@ def _sections(view: RepoView, type: str, parts: dict[str, Parts]) -> dict[str, s
     return sections
 
 
-def _without(content: str, sections: dict[str, str]) -> str:
-    """The content less the sections that are being replaced."""
-    first, *rest = f"\n{content}".split("\n## ")
-    kept = [part for part in rest if "## " + part.partition("\n")[0].strip() not in sections]
-    return "\n## ".join([first, *kept]).strip()
-
-
-def _joined(view: RepoView, content: str | None, sections: dict[str, str]) -> str:
-    headed = (f"{heading}\n\n{text}" for heading, text in sections.items())
-    if len(content or "") + sum(map(len, sections.values())) > MAX_CONTENT:
+def _joined(content: str, sections: dict[str, str]) -> str:
+    """The content with these sections, each in place of any that has its heading."""
+    for heading, text in sections.items():
+        content = with_section(content, heading, text)
+    if len(content) > MAX_CONTENT:
         raise ToolError(f"content exceeds {MAX_CONTENT} characters with its sections. Shorten it.")
-    return "\n\n".join(filter(None, [view.vault.redact(content or ""), *headed]))
+    return content
 
 
 def _identity(view: RepoView, record: Record) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import click
 
 from crystal_host import Deadline, Host, HostError, echo, echo_json, json_option, pass_host
 from crystal_records import KINDS, Record, Vault
+from crystal_vault.init_command import init
 from crystal_vault.progress import progress_bar
 from crystal_vault.searching import filters, listed, searched
 from crystal_vault.sync_command import sync
@@ -19,6 +20,7 @@ def vault() -> None:
     """Search, show and maintain the vault's records."""
 
 
+vault.add_command(init)
 vault.add_command(sync)
 
 

@@ -13,7 +13,12 @@ MAX_ISSUES_SHOWN = 20
 def checks(host: Host) -> Iterator[Check]:
     if "vault" not in host.catalog().active:
         return
-    vault = Vault(host.context("vault"))
+    try:
+        vault = Vault(host.context("vault"))
+        vault.store.disk.check_identity()
+    except HostError as error:
+        yield Check("Vault", "broken", str(error))
+        return
     nearest = next(path for path in (vault.root, *vault.root.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
         fix = "Make it one, or choose another with `crystal-host config set settings.vault.path`."

@@ -35,11 +35,13 @@ class FolderBackend:
     def catch_up(
         self, seconds: float | None, progress: Progress | None = None, or_partial: bool = False
     ) -> bool:
+        self._store.disk.check_identity()
         done = self._store.catch_up(Deadline(seconds, parent=self._deadline), progress)
         self._checked = "wholly" if done else "partly" if or_partial else "not yet"
         return done
 
     def rebuild(self, progress: Progress | None = None) -> None:
+        self._store.disk.check_identity()
         self._store.database.replace()
         self.catch_up(None, progress)
         self._store.notes_are_stale(map(folder_of, self.ask(lambda index: index.namespaces())))
@@ -82,6 +84,7 @@ class FolderBackend:
         try:
             data, status = read_bytes(self._store.root, path)
         except (FileNotFoundError, NotADirectoryError):
+            self._store.disk.check_identity()
             return None
         return data, status.st_mtime_ns
 
@@ -89,6 +92,7 @@ class FolderBackend:
         return os.path.lexists(self._store.root / path)
 
     def trashed(self) -> list[str]:
+        self._store.disk.check_identity()
         root = self._store.root
         paths = [path for path, _ in walk(root, TRASH) if path.lower().endswith(".md")]
         return sorted(paths, key=lambda path: -(root / path).lstat().st_ctime_ns)
@@ -99,15 +103,21 @@ class FolderBackend:
             self._wait_for_index()
         with self._store.disk.lock(self._deadline) as undone:
             self._store.wrote(undone)
+            others = self._store.other_homes
+            if reads and (marks := others.marks()) != others.seen:
+                self._store.rescan()
+                others.seen = marks
             yield
 
     def commit(self, changes: Sequence[Change]) -> None:
+        self._store.other_homes.announce_write()
         try:
             self._store.disk.commit(changes, self._deadline)
         finally:
             self._store.wrote(change.path for change in changes)
 
     def _wait_for_index(self) -> None:
+        self._store.disk.check_identity()
         if self._checked != "not yet" or self._store.is_fresh:
             return
         if not self.catch_up(INDEX_WAIT_SECONDS):

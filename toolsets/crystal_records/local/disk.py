@@ -7,17 +7,24 @@ commit, so a journal that the next writer finds belongs to an operation nobody w
 import base64
 import hashlib
 import json
+import logging
 import os
+import platform
 import stat
 import threading
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from crystal_host import Deadline, ToolError, atomic_write, locked, make_dirs, sync_dir
 from crystal_records.backend import Change
+from crystal_records.local.identity import STATE as STATE
+from crystal_records.local.identity import Identity
 
-STATE = ".agent-mem-vault"
+UNDONE = f"{STATE}/undone"
+
+log = logging.getLogger(__name__)
 
 
 def removal(path: str, before: bytes | None) -> Change:
@@ -25,10 +32,9 @@ def removal(path: str, before: bytes | None) -> Change:
 
 
 class Disk:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, identity: Identity | None = None) -> None:
+        self.root, self.identity = root, identity
         self._staging = root / STATE / "tmp"
-        self._journal = root / STATE / "journal.json"
         self._turn = threading.Lock()
 
     @contextmanager
@@ -38,11 +44,17 @@ class Disk:
         while not self._turn.acquire(timeout=0.05):
             deadline.check()
         try:
+            self.check_identity()
             self._prepare()
             with locked(self.root / STATE / "lock", deadline, "the vault"):
+                # The vault may have gone while this writer waited for its turn.
+                self.check_identity()
+                if self.identity:
+                    self.identity.establish()
                 for leftover in os.listdir(self._staging):
-                    (self._staging / leftover).unlink()
-                yield self._undo()
+                    with suppress(OSError):
+                        (self._staging / leftover).unlink()
+                yield self._undo(after_crash=True)
         except OSError as error:
             raise ToolError(
                 f"Could not write to the vault at {self.root}: {error.strerror or error}. "
@@ -50,6 +62,17 @@ class Disk:
             ) from None
         finally:
             self._turn.release()
+
+    def check_identity(self) -> None:
+        if self.identity:
+            self.identity.check()
+
+    @property
+    def _journal(self) -> Path:
+        """Named for this machine's copy of the vault, since a cloud drive delivers others' too."""
+        folder = self.root / STATE
+        here = f"{platform.node()} {folder.stat().st_ino}".encode(errors="replace")
+        return folder / f"journal-{hashlib.sha256(here).hexdigest()[:16]}.json"
 
     def commit(self, changes: Sequence[Change], deadline: Deadline) -> None:
         """Make the changes durable. The lock must be held."""
@@ -123,7 +146,7 @@ class Disk:
             # A record without a date of its own is dated by its file.
             os.utime(target, ns=(moved.st_atime_ns, moved.st_mtime_ns))
 
-    def _undo(self, untouched: Collection[str] = ()) -> list[str]:
+    def _undo(self, untouched: Collection[str] = (), after_crash: bool = False) -> list[str]:
         if not self._journal.exists():
             return []
         try:
@@ -146,6 +169,8 @@ class Disk:
             for path, after, before in entries
             if now[path] != before and _digest(now[path]) != after
         ]
+        if after_crash:
+            self._set_aside({path: now[path] for path, _ in ours})
         # New files go first, which makes room if the disk is full.
         for path, before in sorted(ours, key=lambda entry: entry[1] is not None):
             if before is not None:
@@ -155,6 +180,15 @@ class Disk:
                 sync_dir((self.root / path).parent)
         self._end_journal()
         return list(now)
+
+    def _set_aside(self, files: dict[str, bytes | None]) -> None:
+        """Keep what an undo removes. A backup may have brought back a journal that was done."""
+        folder = f"{UNDONE}/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        for path, data in files.items():
+            if data is not None:
+                atomic_write(self._inside(f"{folder}/{path}"), data, staging=self._staging)
+        if any(files.values()):
+            log.warning("An interrupted write was undone. Its files are in %s.", self.root / folder)
 
     def _end_journal(self) -> None:
         self._journal.unlink()

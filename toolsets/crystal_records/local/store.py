@@ -13,11 +13,13 @@ from pathlib import Path
 from crystal_host import Context, Deadline, HostError, Resource
 from crystal_records.local import watcher
 from crystal_records.local.disk import Disk
+from crystal_records.local.identity import Identity
 from crystal_records.local.index import tables
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.embedder import Embedder, is_installed
 from crystal_records.local.index_notes import write_generated
 from crystal_records.local.indexer import Indexer
+from crystal_records.local.other_homes import OtherHomes
 from crystal_records.model.record import kind_of_folder
 
 NOTES_SECONDS = 1.5
@@ -26,11 +28,12 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    def __init__(self, root: Path, cache: Path) -> None:
+    def __init__(self, root: Path, cache: Path, identity: Identity | None = None) -> None:
         self.root = root
-        self.disk = Disk(root)
+        self.disk = Disk(root, identity)
         self.cache = cache / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
         self.database = Database(self.cache / "text", tables.SCHEMA, tables.VERSION)
+        self.other_homes = OtherHomes(root, self.cache)
         self.files_left = 0
         self.embedder: Embedder | None = None
         self._indexer = Indexer(root, self.database)
@@ -75,6 +78,10 @@ class Store:
             self._complete = None
             if not isinstance(error, DatabaseLost):
                 log.warning("%s", error)
+
+    def rescan(self) -> None:
+        """Index what differs right now, without waiting for the watcher to hear of it."""
+        self._indexer.update(self._indexer.outdated())
 
     def notes_are_stale(self, folders: Iterable[str]) -> None:
         self._stale_folders.update(list(folders))
@@ -128,6 +135,8 @@ class Store:
             with suppress(DatabaseLost):
                 generation = self.database.generation()
                 outdated[:] = self._indexer.outdated()
+                # A vault that has gone missing must not be indexed as an empty one.
+                self.disk.check_identity()
                 changed = self._indexer.update(outdated, go_on)
                 if gave_up:
                     return None
@@ -172,7 +181,9 @@ class Store:
 @Resource
 def open_store(context: Context) -> Iterator[Store]:
     home = context.host.places.home
-    store = Store(context.settings.root(home, context.data_dir), home / "cache" / "vault")
+    named = context.settings.folder(home, context.data_dir)
+    identity = Identity(named.resolve(), named, context.host.places.state / "vaults")
+    store = Store(named.resolve(), home / "cache" / "vault", identity)
     if context.settings.semantic and is_installed():
         model = context.settings.semantic_model
         store.embedder = Embedder(model, home, store.cache / "vectors", store.database)

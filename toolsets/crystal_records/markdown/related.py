@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from crystal_host import one_line
+from crystal_records.markdown.splices import with_line_ends_of
 
 START, END = "<!-- avm:related:start -->", "<!-- avm:related:end -->"
 
@@ -26,12 +27,27 @@ def new_body(content: str, lines: Sequence[str] = ()) -> str:
 
 
 def with_content(body: str, content: str, newline: str) -> str:
-    """The body with other content and the same block."""
-    span = _block(body)
-    text = content if newline == "\n" else content.replace("\r\n", "\n").replace("\n", newline)
+    """The body with other content. The block, and the text that did not change, stay in place."""
+    old, span = content_of(body), _block(body)
+    text = with_line_ends_of(old, content, newline)
+    before, block, after = (
+        (body[: span[0]], body[slice(*span)], body[span[1] :]) if span else (body, "", "")
+    )
+    head, tail = text, after.rstrip()
+    if tail and text.endswith(tail):
+        head = text.removesuffix(tail)
+    elif tail and text.startswith(first := before.strip()):
+        head, tail = first, text.removeprefix(first)
+    # `content_of` trims the text, but an indented first line is code to Markdown.
+    indent = before[: len(before) - len(before.lstrip())] if old[:20] == text[:20] else ""
+    gap = before[len(before.rstrip()) :] if before.strip() else newline * 2 if span else newline
+    spliced = indent + head + gap + block + tail + (after[len(after.rstrip()) :] if span else "")
+    if content_of(spliced) == text.strip():
+        return spliced
+    # The new text does not fit around the block, or quotes one.
     if span is None:
         return with_lines(text + newline, (), newline, is_new=True)
-    return text + newline * 2 + body[span[0] : span[1]] + newline
+    return text + newline * 2 + block + newline
 
 
 def with_lines(body: str, lines: Sequence[str], newline: str, is_new: bool = False) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from crystal_records.backend import Backend
 from crystal_records.markdown.links import link_targets
-from crystal_records.model.record import Record
+from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.writing.trash import trashed
 
 
@@ -44,9 +44,9 @@ class Family:
                 yield record, None
 
     def _knows_successor_of(self, record: Record) -> bool:
-        """A successor that is nowhere to be found was named by a person, who knows better."""
+        """True for a link to a record, even one whose file has gone. A person's words are kept."""
         named = self._targets(record, "superseded_by")
-        return bool(named) and all(path in self._records for path in named)
+        return bool(named) and all(path in self._records or kind_of_folder(path) for path in named)
 
     def _stands(self, path: str) -> bool:
         record = self._records.get(path)

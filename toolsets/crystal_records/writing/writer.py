@@ -11,7 +11,9 @@ from crystal_records.access import Access
 from crystal_records.backend import TRASH, Change
 from crystal_records.markdown import related
 from crystal_records.markdown.document import Document, render
+from crystal_records.markdown.splices import with_new_lines_changed
 from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.copies import precedence
 from crystal_records.model.names import new_id, record_path
 from crystal_records.model.record import Kind, Record
 from crystal_records.writing.succession import Family
@@ -93,13 +95,18 @@ class Writer:
         """Change a loaded record. An empty value removes its key."""
         if record.kind == "receipt":
             raise ToolError("receipts are immutable and cannot be updated.")
-        text = None if content is None else self._access.redact(content)
-        updated = self._edit(record, self._redacted(fields), text)
+        text = content and with_new_lines_changed(record.content, content, self._access.redact)
+        updated = self._edit(record, self._redacted(fields, kept=record), text)
+        reopened = updated.pending and not record.pending and "read" in fields
+        if reopened or (record.private and not updated.private and "visibility" in fields):
+            for copy in self._copies(record):
+                if not copy.pending if reopened else copy.private:
+                    raise ToolError(f"{copy.path} is a copy that says otherwise. Remove it first.")
         if record.kind == "task" and updated.private and not record.private:
             for found in self._access.archives(record):
                 if (archive := self.load(found.id)) and not archive.private:
                     self._edit(archive, {"visibility": "private"})
-        if updated.rejected != record.rejected:
+        if updated.rejected != record.rejected or (updated.superseded and "validity" in fields):
             self._settle_succession(updated)
             return self._at(record.path) or updated
         return updated
@@ -111,6 +118,10 @@ class Writer:
         if record.kind == "receipt":
             raise ToolError("receipts are immutable and cannot be forgotten.")
         self._settle_succession(record, is_trashed=True)
+        # A copy that stayed would take over the id.
+        for copy in self._copies(record):
+            if stored := self._backend.read(copy.path):
+                self._move(copy.path, TRASH + copy.path, stored[0])
         self._move(record.path, TRASH + record.path, self._loaded[record.path])
         return record
 
@@ -118,19 +129,24 @@ class Writer:
         """Bring a record back from the trash, to supersede again what it did before."""
         if live := self.load(key):
             raise ToolError(f"That record is not in the trash. It is at {live.path}.")
-        for item in trashed(self._backend, likely=key[:8]):
-            record = item.record
-            if key.lower() in (record.id.lower(), record.code.lower()) and self._access.shows(
-                record
-            ):
-                record = replace(record, path=self._move(item.path, record.path, item.data))
-                self._settle_succession(record)
-                return self._at(record.path)
-        return None
+        versions = [
+            item
+            for item in trashed(self._backend)
+            if key.lower() in (item.record.id.lower(), item.record.code.lower())
+        ]
+        if not (versions and all(self._access.shows(item.record) for item in versions)):
+            return None
+        newest = min(versions, key=lambda item: precedence(item.record))
+        path = self._move(newest.path, newest.record.path, newest.data)
+        self._settle_succession(replace(newest.record, path=path))
+        return self._at(path)
 
     def put(self, path: str, before: bytes | None, after: bytes) -> None:
         """Write a file that is not a record."""
         self.changes[path] = Change(path, before, after)
+
+    def _copies(self, record: Record) -> list[Record]:
+        return self._backend.ask(lambda index: index.copies(record.path))
 
     def _is_free(self, path: str) -> bool:
         return path not in self.changes and not self._backend.exists(path)
@@ -187,7 +203,10 @@ class Writer:
         if old.kind == "receipt":
             raise ToolError(f"Record is an immutable receipt: {shown}")
         if old.superseded:
-            raise ToolError(f"Record is already superseded: {shown}")
+            # Its successor may have been deleted or rejected by hand.
+            self._settle_succession(old)
+            if (old := self._at(old.path) or old).superseded:
+                raise ToolError(f"Record is already superseded: {shown}")
         return old
 
     def _edit(
@@ -224,10 +243,18 @@ class Writer:
         self.changes[path] = replace(self.changes.get(path, unchanged), after=data)
         return record
 
-    def _redacted(self, fields: Mapping[str, Value]) -> dict[str, Value]:
-        def redacted(value: Value) -> Value:
-            if isinstance(value, list):
-                return [self._access.redact(item) for item in value]
-            return self._access.redact(value) if isinstance(value, str) else value
+    def _redacted(
+        self, fields: Mapping[str, Value], kept: Record | None = None
+    ) -> dict[str, Value]:
+        """What the record `kept` already holds is a person's, and stays as it is."""
 
-        return {key: redacted(value) for key, value in fields.items()}
+        def redacted(key: str, text: str) -> str:
+            return text if kept and text in kept.items(key) else self._access.redact(text)
+
+        clean = dict(fields)
+        for key, value in fields.items():
+            if isinstance(value, list):
+                clean[key] = [redacted(key, item) for item in value]
+            elif isinstance(value, str):
+                clean[key] = redacted(key, value)
+        return clean

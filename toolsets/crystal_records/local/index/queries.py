@@ -9,6 +9,7 @@ from crystal_records.backend import AllOf, Issue, Links, Match, Order, Phrase, R
 from crystal_records.local.index import graph
 from crystal_records.local.index.conditions import COPIES_PRIVATE, condition_of, fts_query
 from crystal_records.local.index.database import Database
+from crystal_records.model.copies import with_marks
 from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.model.tasks import Status
 from crystal_records.model.where import Where
@@ -35,6 +36,14 @@ class SqliteIndex:
             "ORDER BY id != :id, created",
             {"id": key, "code": key.upper()},
         )
+
+    def copies(self, path: str) -> list[Record]:
+        rows = self._column(
+            "SELECT copy.n FROM files JOIN records AS first USING (n) JOIN records AS copy "
+            "ON copy.id = first.id AND copy.duplicate = 1 WHERE path = ?",
+            [path],
+        )
+        return list(self.load(rows).values()) if rows else []
 
     def at(self, path: str) -> Record | None:
         rows = self._column("SELECT n FROM files WHERE path = ?", [path])
@@ -64,7 +73,7 @@ class SqliteIndex:
             UNION ALL
             SELECT path, 'duplicate id', (
                 SELECT path FROM records AS first JOIN files USING (n)
-                WHERE first.id = copy.id AND NOT first.duplicate
+                WHERE first.id = copy.id AND first.duplicate = 0
             ) FROM records AS copy JOIN files USING (n) WHERE duplicate
             ORDER BY 1
             """
@@ -115,14 +124,15 @@ class SqliteIndex:
 
     def load(self, rows: Sequence[Row]) -> dict[Row, Record]:
         stored = self._database.rows(
-            "SELECT n, path, fields, content, modified FROM records JOIN files USING (n) "
-            "JOIN texts USING (n) WHERE n IN (SELECT value FROM json_each(?))",
+            "SELECT n, path, fields, content, modified, private > marked_private, "
+            "pending < marked_pending FROM records JOIN files USING (n) JOIN texts USING (n) "
+            "WHERE n IN (SELECT value FROM json_each(?))",
             [json.dumps(rows)],
         )
-        found = {
-            row: Record(path, json.loads(fields), content, modified * 1000)
-            for row, path, fields, content, modified in stored
-        }
+        found = {}
+        for row, path, fields, content, modified, *marks in stored:
+            record = Record(path, json.loads(fields), content, modified * 1000)
+            found[row] = with_marks(record, *marks) if any(marks) else record
         return {row: found[row] for row in rows if row in found}
 
     def resolve(self, target: str, source: str) -> str | None:
@@ -133,7 +143,8 @@ class SqliteIndex:
 
     def may_be_private(self, path: str) -> bool:
         found = self._column(
-            f"SELECT private OR {COPIES_PRIVATE} FROM files JOIN records USING (n) WHERE path = ?",
+            f"SELECT private OR duplicate OR {COPIES_PRIVATE} "
+            "FROM files JOIN records USING (n) WHERE path = ?",
             [path],
         )
         # A record's path holds its title, and one that is trashed or damaged may have been private.

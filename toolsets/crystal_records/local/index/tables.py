@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable
 from sqlite3 import Connection
 
+from crystal_records.model.copies import precedence
 from crystal_records.model.names import link_key
 from crystal_records.model.parse import VaultFile
 from crystal_records.model.record import Record
 from crystal_records.search.terms import terms
 
 # Raise this with any change to the tables or to how their values are derived.
-VERSION = 3
+VERSION = 4
 
 
 def _tally(row: str, change: int) -> str:
@@ -37,15 +38,18 @@ CREATE TABLE records (
     n INTEGER PRIMARY KEY, namespace TEXT, kind TEXT, duplicate INTEGER, private INTEGER,
     current INTEGER, created INTEGER, modified INTEGER, weights TEXT, id TEXT, code TEXT,
     agent TEXT, tags TEXT, recipient TEXT, pending INTEGER, owner TEXT,
-    importance INTEGER, priority INTEGER, type TEXT, status TEXT, digest INTEGER
+    importance INTEGER, priority INTEGER, type TEXT, status TEXT, digest INTEGER,
+    precedence TEXT, marked_private INTEGER, marked_pending INTEGER
 );
-CREATE INDEX records_by_id ON records (id);
+CREATE INDEX records_by_id ON records (id, duplicate);
 CREATE INDEX records_by_code ON records (code);
 CREATE INDEX records_by_time ON records (namespace, created, modified);
 CREATE INDEX records_by_kind ON records (namespace, kind, created, modified);
 CREATE INDEX records_by_type ON records (namespace, type, importance, created, modified);
 CREATE INDEX records_by_importance ON records (namespace, importance, created, modified);
-CREATE INDEX duplicates ON records (id) WHERE duplicate;
+CREATE INDEX duplicates ON records (id, precedence) WHERE duplicate;
+CREATE INDEX private_duplicates ON records (id) WHERE duplicate AND marked_private;
+CREATE INDEX read_duplicates ON records (id) WHERE duplicate AND NOT marked_pending;
 
 -- How many records there are of each sort, so that a briefing's counts read a few rows, not all.
 CREATE TABLE tallies (
@@ -84,12 +88,12 @@ def base_name(path: str) -> str:
 
 
 def remove(db: Connection, n: int) -> None:
-    ids = db.execute("DELETE FROM records WHERE n = ? RETURNING id", [n]).fetchall()
-    for table in ("files", "texts", "links", "aliases"):
+    ids = db.execute("SELECT id FROM records WHERE n = ?", [n]).fetchall()
+    for table in ("records", "files", "texts", "links", "aliases"):
         db.execute(f"DELETE FROM {table} WHERE n = ?", [n])
     for (record_id,) in ids:
         db.execute("DELETE FROM search WHERE rowid = ?", [n])
-        _mark_duplicates(db, record_id)
+        _choose_among_copies(db, record_id)
 
 
 def insert(db: Connection, file: VaultFile, stamp: str, checksum: int | None) -> None:
@@ -112,11 +116,12 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
     in_title, in_content, in_tags = terms(title), terms(record.content), terms(" ".join(tags))
     weights = Counter(in_content + in_title * TITLE_WEIGHT)
     weights.update(dict.fromkeys(in_tags, 0))
+    is_copy = bool(db.execute("SELECT 1 FROM records WHERE id = ?", [record_id]).fetchone())
     row = {
         "n": n,
         "namespace": namespace,
         "kind": record.kind,
-        "duplicate": False,
+        "duplicate": is_copy,
         "private": record.private,
         "current": not (record.superseded or record.rejected),
         "created": record.order,
@@ -135,6 +140,9 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "type": record.type,
         "status": record.status,
         "digest": record.digest,
+        "precedence": precedence(record),
+        "marked_private": record.private,
+        "marked_pending": record.pending,
     }
     db.execute(
         f"INSERT INTO records ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
@@ -147,14 +155,26 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "INSERT INTO search (rowid, title, content, tags, refs) VALUES (?, ?, ?, ?, ?)",
         [n, *(scoped(namespace, words) for words in (in_title, in_content, in_tags, in_refs))],
     )
-    _mark_duplicates(db, record_id)
+    if is_copy:
+        _choose_among_copies(db, record_id)
 
 
-def _mark_duplicates(db: Connection, record_id: str) -> None:
-    """Of the files that claim one id, the first by path is the record."""
-    claims = db.execute(
-        "SELECT path, n, duplicate FROM records JOIN files USING (n) WHERE id = ?", [record_id]
-    )
-    for place, (_, n, duplicate) in enumerate(sorted(claims)):
-        if duplicate != (place > 0):
-            db.execute("UPDATE records SET duplicate = ? WHERE n = ?", [place > 0, n])
+def _choose_among_copies(db: Connection, record_id: str) -> None:
+    """Apply `model.copies` to the files that claim one id, without visiting all of them."""
+
+    def first(index: str, condition: str, order: str = "") -> list[tuple[str, int]]:
+        sql = f"SELECT precedence, n FROM records INDEXED BY {index} WHERE id = ? AND {condition}"
+        return db.execute(f"{sql} {order} LIMIT 1", [record_id]).fetchall()
+
+    claims = first("records_by_id", "duplicate = 0")
+    claims += first("duplicates", "duplicate", "ORDER BY precedence")
+    if not claims:
+        return
+    winner, *losers = (n for _, n in sorted(claims))
+    own_marks = "private = marked_private, pending = marked_pending"
+    for n in (*losers, winner):
+        db.execute(f"UPDATE records SET duplicate = ?, {own_marks} WHERE n = ?", [n != winner, n])
+    if first("private_duplicates", "duplicate AND marked_private"):
+        db.execute("UPDATE records SET private = 1 WHERE n = ?", [winner])
+    if first("read_duplicates", "duplicate AND NOT marked_pending"):
+        db.execute("UPDATE records SET pending = 0 WHERE n = ?", [winner])
