@@ -131,6 +131,7 @@ def test_only_our_own_journal_is_undone_and_undoing_destroys_nothing(box, root):
 def test_of_two_homes_on_one_vault_only_one_gets_a_task_code(box):
     write(box.root / "second/host.json", (box.home / "host.json").read_bytes())
     save(box)
+    box.close()
     with Host(box.root / "second", box.workspace) as second:
         for host in (box.host, second):
             host.serve()

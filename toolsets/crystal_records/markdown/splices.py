@@ -58,7 +58,8 @@ def with_section(text: str, heading: str, content: str) -> str:
 
 def _headings(text: str) -> Iterator[tuple[int, str]]:
     """Those of the first two levels, outside code fences. A fence that never closes is text."""
-    fence, fenced = "", []
+    fence = ""
+    fenced: list[tuple[int, str]] = []
     for line in _LINE.finditer(text):
         mark = _FENCE.match(line[0])
         if mark and not fence:
