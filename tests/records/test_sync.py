@@ -3,93 +3,16 @@
 import os
 import random
 import shutil
-import subprocess
 import sys
 
 import pytest
 
 from crystal_host import Deadline, HostError
-from crystal_records import Document, Record, Vault
 from crystal_records.backend import Change
 from crystal_records.local.disk import Disk
 from crystal_records.local.disk import removal as Removal
-from crystal_records.sync import sync_vault
-from support import Sandbox, write
-
-posix = pytest.mark.skipif(os.name == "nt", reason="needs shell hooks or links")
-
-
-def git(folder, *arguments, data=b""):
-    identity = ["-c", "user.name=Person", "-c", "user.email=person@example.org"]
-    command = ["git", *identity, *map(str, arguments)]
-    return subprocess.check_output(command, cwd=folder, input=data).decode()
-
-
-def hook(folder, name, script):
-    write(folder / "hooks" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
-
-
-class Machine(Sandbox):
-    def __init__(self, root, remote, vault):
-        super().__init__(root)
-        self.remote, self.vault = remote, self.root / vault
-        keys = {"path": str(self.vault), "semantic": False, "features": {"companion": True}}
-        self.configure(settings={"vault": keys})
-
-    def sync(self):
-        said = []
-        sync_vault(Vault(self.host.context("vault")), str(self.remote), said.append)
-        return "\n".join(said)
-
-    def save(self, content="Text", **more):
-        given = {"agent": "me", "kind": "note", "title": "Title", "content": content, **more}
-        return self.ok("save_memory", **given).split()[-1]
-
-    def files(self):
-        found = {f.relative_to(self.vault).as_posix(): f for f in self.vault.glob("*/*/*.md")}
-        return {path: file.read_bytes() for path, file in found.items() if path[0] != "."}
-
-    def records(self):
-        found = [Record.of(path, Document.parse(data), 0) for path, data in self.files().items()]
-        assert len({record.id for record in found}) == len(found)
-        return {record.id: record for record in found}
-
-    def file(self, key):
-        return self.vault / self.records()[key].path
-
-
-@pytest.fixture
-def remote(box):
-    git(box.root, "init", "-q", "--bare", "--initial-branch=trunk", "remote.git")
-    return box.root / "remote.git"
-
-
-@pytest.fixture
-def machine(box, remote):
-    made = []
-
-    def make(vault="vault"):
-        made.append(Machine(box.root / f"machine{len(made)}", remote, vault))
-        return made[-1]
-
-    yield make
-    for one in made:
-        one.close()
-
-
-@pytest.fixture
-def shared(machine):
-    a, b = machine(), machine()
-    key = a.save(tags=["old", "stays"])
-    a.sync()
-    b.sync()
-    return a, b, key
-
-
-def settle(a, b):
-    said = "\n".join(one.sync() for one in (a, b, a))
-    assert a.files() == b.files()
-    return said
+from support import write
+from syncing import git, hook, posix, settle
 
 
 def test_a_second_machine_joins_with_its_own_records_and_only_ours_are_committed(machine, remote):

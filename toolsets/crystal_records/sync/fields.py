@@ -44,7 +44,10 @@ def merge_record(
             clash = True
     if kept.private or other.private:
         changes["visibility"] = "private"
-    if kept.kind == "handoff" and kept.pending != other.pending:
+    # A handoff that only superseding closed was never taken, so its revival holds.
+    closed = other if kept.pending else kept
+    revived = was.text("closed_by") == closed.text("closed_by") == "superseding"
+    if kept.kind == "handoff" and kept.pending != other.pending and not revived:
         changes["read"] = True
         merged = _graft(merged, earlier if kept.pending else later, "read_at")
     merged = _graft(merged, later, "updated")
@@ -53,8 +56,12 @@ def merge_record(
     body = later.raw_body
     if content != kept.content:
         body = related.with_content(body, content, later.newline)
-    own = _related_lines(later)
-    if added := [line for line in _related_lines(earlier) if line not in own]:
+    own, theirs = _related_lines(later), _related_lines(earlier)
+    lines = _merge_lists(_related_lines(base) if base else [], own, theirs)
+    for line in own:
+        if line not in lines:
+            body = related.without_lines(body, line)
+    if added := [line for line in lines if line not in own]:
         body = related.with_lines(body, added, later.newline)
     data = merged.edited(changes, body)
     result = Document.parse(data)

@@ -13,6 +13,8 @@ from pathlib import Path
 from crystal_host import HostError, one_line, redact
 
 SECONDS = 300
+# The release that added `fetch --no-write-fetch-head`.
+OLDEST = (2, 29)
 
 _SETTINGS = ("-c", "core.fsync=committed", "-c", "http.lowSpeedLimit=1")
 _VARIABLES = {
@@ -56,6 +58,7 @@ class Git:
         return ""
 
     def raw(self, *arguments: str, data: bytes = b"") -> bytes:
+        step = next(word for word in arguments if word != "-c" and "=" not in word)
         kept = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
         # Input comes from a file: with a pipe, git would act on half of it if we were killed.
         with tempfile.TemporaryFile() as source:
@@ -81,7 +84,7 @@ class Git:
         except subprocess.TimeoutExpired:
             _stop(process)
             raise HostError(
-                f"git {arguments[0]} did not end within {SECONDS} seconds. Sync again."
+                f"git {step} did not end within {SECONDS} seconds. Sync again."
             ) from None
         except BaseException:
             _stop(process)
@@ -89,8 +92,16 @@ class Git:
         if process.returncode:
             lines = errors.decode(errors="replace").splitlines()
             said = " ".join(line for line in lines if not line.startswith("hint:"))
-            raise GitFailed(f"git {arguments[0]} said: {shown(said)}")
+            raise GitFailed(f"git {step} said: {shown(said)}")
         return output
+
+
+def check_version(folder: Path) -> None:
+    found = re.search(r"(\d+)\.(\d+)", Git(folder)("version"))
+    if found and (int(found[1]), int(found[2])) < OLDEST:
+        raise HostError(
+            f"Sync needs git {OLDEST[0]}.{OLDEST[1]} or newer, and this is {found[0]}. Upgrade git."
+        )
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -1,66 +1,93 @@
 """Committing our files as they now are, and nothing else."""
 
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from crystal_host import HostError
 from crystal_records.local.disk import Disk
-from crystal_records.local.scan import walk
-from crystal_records.sync.git import terminated
+from crystal_records.sync.filters import ATTRIBUTES, Filters
 from crystal_records.sync.ownership import is_our_place, is_ours
-from crystal_records.sync.repository import Repository, TreeEntry
+from crystal_records.sync.removals import RemovalGuard
+from crystal_records.sync.repository import Repository, Tree, TreeEntry, differing
+from crystal_records.sync.sharing import Sharing
 
 
-def commit_changes(repository: Repository, disk: Disk) -> tuple[int, set[str]]:
-    """Return how many files changed, and the paths that git ignores. Hold the vault's lock."""
+def commit_changes(
+    repository: Repository,
+    filters: Filters,
+    sharing: Sharing,
+    guard: RemovalGuard,
+    disk: Disk,
+    files: Mapping[str, bytes],
+) -> tuple[int, set[str]]:
+    """Commit a snapshot. Return how many files changed, and the paths that git ignores."""
     head, prefix = repository.head(), repository.prefix
     tree = repository.tree(head)
-    tracked = {
-        path.removeprefix(prefix): entry
-        for path, entry in tree.items()
-        if path.startswith(prefix) and entry.is_file and is_our_place(path.removeprefix(prefix))
+    present = {prefix + name: data for name, data in files.items()}
+    names = repository.in_vault([*present, *tree])
+    filtered = filters.in_work_tree(present)
+    for name in set(filtered.values()):
+        filters.require(name)
+    after = tree | _attributes(repository, filters, disk, tree, filtered, list(present))
+
+    changed = {
+        path: data
+        for path, data in present.items()
+        if not filters.holds(tree.get(path), data, filtered.get(path))
     }
-    present = {
-        path
-        for path, _ in walk(disk.root)
-        if is_our_place(path) and (disk.root / path).is_file()
-        if not (disk.root / path).is_symlink()
-    }
-    changed: dict[str, bytes | None] = {}
-    for path in sorted(present | tracked.keys()):
-        # An unreadable file raises an error here, so it is never committed as a deletion.
-        data = disk.read(path)
-        if data is not None and path not in present and _was_respelled(path, present):
-            data = None
-        if data is None or not repository.matches(tracked.get(path), data):
-            changed[path] = data
-    old = repository.load(tracked[path] for path in changed if path in tracked)
+    gone = [path for path in names if path not in present and is_our_place(names[path])]
+    doubtful = [path for path, data in changed.items() if not is_ours(names[path], data)]
+    old = filters.load(tree, [*gone, *doubtful])
+    old = {path: data for path, data in old.items() if is_ours(names[path], data)}
+    strangers = set(doubtful) - old.keys()
     changed = {
         path: data
         for path, data in changed.items()
-        if (data is not None and is_ours(path, data))
-        or (path in tracked and is_ours(path, old[tracked[path].id]))
+        if path not in strangers and sharing.allows(names[path], data)
     }
-    ignored = _ignored(repository, [path for path in changed if path not in tracked])
-    changed = {path: data for path, data in changed.items() if path not in ignored}
-    if changed:
-        repository.store(data for data in changed.values() if data is not None)
-        entries = {
-            prefix + path: None if data is None else TreeEntry("100644", repository.blob_id(data))
-            for path, data in changed.items()
-        }
-        after = {path: entry for path, entry in (tree | entries).items() if entry}
-        commit = repository.commit(after, f"Sync {len(changed)} vault file(s)", head)
+    ignored = repository.ignored([path for path in changed if path not in tree])
+    after |= filters.store(after, {path: changed[path] for path in changed.keys() - ignored})
+    folded = {path.casefold() for path in present}
+    for path in gone:
+        if path in old and sharing.allows(names[path], old[path]):
+            # A file that is out of reach raises an error here, so it never counts as deleted.
+            # Some file systems still open a file by its old name after a change of case.
+            is_gone = disk.read(names[path]) is None or path.casefold() in folded
+            if is_gone:
+                del after[path]
+
+    entries: dict[str, TreeEntry | None] = {
+        path: after.get(path) for path in differing(tree, after)
+    }
+    if entries:
+        guard.check_sent(tree, after, is_committed=False)
+        commit = repository.commit(after, f"Sync {len(entries)} vault file(s)", head)
         # Update git's index before the branch. If we were stopped with the index behind the
         # branch, the user's next commit would undo this one.
         repository.stage(entries)
         repository.move_head(head, commit)
-    return len(changed), ignored
+    return len(entries), {names[path] for path in ignored}
 
 
-def _was_respelled(path: str, present: set[str]) -> bool:
-    """Whether only the name's case changed. Some file systems still open it by the old name."""
-    return path.casefold() in map(str.casefold, present)
-
-
-def _ignored(repository: Repository, paths: list[str]) -> set[str]:
-    start = f"./{repository.prefix}"
-    asked = terminated(start + path for path in paths)
-    found = repository.git.ask("check-ignore", "-z", "--stdin", data=asked) if paths else ""
-    return {path.removeprefix(start) for path in found.split("\0") if path}
+def _attributes(
+    repository: Repository,
+    filters: Filters,
+    disk: Disk,
+    tree: Tree,
+    filtered: dict[str, str],
+    paths: list[str],
+) -> Tree:
+    """The attribute files to commit too, so that other machines know which filter to undo."""
+    if filters.in_tree(tree, paths) == filtered:
+        return {}
+    names = repository.in_vault(filtered).values()
+    places = {str(folder / ATTRIBUTES) for name in names for folder in PurePosixPath(name).parents}
+    found = {repository.prefix + place: data for place in places if (data := disk.read(place))}
+    repository.store(found.values())
+    entries = {path: TreeEntry("100644", repository.blob_id(data)) for path, data in found.items()}
+    if filters.in_tree(tree | entries, paths) != filtered:
+        raise HostError(
+            f"An uncommitted change to a {ATTRIBUTES} in {repository.top} alters the records' "
+            "filter. Commit or undo that change, then sync again."
+        )
+    return entries

@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from crystal_host import one_line
-from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.markdown.links import link_targets
+from crystal_records.markdown.related import wikilink
+from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.sync.fields import merge_record
 from crystal_records.sync.versions import Version
 
@@ -16,9 +18,6 @@ BytesByPath = Mapping[str, bytes]
 @dataclass
 class Merged:
     files: dict[str, bytes] = field(default_factory=dict)
-    forgotten: set[str] = field(default_factory=set)
-    """The local paths of the records that the other side removed."""
-
     notices: list[str] = field(default_factory=list)
 
     def tell(self, notice: str) -> None:
@@ -34,7 +33,7 @@ class Merged:
 
 
 def merge_files(base: BytesByPath, here: BytesByPath, there: BytesByPath) -> Merged:
-    merged, copies = Merged(), []
+    merged, copies, returned = Merged(), [], []
     sides = _by_identity(base, here, there)
     for key in sorted({key for side in sides for key in side}):
         was, local, incoming = (side.get(key) for side in sides)
@@ -45,12 +44,46 @@ def merge_files(base: BytesByPath, here: BytesByPath, there: BytesByPath) -> Mer
         elif (only := local or incoming) and only != was:
             merged.place(only)
             if was:
+                returned.append(only)
                 merged.tell(f"Kept {only.path}: one side forgot it, but the other edited it.")
-        elif local:
-            merged.forgotten.add(local.path)
     for path, copy in copies:
         merged.tell(f"Conflict: both sides changed {path}. The other is {merged.place(copy)}.")
+    for successor in returned:
+        _supersede_again(successor, merged)
+    _tell_of_shared_codes(sides, merged)
     return merged
+
+
+def _supersede_again(successor: Version, merged: Merged) -> None:
+    """Forgetting a successor revived what it had superseded. Undo that, since it stays."""
+    if not successor.record or successor.record.rejected:
+        return
+    for target in link_targets(" ".join(successor.record.items("supersedes"))):
+        old = Version(f"{target}.md", merged.files.get(f"{target}.md", b""))
+        if old.document and old.record and not old.record.superseded:
+            marks: dict[str, Value] = {
+                "superseded_by": wikilink(successor.path),
+                "revision": old.record.revision + 1,
+            }
+            if old.record.pending:
+                marks |= {"read": True, "closed_by": "superseding"}
+            with suppress(Unusable):
+                merged.files[old.path] = old.document.edited(marks)
+
+
+def _tell_of_shared_codes(sides: list[dict[str, Version]], merged: Merged) -> None:
+    base, here, there = sides
+
+    def new_codes(side: dict[str, Version], other: dict[str, Version]) -> dict[str, str]:
+        added = (side[key].record for key in side.keys() - base.keys() - other.keys())
+        return {record.code.upper(): record.id for record in added if record}
+
+    local, incoming = new_codes(here, there), new_codes(there, here)
+    for code in sorted(local.keys() & incoming.keys()):
+        merged.tell(
+            f"Both sides chose the code {code}. Both records stay; name them by their ids, "
+            f"{local[code]} and {incoming[code]}."
+        )
 
 
 def _by_identity(*sides: BytesByPath) -> list[dict[str, Version]]:

@@ -1,6 +1,6 @@
-"""Which files a sync may commit and write: records and cards, which this package calls "ours".
+"""Which files a sync may commit and write: records, cards and mirrored memory notes.
 
-Paths in this module are relative to the vault's root.
+This package calls them "ours". Paths in this module are relative to the vault's root.
 """
 
 import re
@@ -15,14 +15,21 @@ from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.model.parse import is_index_note
 from crystal_records.model.record import kind_of_folder
 
+NOTES = ".memory-notes/"
+
+_NOTE = re.compile(re.escape(NOTES) + r"[a-z0-9-]{1,64}_?\.md", re.IGNORECASE | re.ASCII)
 _CARD = re.compile(r"[^/]+/_companion/[^/]+\.md")
 _OUR_NAME = re.compile(r"/\d{4}-\d\d-\d\d-[a-z0-9-]+-[0-9a-f]{8}(_conflict-\w+)*\.md$")
 _OUR_KEY = re.compile(rb"^agent-written: true", re.MULTILINE)
 
 
+def is_note(path: str) -> bool:
+    return bool(_NOTE.fullmatch(path))
+
+
 def is_our_place(path: str) -> bool:
     fits = kind_of_folder(path) or _CARD.fullmatch(path)
-    return bool(fits) and is_visible(path) and "\\" not in path
+    return (bool(fits) and is_visible(path) and "\\" not in path) or is_note(path)
 
 
 def is_ours(path: str, data: bytes) -> bool:
@@ -32,7 +39,7 @@ def is_ours(path: str, data: bytes) -> bool:
     """
     if not is_our_place(path):
         return False
-    if _OUR_NAME.search(path) or _OUR_KEY.search(data):
+    if is_note(path) or _OUR_NAME.search(path) or _OUR_KEY.search(data):
         return True
     with suppress(Unusable):
         fields = Document.parse(data).fields

@@ -1,13 +1,12 @@
-"""Working out the commit that joins the remote's history to ours, and the writes it needs."""
+"""Working out the commit that joins the remote's history to ours."""
 
-import os
 from dataclasses import dataclass
 
 from crystal_host import HostError, one_line
-from crystal_records.backend import TRASH, Change
-from crystal_records.local.disk import Disk, removal
+from crystal_records.local.disk import Disk
 from crystal_records.sync import others
-from crystal_records.sync.merge import Merged, merge_files
+from crystal_records.sync.filters import Filters
+from crystal_records.sync.merge import merge_files
 from crystal_records.sync.ownership import is_local, is_ours, needs_reading
 from crystal_records.sync.repository import Repository, Tree, TreeEntry, differing
 
@@ -15,14 +14,15 @@ from crystal_records.sync.repository import Repository, Tree, TreeEntry, differi
 @dataclass(frozen=True)
 class Plan:
     commit: str
-    changes: list[Change]
     others: list[str]
     """Changed files that are not ours, which git checks out. Relative to the repository's top."""
 
     notices: list[str]
 
 
-def plan_merge(repository: Repository, disk: Disk, head: str, tip: str) -> Plan | None:
+def plan_merge(
+    repository: Repository, filters: Filters, disk: Disk, head: str, tip: str
+) -> Plan | None:
     """Return None if the remote has nothing new. Planning changes no file, index or branch."""
     base = repository.git.ask("merge-base", head, tip) if head else ""
     if base == tip:
@@ -34,8 +34,8 @@ def plan_merge(repository: Repository, disk: Disk, head: str, tip: str) -> Plan 
         )
     trees = was, here, there = [repository.tree(commit) for commit in (base, head, tip)]
     paths, prefix = differing(*trees), repository.prefix
-    inside = {path: path.removeprefix(prefix) for path in paths if path.startswith(prefix)}
-    files = _read(repository, trees, inside)
+    inside = repository.in_vault(paths)
+    files = [_read(filters, tree, inside) for tree in trees]
     ours = {name for side in files for name, data in side.items() if is_ours(name, data)}
     # A symbolic link or a submodule is never one of our files, whatever its name.
     ours -= {
@@ -70,72 +70,35 @@ def plan_merge(repository: Repository, disk: Disk, head: str, tip: str) -> Plan 
         for name, data in merged.files.items()
         if name in ours or prefix + name not in here
     }
-    repository.store(data for name, data in new.items() if data != files[2].get(name))
-    for name, data in new.items():
-        entry, theirs = TreeEntry("100644", repository.blob_id(data)), there.get(prefix + name)
-        result[prefix + name] = theirs if theirs and theirs.id == entry.id else entry
     tree = {path: entry for path, entry in result.items() if entry}
+    wanted = {prefix + name: data for name, data in new.items()}
+    # The remote's blob serves if it holds the same file, and passed through the same filter.
+    ruled, theirs = filters.in_tree(tree, wanted), filters.in_tree(there, wanted)
+    same = {
+        path: there[path]
+        for path, data in wanted.items()
+        if data == files[2].get(path.removeprefix(prefix)) and ruled.get(path) == theirs.get(path)
+    }
+    tree |= same | filters.store(tree, {path: wanted[path] for path in wanted.keys() - same.keys()})
     # A fast-forward needs no commit, but making one checks that the remote's paths are safe.
     commit = repository.commit(tree, "Merge the vault's remote", head, tip)
     others.check_out(repository, here, tree, foreign, rehearse=True)
-    changes = _changes(repository, disk, here, ours | new.keys(), new, merged)
-    return Plan(tip if base == head and tree == there else commit, changes, foreign, merged.notices)
+    _check_free(repository, disk, [path for path in wanted if path not in here])
+    return Plan(tip if base == head and tree == there else commit, foreign, merged.notices)
 
 
-def _read(
-    repository: Repository, trees: list[Tree], inside: dict[str, str]
-) -> list[dict[str, bytes]]:
-    wanted = {path: name for path, name in inside.items() if needs_reading(name)}
-    sides = [
-        {name: tree[path] for path, name in wanted.items() if path in tree and tree[path].is_file}
-        for tree in trees
-    ]
-    blobs = repository.load(entry for side in sides for entry in side.values())
-    return [{name: blobs[entry.id] for name, entry in side.items()} for side in sides]
+def _read(filters: Filters, tree: Tree, inside: dict[str, str]) -> dict[str, bytes]:
+    wanted = [path for path, name in inside.items() if needs_reading(name)]
+    return {inside[path]: data for path, data in filters.load(tree, wanted).items()}
 
 
-def _changes(
-    repository: Repository,
-    disk: Disk,
-    here: Tree,
-    names: set[str],
-    new: dict[str, bytes],
-    merged: Merged,
-) -> list[Change]:
-    trashed: list[Change] = []
-    removed: list[Change] = []
-    written: list[Change] = []
-    for name in sorted(names, key=lambda name: (name in new, name)):
-        entry, after = here.get(repository.prefix + name), new.get(name)
-        if (entry and entry.id) == (None if after is None else repository.blob_id(after)):
-            continue
-        before = disk.read(name)
-        if entry is None and before is not None and name.casefold() in _folded(removed):
-            # On a file system that ignores case, we have just read the file being renamed.
-            before = None
-        if before == after:
-            continue
-        if before is not None and not repository.matches(entry, before):
-            raise HostError(
-                f"The remote changed {one_line(name)}, which is being edited here or is ignored "
-                "by git. Sync again, or move the file."
-            )
-        if name in merged.forgotten and before is not None:
-            trashed.append(Change(_trash_path(disk, name), None, before))
-        if after is None:
-            removed.append(removal(name, before))
-        else:
-            written.append(Change(name, before, after))
-    return [*trashed, *removed, *written]
-
-
-def _folded(changes: list[Change]) -> set[str]:
-    return {change.path.casefold() for change in changes}
-
-
-def _trash_path(disk: Disk, name: str) -> str:
-    path, number = TRASH + name, 1
-    while os.path.lexists(disk.root / path):
-        number += 1
-        path = f"{TRASH}{name[:-3]}-{number}.md"
-    return path
+def _check_free(repository: Repository, disk: Disk, arriving: list[str]) -> None:
+    """Refuse to merge a new record with a file here that is a person's own, or that git ignores."""
+    names = repository.in_vault(arriving)
+    taken = {path: data for path in names if (data := disk.read(names[path])) is not None}
+    foreign = {path for path, data in taken.items() if not is_ours(names[path], data)}
+    if blockers := foreign | repository.ignored(list(taken)):
+        raise HostError(
+            f"The remote added {one_line(min(blockers))}, but a file of yours is in the way. "
+            "Move that file, then sync again."
+        )

@@ -46,6 +46,13 @@ class GitRemote:
                 "there. Switch branch, or push this one under its own name with `git push -u`."
             )
 
+    def has_synced(self) -> bool:
+        return self._git.ask("config", f"remote.{self.name}.crystalSynced") == self.shown
+
+    def note_synced(self) -> None:
+        if not self.has_synced():
+            self._git("config", "--", f"remote.{self.name}.crystalSynced", self.shown)
+
     def fetch(self) -> str:
         """The commit at the tip of the remote's branch, or "" if it has no such branch yet."""
         try:

@@ -75,6 +75,16 @@ class Repository:
         rows = _rows(self.git("ls-tree", "-rz", name) if name else "")
         return {path: TreeEntry(mode, blob) for (mode, _, blob), path in rows}
 
+    def in_vault(self, paths: Iterable[str]) -> dict[str, str]:
+        """Those of the paths that are inside the vault, each with its path from there."""
+        prefix = self.prefix
+        return {path: path.removeprefix(prefix) for path in paths if path.startswith(prefix)}
+
+    def ignored(self, paths: list[str]) -> set[str]:
+        asked = terminated(f"./{path}" for path in paths)
+        found = self.git.ask("check-ignore", "-z", "--stdin", data=asked) if paths else ""
+        return {path.removeprefix("./") for path in found.split("\0") if path}
+
     def index(self) -> Tree:
         rows = _rows(self.git("ls-files", "-sz"))
         return {path: TreeEntry(mode, blob) for (mode, blob, _), path in rows}

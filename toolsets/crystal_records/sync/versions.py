@@ -15,6 +15,7 @@ from crystal_records.markdown.times import parse_time
 from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.names import record_path
 from crystal_records.model.record import Record
+from crystal_records.sync.ownership import NOTES, is_note
 
 # Copies of other kinds become notes. Otherwise agents would claim a handoff twice, do a task twice,
 # or take the copy of a snapshot for the latest one.
@@ -45,6 +46,11 @@ class Version:
         return str(fields.get("namespace", "")) if fields.get("kind") == "companion" else None
 
     @property
+    def namespace(self) -> str:
+        """Empty for a file that is neither a record nor a card."""
+        return self.record.namespace if self.record else self.card_namespace or ""
+
+    @property
     def card_text(self) -> str | None:
         return self.document.body if self.document and self.card_namespace is not None else None
 
@@ -73,15 +79,18 @@ class Version:
 
     @property
     def _numbered_path(self) -> str:
-        return f"{self.path[:-3]}_conflict-{hashlib.sha256(self.data).hexdigest()[:8]}.md"
+        stem, digest = self.path[:-3], hashlib.sha256(self.data).hexdigest()[:8]
+        if is_note(self.path):
+            # A note's name has at most 64 characters, and no underscore.
+            return f"{stem[: len(NOTES) + 46].rstrip('_')}-conflict-{digest}.md"
+        return f"{stem}_conflict-{digest}.md"
 
     def as_copy(self, original: str, private: bool) -> "Version":
         """This version as a separate record, which comes out the same on every machine.
 
         If it cannot be made into a record, its bytes are kept under a new name.
         """
-        record, document = self.record, self.document
-        namespace = record.namespace if record else self.card_namespace
+        record, document, namespace = self.record, self.document, self.namespace
         if document and namespace:
             copy_id = str(uuid.UUID(bytes=hashlib.sha256(self.data).digest()[:16], version=4))
             kind = record.kind if record and record.kind in _COPIED_AS_IS else "note"

@@ -17,6 +17,7 @@ from crystal_records.model.copies import precedence
 from crystal_records.model.names import new_id, record_path
 from crystal_records.model.record import Kind, Record
 from crystal_records.writing.succession import Family
+from crystal_records.writing.sync_conflicts import follow, original_path
 from crystal_records.writing.trash import trashed
 
 _SUPERSEDED_BY = "Superseded by "
@@ -122,6 +123,7 @@ class Writer:
         for copy in self._copies(record):
             if stored := self._backend.read(copy.path):
                 self._move(copy.path, TRASH + copy.path, stored[0])
+        self._align_sync_conflicts(record, is_forgotten=True)
         self._move(record.path, TRASH + record.path, self._loaded[record.path])
         return record
 
@@ -230,7 +232,17 @@ class Writer:
             data = document.edited(fields, body)
         except Unusable as reason:
             raise ToolError(f"{record.path} was left as it is: {reason}.") from None
-        return self._stage(record.path, data)
+        edited = self._stage(record.path, data)
+        if follow(record, edited):
+            self._align_sync_conflicts(edited)
+        return edited
+
+    def _align_sync_conflicts(self, original: Record, is_forgotten: bool = False) -> None:
+        for path in self._backend.ask(lambda index: index.links(original.path).backlinks):
+            copy = self._at(path)
+            is_copy = copy and original_path(copy) == original.path
+            if copy and is_copy and (marks := follow(copy, original, is_forgotten)):
+                self._edit(copy, marks)
 
     def _stage(self, path: str, data: bytes) -> Record:
         try:
