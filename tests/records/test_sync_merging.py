@@ -57,7 +57,9 @@ def test_an_agent_can_save_while_a_merge_is_planned(shared, monkeypatch):
 
 CHANGES = {
     "private": lambda side, key: side.ok("update_memory", id=key, visibility="private"),
-    "rejected": lambda side, key: side.ok("update_memory", id=key, validity="rejected"),
+    "rejected": lambda side, key: side.ok(
+        "update_memory", id=key, validity="rejected", rejected_reason="Wrong"
+    ),
     "archived": lambda side, key: side.ok("update_memory", id=key, status="archived"),
     "superseded": lambda side, key: side.save(supersedes=[key]),
     "forgotten": lambda side, key: side.ok("forget_record", id=key),

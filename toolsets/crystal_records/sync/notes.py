@@ -3,6 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from crystal_host import Deadline, atomic_write, locked, make_dirs
@@ -61,7 +62,8 @@ class NoteMirror:
 
     def _replace(self, name: str, old: bytes | None, new: bytes | None) -> None:
         if old is not None:
-            atomic_write(self._folder / ".trash" / f"{name[:-3]}.{_digest(old)}.md", old)
+            trashed = f"{name[:-3].lower().rstrip('_')}@{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.md"
+            atomic_write(self._folder / ".trash" / trashed, old)
         if new is None:
             (self._folder / name).unlink()
         else:
