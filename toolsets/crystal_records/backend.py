@@ -70,6 +70,9 @@ class Change:
     moved_from: str | None = None
     """The file whose permissions and time this one takes over."""
 
+    modified_ns: int | None = None
+    """The time to give a file that comes from an archive."""
+
 
 class Index(Protocol):
     """The vault at one moment."""
@@ -154,6 +157,15 @@ class Backend(Protocol):
 
     def read(self, path: str) -> tuple[bytes, int] | None:
         """A file's bytes and time in nanoseconds. Raises Unusable for what is no plain file."""
+
+    def read_whole(self, path: str) -> tuple[bytes, int] | None:
+        """Like `read`, without its size limit: for attachments."""
+
+    def paths(self) -> list[str]:
+        """Every file, the trash's too. Other names that begin with a dot are left out."""
+
+    def erase_traces(self) -> None:
+        """Remove from indexes and caches whatever the files no longer hold."""
 
     def exists(self, path: str) -> bool: ...
 

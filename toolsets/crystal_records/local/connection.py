@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from crystal_host import Deadline, HostError, ToolError
 from crystal_records.backend import TRASH, Change, Index, Meaning, Progress
+from crystal_records.local.erase import erase_leftovers
 from crystal_records.local.index.database import DatabaseLost
 from crystal_records.local.index.queries import SqliteIndex
 from crystal_records.local.scan import read_bytes, walk
@@ -87,6 +88,19 @@ class FolderBackend:
             self._store.disk.check_identity()
             return None
         return data, status.st_mtime_ns
+
+    def read_whole(self, path: str) -> tuple[bytes, int] | None:
+        stored = self.read(path)
+        data = self._store.disk.read(path)
+        return (data, stored[1]) if stored and data is not None else None
+
+    def paths(self) -> list[str]:
+        return sorted(path for top in ("", TRASH) for path, _ in walk(self._store.root, top))
+
+    def erase_traces(self) -> None:
+        # A new database has no log, free page or search segment with the old text in it.
+        self.rebuild()
+        erase_leftovers(self._store)
 
     def exists(self, path: str) -> bool:
         return os.path.lexists(self._store.root / path)

@@ -145,6 +145,8 @@ class Disk:
         if moved:
             # A record without a date of its own is dated by its file.
             os.utime(target, ns=(moved.st_atime_ns, moved.st_mtime_ns))
+        elif change.modified_ns is not None:
+            os.utime(target, ns=(change.modified_ns, change.modified_ns))
 
     def _undo(self, untouched: Collection[str] = (), after_crash: bool = False) -> list[str]:
         if not self._journal.exists():

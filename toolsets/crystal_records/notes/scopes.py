@@ -1,5 +1,6 @@
 """Which folder of notes a scope means, and whether it is switched on."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -26,16 +27,21 @@ def switch_file(context: Context) -> Path:
 
 def notes_in(scope: Scope, context: Context) -> Notes:
     if scope == "global":
-        folder = context.data_dir / "notes"
-        refuse_links(folder, context.data_dir.parent)
+        notes = _global_notes(context)
         if not context.data_dir.is_dir():
             raise ToolError("Memory is unavailable in this host.")
-        return Notes(folder)
+        return notes
     switch = switch_file(context)
     if not _is_on(switch):
         raise ProjectNotesOff(_OFF)
     refuse_links(switch.with_name("notes"), context.workspace)
     return Notes(switch.with_name("notes"))
+
+
+def _global_notes(context: Context) -> Notes:
+    folder = context.data_dir / "notes"
+    refuse_links(folder, context.data_dir.parent)
+    return Notes(folder)
 
 
 def _is_on(switch: Path) -> bool:
@@ -45,3 +51,12 @@ def _is_on(switch: Path) -> bool:
         raise ProjectNotesOff(f"{_OFF} {error}") from None
     except OSError as error:
         raise ProjectNotesOff(f"{_OFF} {switch} could not be read: {error.strerror}.") from None
+
+
+def notes_by_scope(context: Context) -> dict[Scope, Notes]:
+    """The global notes, and this workspace's if they are switched on."""
+    found: dict[Scope, Notes] = {"global": _global_notes(context)}
+    if context.project_data_dir is not None:
+        with suppress(ProjectNotesOff):
+            found["project"] = notes_in("project", context)
+    return found

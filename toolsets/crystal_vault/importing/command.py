@@ -9,6 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from crystal_host import HostError, echo, echo_json, warn
 from crystal_records import Vault, arguments
+from crystal_vault.archive.format import is_archive
+from crystal_vault.archive.restoring import restore_archive
 from crystal_vault.importing.graph_file import read_graph
 from crystal_vault.importing.importer import Step, run_import
 from crystal_vault.importing.items import SourceContents
@@ -26,6 +28,11 @@ def import_source(
     dry_run: bool,
     as_json: bool,
 ) -> None:
+    if format is None and os.access(source, os.R_OK) and is_archive(source):
+        if namespace is not None:
+            raise HostError("An archive keeps its namespaces. Import it, then use `vault move`.")
+        restore_archive(vault, source, dry_run, as_json)
+        return
     namespace = vault.namespace(_checked(namespace))
     try:
         found = _read(source.resolve(), format, vault)

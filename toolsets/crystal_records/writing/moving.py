@@ -1,0 +1,134 @@
+"""Moving records to another namespace, with the links that lead to them and from them."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from crystal_host import ToolError
+from crystal_records.backend import TRASH, Backend, Change
+from crystal_records.markdown.document import Document
+from crystal_records.markdown.retarget import retargeted
+from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.names import folder_of, link_key
+from crystal_records.model.parse import is_index_note
+from crystal_records.model.record import Record
+from crystal_records.model.where import Where
+from crystal_records.writing.trash import trashed
+from crystal_records.writing.writer import Writer
+
+
+def records_in(backend: Backend, namespace: str, kind: str | None = None) -> list[Record]:
+    """All of them, even those of a kind that is switched off."""
+    where = Where(namespace, kinds=[kind] if kind else None, private=True)
+    return backend.ask(lambda index: index.listed(where, "newest", sys.maxsize, 0))
+
+
+def refuse_clashes(backend: Backend, records: Sequence[Record], namespace: str) -> None:
+    """Refuse a move after which a chosen code, or an id, would name the wrong record."""
+    copies = {issue.same_id_as: issue.path for issue in backend.ask(lambda index: index.issues())}
+    chosen = [record for record in records if record.text("code")]
+    tasks = records_in(backend, namespace, "task") if chosen else []
+    holders = {task.code.upper(): task for task in tasks}
+    for record in chosen:
+        holder = holders.setdefault(record.code.upper(), record)
+        if holder.id != record.id:
+            raise ToolError(
+                f"Two tasks in {namespace} would have the code {record.code}: {holder.path} and "
+                f"{record.path}. Change `code` in one of these files, then move again."
+            )
+    for record in records:
+        if record.path in copies:
+            raise ToolError(
+                f"{copies[record.path]} has the same id as {record.path}. "
+                "Delete one of them, then move again."
+            )
+
+
+def linked_tasks(backend: Backend, records: Sequence[Record]) -> list[Record]:
+    """The other tasks that parents and dependencies tie to these. Such ties need one namespace."""
+    namespaces = {record.namespace for record in records if record.kind == "task"}
+    tasks = {task.id: task for name in namespaces for task in records_in(backend, name, "task")}
+    ties: dict[str, set[str]] = {task_id: set() for task_id in tasks}
+    for task in tasks.values():
+        for other in ties.keys() & {task.text("parent_id"), task.text("depends_on")}:
+            ties[task.id].add(other)
+            ties[other].add(task.id)
+    found = [record.id for record in records if record.id in tasks]
+    named = len(found)
+    for task_id in found:
+        found += sorted(ties[task_id].difference(found))
+    return [tasks[task_id] for task_id in found[named:]]
+
+
+class Move:
+    """Stages the move of some files, live or in the trash, as one operation."""
+
+    def __init__(self, writer: Writer, backend: Backend, namespace: str) -> None:
+        self._changes, self._backend, self._namespace = writer.changes, backend, namespace
+        self._new_homes: dict[str, str] = {}
+        """By the link key of the old path. A file in the trash counts as where it belongs."""
+
+    def stage(self, paths: Sequence[str]) -> None:
+        """Move these files. One that has gone meanwhile is passed over."""
+        in_trash = {item.path: item.record.path for item in trashed(self._backend)}
+        targets: dict[str, str] = {}
+        for path in filter(self._backend.exists, paths):
+            home = in_trash.get(path, path)
+            new_home = self._free_home(path, home, {*targets.values()})
+            targets[path] = TRASH + new_home if path in in_trash else new_home
+            # Links to a path that both a live and a forgotten record had mean the live one.
+            if path not in in_trash or not self._backend.exists(home):
+                self._new_homes[link_key(home)] = new_home
+        homes = [in_trash.get(path, path) for path in targets]
+        linking = self._backend.ask(
+            lambda index: {source for home in homes for source in index.links(home).backlinks}
+        )
+        for path in dict.fromkeys([*targets, *sorted(linking), *in_trash]):
+            try:
+                self._rewrite(path, in_trash.get(path, path), targets.get(path))
+            except Unusable as reason:
+                raise ToolError(f"{path} cannot be changed: {reason}. Mend the file.") from None
+
+    def _free_home(self, path: str, home: str, taken: set[str]) -> str:
+        wanted = f"{folder_of(self._namespace)}/{home.partition('/')[2]}"
+        candidate, number = wanted, 1
+        while candidate != home and any(
+            place != path and (place in taken or self._backend.exists(place))
+            for place in (candidate, TRASH + candidate)
+        ):
+            number += 1
+            candidate = f"{wanted[:-3]}-{number}.md"
+        return candidate
+
+    def _rewrite(self, path: str, home: str, target: str | None) -> None:
+        if (stored := self._backend.read(path)) is None or is_index_note(path, stored[0]):
+            return
+        before = stored[0]
+        after = retargeted(before, lambda link: self._new_target(link, home, bool(target)))
+        if target:
+            after = Document.parse(after).edited({"namespace": self._namespace})
+        if after == before:
+            return
+        # A person's own note has no revision to raise.
+        with suppress(Unusable):
+            document = Document.parse(after)
+            after = document.edited({"revision": Record.of(home, document, 0).revision + 1})
+        change = Change(path, before, after, modified_ns=stored[1] if target else None)
+        if target and target != path:
+            self._changes[target] = Change(target, None, after, moved_from=path)
+            change = replace(change, after=None)
+        self._changes[path] = change
+
+    def _new_target(self, link: str, source: str, source_moves: bool) -> str | None:
+        found = self._backend.ask(lambda index: index.resolve(link, source))
+        old = found or f"{link}.md"
+        new = self._new_homes.get(link_key(old))
+        if "/" not in link:
+            # A link by name or alias still leads there, unless that name had to be numbered.
+            old_name = link_key(old).rpartition("/")[2]
+            is_renamed = new and link_key(new).rpartition("/")[2] != old_name
+            return new if is_renamed and link_key(link) == old_name else None
+        if new:
+            return new if new != old else None
+        return found if source_moves and link.startswith(("./", "../")) else None

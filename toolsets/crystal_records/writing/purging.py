@@ -1,0 +1,140 @@
+"""Deleting forgotten records for good, and closing the superseding chain over the gap."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from crystal_host import ToolError
+from crystal_records.backend import Backend, Change
+from crystal_records.markdown import related
+from crystal_records.markdown.document import Document
+from crystal_records.markdown.links import link_targets
+from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.record import Record
+from crystal_records.writing.trash import trashed
+from crystal_records.writing.writer import Writer
+
+_OPENINGS = {"supersedes": "Supersedes", "superseded_by": "Superseded by"}
+
+
+@dataclass(frozen=True)
+class _File:
+    record: Record
+    path: str
+    data: bytes
+
+
+def copies_of(backend: Backend, record: Record) -> list[Record]:
+    """The records, live or forgotten, that repeat its text: task archives and conflict copies."""
+    linking = backend.ask(lambda index: list(map(index.at, index.links(record.path).backlinks)))
+    found = []
+    for other in [*filter(None, linking), *(item.record for item in trashed(backend))]:
+        is_archive = other.type == "task_archive" and other.content.startswith("Task [[")
+        originals = link_targets(other.content if is_archive else other.text("conflict_of"))
+        if originals[:1] == [record.path[:-3]]:
+            found.append(other)
+    return found
+
+
+class Purge:
+    """Stages the deletion of every file in the trash that has one of these ids."""
+
+    def __init__(self, writer: Writer, backend: Backend, ids: Collection[str]) -> None:
+        self._changes, self._backend = writer.changes, backend
+        in_trash = [_File(item.record, item.path, item.data) for item in trashed(backend)]
+        self._purged = [file for file in in_trash if file.record.id in ids]
+        # Where a live record has taken a forgotten one's path, links mean the live one.
+        homes = {file.record.path for file in self._purged}
+        self._gone = {home for home in homes if not backend.exists(home)}
+        self._others = [file for file in in_trash if file.record.id not in ids]
+        self._others += self._live_neighbours()
+        self._titles = {file.record.path: file.record.title for file in self._others}
+        self._chain: dict[str, defaultdict[str, set[str]]] = {
+            key: defaultdict(set) for key in _OPENINGS
+        }
+        for file in [*self._purged, *self._others]:
+            self._add_to_chain(file.record)
+
+    @property
+    def gone(self) -> set[str]:
+        """The paths that the purged records had."""
+        return self._gone
+
+    def stage(self) -> None:
+        for file in self._others:
+            try:
+                if (after := self._unlinked(file)) != file.data:
+                    self._changes[file.path] = Change(file.path, file.data, after)
+            except Unusable as reason:
+                raise ToolError(f"Nothing was purged. Mend {file.path}: {reason}.") from None
+        for file in self._purged:
+            self._changes[file.path] = Change(file.path, file.data, None)
+
+    def _live_neighbours(self) -> Iterator[_File]:
+        paths = self._backend.ask(
+            lambda index: {source for home in self._gone for source in index.links(home).backlinks}
+        )
+        for file in self._purged:
+            paths |= {path for key in _OPENINGS for path in self._linked(file.record, key)}
+        for path in sorted(paths):
+            # Only a path that the index knows is read, since a link can name anything.
+            if self._is_record(path):
+                with suppress(Unusable):
+                    if stored := self._backend.read(path):
+                        yield _File(Record.of(path, Document.parse(stored[0]), 0), path, stored[0])
+
+    def _is_record(self, path: str) -> bool:
+        return self._backend.ask(lambda index: index.at(path)) is not None
+
+    def _paths(self, text: str, source: str) -> list[str]:
+        targets = link_targets(text)
+        return self._backend.ask(
+            lambda index: [index.resolve(target, source) or f"{target}.md" for target in targets]
+        )
+
+    def _linked(self, record: Record, key: str) -> list[str]:
+        return self._paths(" ".join(record.items(key)), record.path)
+
+    def _add_to_chain(self, record: Record) -> None:
+        for key, opposite in zip(_OPENINGS, reversed(_OPENINGS), strict=True):
+            for path in self._linked(record, key):
+                self._chain[key][record.path].add(path)
+                self._chain[opposite][path].add(record.path)
+
+    def _beyond(self, key: str, starts: list[str]) -> list[str]:
+        """The nearest records that remain, on the far side of these purged ones."""
+        found = list(starts)
+        for path in found:
+            if path in self._gone:
+                found += sorted(self._chain[key][path].difference(found))
+        return [path for path in found if path in self._titles]
+
+    def _unlinked(self, file: _File) -> bytes:
+        record, document = file.record, Document.parse(file.data)
+        fields: dict[str, Value] = {}
+        body = document.raw_body
+        for key, opening in _OPENINGS.items():
+            linked = self._linked(record, key)
+            if not (lost := [path for path in linked if path in self._gone]):
+                continue
+            kept = [
+                item
+                for item in record.items(key)
+                if self._gone.isdisjoint(self._paths(item, record.path))
+            ]
+            gained = [p for p in self._beyond(key, lost) if p not in (*linked, record.path)]
+            if key == "superseded_by":
+                gained = [] if kept else gained[:1]
+            links = [*kept, *map(related.wikilink, gained)]
+            fields[key] = links[0] if key == "superseded_by" and links else links
+            if gained:
+                lines = [f"{opening} {related.wikilink(p, self._titles[p])}" for p in gained]
+                body = related.with_lines(body, lines, document.newline)
+        for line in body.splitlines():
+            is_link = line.startswith("- ") and "[[" in line
+            if is_link and self._gone.intersection(self._paths(line, record.path)):
+                body = related.without_lines(body, line[2:])
+        if not fields and body == document.raw_body:
+            return file.data
+        return document.edited({**fields, "revision": record.revision + 1}, body)

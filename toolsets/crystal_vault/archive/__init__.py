@@ -1,0 +1,1 @@
+"""The archive that `vault export` writes and `vault import` restores."""

@@ -1,0 +1,125 @@
+"""The commands that list namespaces and move records between them."""
+
+from contextlib import suppress
+
+import click
+from pydantic import TypeAdapter, ValidationError
+
+from crystal_host import Host, HostError, echo, echo_json, json_option, one_line, pass_host
+from crystal_records import Document, Record, Unusable, Vault, Where, arguments
+from crystal_records.backend import Change
+from crystal_records.cards import card_path
+from crystal_records.writing.moving import Move, linked_tasks, records_in, refuse_clashes
+from crystal_records.writing.trash import trashed
+from crystal_vault.commands.opening import open_vault
+from crystal_vault.companion import CARDS
+from crystal_vault.progress import progress_bar
+
+BATCH = 100
+
+
+@click.command()
+@json_option
+@pass_host
+def namespaces(host: Host, as_json: bool) -> None:
+    """List the namespaces, each with its number of records."""
+    vault = open_vault(host)
+    counts = {name: vault.count(Where(name, private=True)) for name in vault.namespaces()}
+    own = vault.namespace()
+    if as_json:
+        echo_json([{"namespace": name, "records": count} for name, count in counts.items()])
+        return
+    for name, count in counts.items():
+        echo(f"{count:>7}  {one_line(name)}{' (this workspace)' if name == own else ''}")
+    if not counts:
+        echo("The vault holds no records yet.")
+
+
+@click.command()
+@click.argument("ids", nargs=-1)
+@click.option("--from", "source", metavar="NAMESPACE", help="Move this whole namespace.")
+@click.option("--to", "target", metavar="NAMESPACE", required=True, help="It may already exist.")
+@pass_host
+def move(host: Host, ids: tuple[str, ...], source: str | None, target: str) -> None:
+    """Move records, or a whole namespace, to another namespace. Ids and links are kept."""
+    if bool(ids) == (source is not None):
+        raise HostError("Name either the records to move, or a namespace with --from.")
+    try:
+        target = TypeAdapter(arguments.Name).validate_python(target)
+    except ValidationError:
+        raise HostError("--to must be text of 1 to 100 characters.") from None
+    vault = open_vault(host)
+    target = vault.namespace(target)
+    if source == target:
+        raise HostError("--from and --to name the same namespace.")
+    if source is None:
+        count = _move_named(vault, ids, target)
+    else:
+        count = _move_namespace(vault, source, target)
+    echo(f"Moved {count} record(s) to {target}.")
+
+
+def _move_named(vault: Vault, keys: tuple[str, ...], target: str) -> int:
+    with vault.writing() as writer:
+        named = [record for key in keys if (record := _found(vault, key)).namespace != target]
+        named = list({record.id: record for record in named}.values())
+        if left := linked_tasks(vault.backend, named):
+            raise HostError(
+                "Nothing was moved: these tasks are tied to the ones named, as parent, child or "
+                f"dependency. Name them too: {' '.join(task.id for task in left)}"
+            )
+        archives = [archive for record in named for archive in vault.access.archives(record)]
+        records = list({record.id: record for record in named + archives}.values())
+        refuse_clashes(vault.backend, records, target)
+        Move(writer, vault.backend, target).stage([record.path for record in records])
+    return len(records)
+
+
+def _found(vault: Vault, key: str) -> Record:
+    if record := vault.get(key):
+        return record
+    raise HostError(f"Memory not found: {key}. `crystal-host vault list` shows the ids.")
+
+
+def _move_namespace(vault: Vault, source: str, target: str) -> int:
+    records = records_in(vault.backend, source)
+    forgotten = [item.path for item in trashed(vault.backend) if item.record.namespace == source]
+    if not (records or forgotten or _cards(vault, source)):
+        raise HostError(f"{source} holds no records. `crystal-host vault namespaces` lists them.")
+    refuse_clashes(vault.backend, records, target)
+    with progress_bar("Moving") as progress:
+        # In batches, so that agents can save in between.
+        for start in range(0, len(records), BATCH):
+            batch = records[start : start + BATCH]
+            with vault.writing() as writer:
+                refuse_clashes(vault.backend, batch, target)
+                Move(writer, vault.backend, target).stage([record.path for record in batch])
+            progress(start + len(batch), len(records))
+    with vault.writing() as writer:
+        Move(writer, vault.backend, target).stage(forgotten)
+    _move_cards(vault, source, target)
+    return len(records)
+
+
+def _cards(vault: Vault, namespace: str) -> dict[str, tuple[str, bytes]]:
+    """Each of the namespace's companion cards, with its path and bytes."""
+    found = {}
+    for card in CARDS:
+        path = card_path(vault, namespace, card)
+        with suppress(Unusable):
+            stored = vault.backend.read(path)
+            if stored and Document.parse(stored[0]).fields.get("namespace") == namespace:
+                found[card] = path, stored[0]
+    return found
+
+
+def _move_cards(vault: Vault, source: str, target: str) -> None:
+    with vault.writing() as writer:
+        taken = _cards(vault, target)
+        for card, (path, data) in _cards(vault, source).items():
+            new_path = card_path(vault, target, card)
+            if card in taken or vault.backend.exists(new_path):
+                echo(f"{target} has a {card} card of its own, so {path} stays.")
+                continue
+            writer.put(new_path, None, Document.parse(data).edited({"namespace": target}))
+            writer.changes[path] = Change(path, data, None)

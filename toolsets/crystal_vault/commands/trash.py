@@ -1,0 +1,203 @@
+"""The commands that forget, list, restore and purge records and memory notes."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from crystal_host import Host, HostError, echo, echo_json, json_option, one_line, pass_host
+from crystal_records import Record, Vault, iso_time
+from crystal_records.notes.folder import NAME, Notes, TrashedNote
+from crystal_records.notes.scopes import Scope, notes_by_scope, notes_in
+from crystal_records.writing.purging import Purge, copies_of
+from crystal_records.writing.trash import trashed
+from crystal_vault.commands.opening import open_vault
+
+_ELSEWHERE = (
+    "Git history, exported archives, backups and other machines keep their copies, "
+    "as does any other text that quotes them."
+)
+
+
+@dataclass(frozen=True)
+class _NoteKey:
+    """`SCOPE/NAME`, or `SCOPE/NAME@TIME` for one version in the trash."""
+
+    scope: Scope
+    notes: Notes
+    name: str
+
+    @classmethod
+    def of(cls, host: Host, key: str) -> "_NoteKey | None":
+        prefix, slash, name = key.partition("/")
+        if not slash or prefix not in ("global", "project"):
+            return None
+        scope: Scope = "global" if prefix == "global" else "project"
+        if not NAME.fullmatch(name.partition("@")[0]):
+            raise _not_found(key)
+        context = host.context("memory")
+        # For a scope that is off, `notes_in` raises the error that says why.
+        return cls(scope, notes_by_scope(context).get(scope) or notes_in(scope, context), name)
+
+    def versions(self) -> list[TrashedNote]:
+        return [note for note in self.notes.trashed() if self.name in (note.name, note.id)]
+
+    def files(self) -> list[Path]:
+        live = [self.notes.file_of(f"{self.name}.md")] if self.name in self.notes.names() else []
+        return [*live, *(note.path for note in self.versions())]
+
+
+def _not_found(key: str, place: str = "") -> HostError:
+    return HostError(
+        f"{key} was not found{place}. Give a record's id or short code, or a note as global/NAME "
+        "or project/NAME. `crystal-host vault list` and `vault trash` show them."
+    )
+
+
+@click.command()
+@click.argument("items", nargs=-1, required=True)
+@pass_host
+def forget(host: Host, items: tuple[str, ...]) -> None:
+    """Move ITEMS to the trash: records by id or short code, notes as SCOPE/NAME."""
+    vault = open_vault(host)
+    for key in dict.fromkeys(items):
+        if note := _NoteKey.of(host, key):
+            if "@" in key or not note.notes.forget(note.name, vault.context.deadline):
+                raise _not_found(key)
+        else:
+            with vault.writing() as writer:
+                if not writer.forget(key):
+                    raise _not_found(key)
+        echo(f"Moved {key} to the trash.")
+
+
+@click.command("trash")
+@json_option
+@pass_host
+def list_trash(host: Host, as_json: bool) -> None:
+    """List the records and memory notes that wait in the trash, the latest first."""
+    vault = open_vault(host, catch_up=False)
+    records = [
+        {
+            "id": item.record.id,
+            "kind": item.record.kind,
+            "namespace": item.record.namespace,
+            "title": item.record.title,
+            "path": str(vault.root / item.path),
+        }
+        for item in trashed(vault.backend)
+    ]
+    notes = [
+        {
+            "id": f"{scope}/{note.id}",
+            "scope": scope,
+            "name": note.name,
+            "trashed": iso_time(note.time),
+            "path": str(note.path),
+        }
+        for scope, folder in notes_by_scope(host.context("memory")).items()
+        for note in folder.trashed()
+    ]
+    if as_json:
+        echo_json({"records": records, "notes": notes})
+        return
+    lines = [f"{row['id']}  {row['namespace']}  {row['kind']}: {row['title']}" for row in records]
+    lines += [f"{row['id']}  memory note" for row in notes]
+    echo("\n".join(map(one_line, lines)) or "The trash is empty.")
+
+
+@click.command()
+@click.argument("items", nargs=-1, required=True)
+@pass_host
+def restore(host: Host, items: tuple[str, ...]) -> None:
+    """Bring ITEMS back from the trash. For a note, SCOPE/NAME means its latest version there."""
+    vault = open_vault(host)
+    for key in dict.fromkeys(items):
+        if note := _NoteKey.of(host, key):
+            if not (versions := note.versions()):
+                raise _not_found(key, " in the trash")
+            replaced = note.notes.restore(versions[0], vault.context.deadline)
+            swapped = " The note that it replaces is now in the trash." if replaced else ""
+            echo(f"Restored {note.scope} note '{versions[0].name}'.{swapped}")
+            continue
+        with vault.writing() as writer:
+            if not (record := writer.restore(key)):
+                raise _not_found(key, " in the trash")
+        echo(f"Restored {record.path}.")
+
+
+@click.command()
+@click.argument("items", nargs=-1)
+@click.option("--all", "whole_trash", is_flag=True, help="Everything that `vault trash` lists.")
+@click.option("--traces", is_flag=True, help="Only clear the indexes of text that no file holds.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@pass_host
+def purge(host: Host, items: tuple[str, ...], whole_trash: bool, traces: bool, yes: bool) -> None:
+    """Delete ITEMS for good, whether or not they are in the trash. This cannot be undone."""
+    if sum((bool(items), whole_trash, traces)) != 1:
+        raise HostError("Name the items to purge, or give one of --all and --traces.")
+    vault = open_vault(host)
+    records: list[Record] = []
+    note_files: dict[Path, Notes] = {}
+    if whole_trash:
+        records = [item.record for item in trashed(vault.backend)]
+        for notes in notes_by_scope(host.context("memory")).values():
+            note_files |= {note.path: notes for note in notes.trashed()}
+    for key in items:
+        if not (note := _NoteKey.of(host, key)):
+            record = _named_record(vault, key)
+            records += [record, *copies_of(vault.backend, record)]
+        elif files := note.files():
+            note_files |= dict.fromkeys(files, note.notes)
+        else:
+            raise _not_found(key)
+    titles = {record.id: record.title for record in records}
+    lines = [*(f"{key}  {title}" for key, title in titles.items()), *map(str, note_files)]
+    if lines and not yes:
+        _confirm(lines)
+    linking = _purge_records(vault, list(titles), live_too=not whole_trash)
+    for path, notes in note_files.items():
+        notes.purge([path], vault.context.deadline)
+    vault.backend.erase_traces()
+    echo(f"Purged {len(titles)} record(s) and {len(note_files)} note file(s). {_ELSEWHERE}")
+    for source in linking:
+        echo(f"{source} still links to a purged record in its own text, which was left as it is.")
+
+
+def _named_record(vault: Vault, key: str) -> Record:
+    found = {
+        record.id: record
+        for record in [*(item.record for item in trashed(vault.backend)), vault.get(key)]
+        if record and key.lower() in (record.id.lower(), record.code.lower())
+    }
+    if not found:
+        raise _not_found(key)
+    [record, *others] = found.values()
+    if others or vault.backend.ask(lambda index: index.locate(key))[1:]:
+        raise HostError(f"{key} names more than one record. Give the id instead.")
+    if record.kind == "receipt" and vault.get(record.id):
+        raise HostError("receipts are immutable and cannot be purged.")
+    return record
+
+
+def _confirm(lines: list[str]) -> None:
+    echo("\n".join(f"- {one_line(line)}" for line in lines))
+    if not sys.stdin.isatty():
+        raise HostError("Nothing was purged. With no terminal to ask in, confirm with --yes.")
+    click.confirm(f"Delete these {len(lines)} item(s) for good?", abort=True)
+
+
+def _purge_records(vault: Vault, ids: list[str], live_too: bool) -> list[str]:
+    """Returns the files whose own text still links to one of them."""
+    for record_id in ids if live_too else ():
+        # A second file with the same id takes the first one's place.
+        while vault.get(record_id):
+            with vault.writing() as writer:
+                writer.forget(record_id)
+    with vault.writing() as writer:
+        planned = Purge(writer, vault.backend, set(ids))
+        planned.stage()
+    return vault.backend.ask(
+        lambda index: sorted({s for path in planned.gone for s in index.links(path).backlinks})
+    )
