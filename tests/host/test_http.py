@@ -6,9 +6,11 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
+import sys
 import uuid
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import httpx2
 import mcp_types as types
@@ -81,7 +83,7 @@ class Served:
 
 
 @contextmanager
-def serving(box, address="0"):
+def serving(box, address="0", command=COMMAND):
     free = {"approval": "always"}
     rules = {"change": {**free, "aliases": ["alter"]}, "nest": {**free, "readOnly": True}}
     box.add_set("probe", PROBE, tools={**rules, "slow": free, "held": free})
@@ -92,7 +94,7 @@ def serving(box, address="0"):
     Tokens(Places.find(box.home, box.workspace)).new("first", False, False)
     with box.server_log.open("w") as log:
         process = subprocess.Popen(
-            [*COMMAND, "serve", "--http", address, "--allow-host", "memory.example"],
+            [*command, "serve", "--http", address, "--allow-host", "memory.example"],
             cwd=box.workspace,
             env=box.environment(),
             stdin=subprocess.DEVNULL,
@@ -389,3 +391,52 @@ async def test_a_request_that_is_not_json_gets_an_error_with_its_id(served, revi
         reply = await http.post("/mcp", content=body)
     assert (reply.status_code, reply.json()["id"]) == (400, 5)
     assert "not valid JSON" in reply.json()["error"]["message"]
+
+
+def with_setup(code):
+    """The command, with some Python run first."""
+    run = "import runpy; runpy.run_module('crystal_host', run_name='__main__')"
+    return [sys.executable, "-c", f"{code}; {run}"]
+
+
+def connection_to(server, sent=b""):
+    connection = socket.create_connection(("127.0.0.1", httpx2.URL(server.base).port), timeout=20)
+    connection.sendall(sent)
+    return connection
+
+
+@asynccontextmanager
+async def call_in_flight(server):
+    """A call that lasts as long as the block, and must then finish."""
+    flag = server.box.root / "flag"
+    async with server.http() as http:
+        request = modern("tools/call", name="slow", arguments={"flag": str(flag)})
+        call = asyncio.create_task(http.post("/mcp", **request))
+        await asyncio.to_thread(eventually, flag.exists)
+        yield
+        flag.unlink()
+        assert "finished" in (await call).text
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no limit on descriptors")
+async def test_silent_connections_do_not_crowd_out_a_client(box):
+    limited = with_setup("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))")
+    with serving(box, command=limited) as server, ExitStack() as stack:
+        async with call_in_flight(server):
+            for _ in range(270):
+                stack.enter_context(connection_to(server))
+            async with server.connect("legacy") as client:
+                assert not (await client.call_tool("search_memory", {"query": "otter"})).is_error
+    log = box.server_log.read_text()
+    assert log.count("which is the limit") == 1
+    assert "Too many open files" not in log
+
+
+async def test_headers_must_arrive_in_time_but_a_call_may_take_longer(box):
+    hasty = with_setup("from crystal_host.adapter import connections as c; c.HEADER_SECONDS = 0.5")
+    half = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+    with serving(box, command=hasty) as server:
+        async with call_in_flight(server):
+            for sent in (b"", half, half + b"\r\n" + half):
+                with connection_to(server, sent) as connection, connection.makefile("rb") as reply:
+                    assert reply.read().count(b"200 OK") == sent.count(b"\r\n\r\n")

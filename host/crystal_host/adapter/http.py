@@ -10,6 +10,7 @@ from typing import NoReturn
 import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
 
+from crystal_host.adapter.connections import Acceptor
 from crystal_host.adapter.gate import LOOPBACK, Gate
 from crystal_host.adapter.parse_errors import with_matchable_errors
 from crystal_host.adapter.remote import RemoteServer
@@ -56,8 +57,10 @@ def serve_http(
 
     async def serve() -> None:
         web = Draining(uvicorn.Config(gate, log_config=None, access_log=False, ws="none"))
-        serving = asyncio.create_task(web.serve([listener]))
-        watching = asyncio.gather(server.watch(), gate.cut_off_revoked())
+        # uvicorn gets no socket of its own: the acceptor hands it each connection.
+        serving = asyncio.create_task(web.serve([]))
+        acceptor = Acceptor(listener, web)
+        watching = asyncio.gather(server.watch(), gate.cut_off_revoked(), acceptor.run())
         while not (gate.draining or serving.done()):
             await asyncio.sleep(0.1)
         give_up = time.monotonic() + DRAIN_SECONDS
