@@ -44,14 +44,20 @@ views:
 """
 
 
-def write_generated(disk: Disk, database: Database, folder: str) -> None:
+def namespaces_by_folder(disk: Disk, database: Database) -> dict[str, list[str]]:
+    """Namespaces such as `a/b` and `a-b` share a folder, and so share its note."""
+    folders: dict[str, list[str]] = {}
+    for name in SqliteIndex(database, disk.root).namespaces():
+        folders.setdefault(folder_of(name), []).append(name)
+    return folders
+
+
+def write_generated(
+    disk: Disk, database: Database, folder: str, names: list[str], deadline: Deadline
+) -> None:
     """Bring one folder's index note up to date, and write the dashboard if it is missing."""
     path = f"{folder}/{folder}.md"
-    # Namespaces such as `a/b` and `a-b` share a folder, and so share its note.
-    names = [
-        name for name in SqliteIndex(database, disk.root).namespaces() if folder_of(name) == folder
-    ]
-    with disk.lock(Deadline()):
+    with disk.lock(deadline):
         # Under the lock, or an older note could bring back a title that is now private.
         note = _index_note(database, names or [folder])
         file = disk.root / path

@@ -6,9 +6,12 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from sqlite3 import Connection
+from typing import NamedTuple
 
 from crystal_records.local.index import tables
 from crystal_records.local.index.database import Database
@@ -17,9 +20,31 @@ from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.model.parse import VaultFile, understand
 from crystal_records.model.record import kind_of_folder
 
-BATCH_SECONDS = 0.2
+BATCH_SECONDS = 0.1
+BATCH_FILES = 500
 # File times tick coarsely, so a file this young could change again and keep its stamp.
 RACY_NS = 20_000_000
+
+
+class Indexed(NamedTuple):
+    """What the index holds about a path."""
+
+    n: int | None = None
+    stamp: str | None = None
+    checksum: int | None = None
+
+
+@dataclass
+class Reading:
+    """A file as it was read, and what its stamp and the index said just before."""
+
+    path: str
+    indexed: Indexed
+    stamp_before: str | None
+    stamp: str = "unreadable"
+    checksum: int | None = None
+    file: VaultFile | None = None
+    unchanged: bool = False
 
 
 class Indexer:
@@ -44,26 +69,50 @@ class Indexer:
         """Index these paths while `go_on(paths left)` allows. Returns those that had changed."""
         queue = deque(paths)
         changed: list[str] = []
-
-        # Files are read inside the transaction, so an older reading never overwrites a newer.
-        def batch(db: Connection) -> list[tuple[str, bool]]:
-            done: list[tuple[str, bool]] = []
-            stop = time.monotonic() + BATCH_SECONDS
-            is_scanned = cache(self._is_scanned)
-            for path in queue:
-                done.append((path, self._update(db, path, is_scanned(path.rpartition("/")[0]))))
-                if time.monotonic() > stop:
-                    break
-            return done
-
         while queue and go_on(len(queue)):
-            for path, differed in self._database.write(batch):
+            # Files are parsed before the transaction, so that it keeps other writers out briefly.
+            readings = self._read_batch(list(islice(queue, BATCH_FILES)))
+            stored = self._database.write(partial(self._store_batch, readings))
+            changed += stored
+            for _ in readings:
                 queue.popleft()
-                if differed:
-                    changed.append(path)
-            if queue:
-                time.sleep(0.003)  # A waiting save gets its turn.
+            if queue and len(stored) < sum(bool(reading.file) for reading in readings) / 2:
+                # Another process is indexing the same files. Let it get ahead.
+                time.sleep(3 * BATCH_SECONDS)
         return changed
+
+    def _read_batch(self, paths: list[str]) -> list[Reading]:
+        """Read the first of these paths, and as many more as there is time for."""
+        marks = ", ".join("?" * len(paths))
+        sql = f"SELECT path, n, stamp, checksum FROM files WHERE path IN ({marks})"
+        known = {path: Indexed(*row) for path, *row in self._database.rows(sql, paths)}
+        readings = []
+        stop = time.monotonic() + BATCH_SECONDS
+        is_scanned = cache(self._is_scanned)
+        for path in paths:
+            readings.append(self._read(path, known.get(path, Indexed()), is_scanned))
+            if time.monotonic() > stop:
+                break
+        return readings
+
+    def _store_batch(self, readings: list[Reading], db: Connection) -> list[str]:
+        changed = []
+        is_scanned = cache(self._is_scanned)
+        for reading in readings:
+            path = reading.path
+            row = db.execute("SELECT n, stamp, checksum FROM files WHERE path = ?", [path])
+            indexed = Indexed(*row.fetchone() or ())
+            # An older reading must never overwrite a newer one.
+            holds = (indexed, self._stamp(path)) == (reading.indexed, reading.stamp_before)
+            if _store(db, reading if holds else self._read(path, indexed, is_scanned)):
+                changed.append(path)
+        return changed
+
+    def _stamp(self, path: str) -> str | None:
+        try:
+            return stamp_of(os.lstat(os.path.join(self._root, path)))
+        except OSError:
+            return None
 
     def _is_scanned(self, folder: str) -> bool:
         """Whether a scan gets into this folder: it follows no link and must be able to list."""
@@ -74,38 +123,50 @@ class Indexer:
             folder = folder.rpartition("/")[0]
         return True
 
-    def _update(self, db: Connection, path: str, scanned: bool) -> bool:
-        row = db.execute("SELECT n, stamp, checksum FROM files WHERE path = ?", [path]).fetchone()
-        n, old_stamp, old_checksum = row or (None, None, None)
-        stamp, checksum, file = "unreadable", None, None
+    def _read(self, path: str, indexed: Indexed, is_scanned: Callable[[str], bool]) -> Reading:
+        reading = Reading(path, indexed, self._stamp(path))
         try:
-            if not scanned:
-                raise FileNotFoundError
-            status = os.lstat(os.path.join(self._root, path))
-            if stat.S_ISDIR(status.st_mode):
-                os.listdir(self._root / path)
-            elif stamp_of(status) == old_stamp:
-                return False
-            else:
-                settled = time.time_ns() - status.st_ctime_ns > RACY_NS
-                stamp = stamp_of(status) if settled else ""
-                if path.lower().endswith(".md"):
-                    data, status = read_bytes(self._root, path)
-                    checksum = zlib.crc32(data, status.st_mtime_ns & 0xFFFFFFFF)
-                    if checksum == old_checksum:
-                        db.execute("UPDATE files SET stamp = ? WHERE n = ?", [stamp, n])
-                        return False
-                    file = understand(path, data, status.st_mtime_ns)
-                else:
-                    file = VaultFile(path)
+            if is_scanned(path.rpartition("/")[0]):
+                self._fill(reading)
         except (FileNotFoundError, NotADirectoryError):
             pass
         except Unusable as reason:
-            file = VaultFile(path, issue=str(reason) if kind_of_folder(path) else None)
+            reading.file = VaultFile(path, issue=str(reason) if kind_of_folder(path) else None)
         except OSError as error:
-            file = VaultFile(path, issue=f"unreadable: {error.strerror}")
-        if n is not None:
-            tables.remove(db, n)
-        if file:
-            tables.insert(db, file, stamp, checksum)
-        return bool(file or row)
+            reading.file = VaultFile(path, issue=f"unreadable: {error.strerror}")
+        return reading
+
+    def _fill(self, reading: Reading) -> None:
+        path = reading.path
+        status = os.lstat(os.path.join(self._root, path))
+        if stat.S_ISDIR(status.st_mode):
+            os.listdir(self._root / path)
+            return
+        reading.stamp = stamp_of(status)
+        if reading.stamp == reading.indexed.stamp:
+            reading.unchanged = True
+            return
+        if time.time_ns() - status.st_ctime_ns <= RACY_NS:
+            reading.stamp = ""
+        if not path.lower().endswith(".md"):
+            reading.file = VaultFile(path)
+            return
+        data, status = read_bytes(self._root, path)
+        reading.checksum = zlib.crc32(data, status.st_mtime_ns & 0xFFFFFFFF)
+        reading.unchanged = reading.checksum == reading.indexed.checksum
+        if not reading.unchanged:
+            reading.file = understand(path, data, status.st_mtime_ns)
+
+
+def _store(db: Connection, reading: Reading) -> bool:
+    """Put a reading in the index. Returns whether the file had changed."""
+    n = reading.indexed.n
+    if reading.unchanged:
+        if reading.stamp != reading.indexed.stamp:
+            db.execute("UPDATE files SET stamp = ? WHERE n = ?", [reading.stamp, n])
+        return False
+    if n is not None:
+        tables.remove(db, n)
+    if reading.file:
+        tables.insert(db, reading.file, reading.stamp, reading.checksum)
+    return reading.file is not None or n is not None

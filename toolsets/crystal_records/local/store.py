@@ -10,19 +10,21 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from crystal_host import Context, Deadline, HostError, Resource
+from crystal_host import Context, Deadline, HostError, LockBusy, Resource
 from crystal_records.local import watcher
 from crystal_records.local.disk import Disk
 from crystal_records.local.identity import Identity
 from crystal_records.local.index import tables
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.embedder import Embedder, is_installed
-from crystal_records.local.index_notes import write_generated
+from crystal_records.local.index_notes import namespaces_by_folder, write_generated
 from crystal_records.local.indexer import Indexer
 from crystal_records.local.other_homes import OtherHomes
 from crystal_records.model.record import kind_of_folder
 
 NOTES_SECONDS = 1.5
+# The watcher hears nothing while it writes index notes, or waits for the lock to do so.
+NOTES_TURN_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +72,6 @@ class Store:
     def wrote(self, paths: Iterable[str]) -> None:
         """Index our own writes, so that every process sees them on its next call."""
         paths = [path for path in paths if not path.startswith(".")]
-        self.notes_are_stale(path.partition("/")[0] for path in paths if kind_of_folder(path))
         try:
             self._indexer.update(paths)
         except (HostError, OSError) as error:
@@ -78,6 +79,7 @@ class Store:
             self._complete = None
             if not isinstance(error, DatabaseLost):
                 log.warning("%s", error)
+        self.notes_are_stale(path.partition("/")[0] for path in paths if kind_of_folder(path))
 
     def rescan(self) -> None:
         """Index what differs right now, without waiting for the watcher to hear of it."""
@@ -86,15 +88,11 @@ class Store:
     def notes_are_stale(self, folders: Iterable[str]) -> None:
         self._stale_folders.update(list(folders))
 
-    def write_notes(self) -> None:
+    def write_notes(self, seconds: float | None = None) -> None:
         """Rewrite the index notes that are out of date. Failing to is never a call's failure."""
         try:
             if self._stale_folders and self.catch_up(Deadline(5)):
-                # A copy, or a run of saves would keep this loop going.
-                for folder in list(self._stale_folders):
-                    self._stale_folders.discard(folder)
-                    if (self.root / folder).is_dir():
-                        write_generated(self.disk, self.database, folder)
+                self._write_stale_notes(Deadline(seconds))
         except (HostError, OSError) as error:
             log.warning("An index note was not updated: %s", error)
 
@@ -114,6 +112,27 @@ class Store:
         self.database.close()
         if self.embedder:
             self.embedder.close()
+
+    def _write_stale_notes(self, deadline: Deadline) -> None:
+        # A copy, or a run of saves would keep this loop going.
+        folders = list(self._stale_folders)
+        self._stale_folders.difference_update(folders)
+        try:
+            namespaces = namespaces_by_folder(self.disk, self.database)
+            while folders:
+                folder = folders.pop()
+                if (self.root / folder).is_dir():
+                    names = namespaces.get(folder, [])
+                    try:
+                        write_generated(self.disk, self.database, folder, names, deadline)
+                    except HostError as error:
+                        if deadline.remaining() and not isinstance(error, LockBusy):
+                            raise
+                        # It was not our turn, so the note is tried again later.
+                        folders.append(folder)
+                        return
+        finally:
+            self._stale_folders.update(folders)
 
     def _scan(
         self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
@@ -153,7 +172,7 @@ class Store:
                 if not self._stale_folders:
                     notes_due = time.monotonic() + NOTES_SECONDS / 3
                 elif time.monotonic() > notes_due:
-                    self.write_notes()
+                    self.write_notes(NOTES_TURN_SECONDS)
                     notes_due = time.monotonic() + NOTES_SECONDS
             except Exception as error:
                 # Calls now catch up for themselves, and report the failure if it lasts.

@@ -1,6 +1,7 @@
 """Hearing of changes that editors and other programs make to the vault."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -11,7 +12,11 @@ from crystal_records.local.disk import STATE
 from crystal_records.local.scan import is_visible
 
 POLL_SECONDS = 0.5
-# The system drops events when too many come at once, so everything is checked now and then.
+# The system drops events when too many come at once or this process is suspended, and watchfiles
+# does not say so. A burst this large, or a silence this long, is taken to mean that it has.
+BURST_FILES = 100
+SILENCE_SECONDS = 2
+# For whatever is lost without either sign.
 RESCAN_SECONDS = 300
 
 log = logging.getLogger(__name__)
@@ -40,6 +45,7 @@ def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
     # Each of our own writes makes several events in here.
     state = os.path.join(root, STATE, "")
     identity, rescan_at = root.stat().st_ino, 0.0
+    listening_since = math.inf
     for events in watchfiles.watch(
         root,
         watch_filter=None,
@@ -52,15 +58,20 @@ def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
     ):
         if root.stat().st_ino != identity or any(name == str(root) for _, name in events):
             return
-        if time.monotonic() > rescan_at:
+        names = {Path(name) for _, name in events if not name.startswith(state)}
+        flooded = len(names) >= BURST_FILES or time.monotonic() - listening_since > SILENCE_SECONDS
+        if flooded or time.monotonic() > rescan_at:
             # The first one covers whatever changed before the watch began.
             rescan_at = time.monotonic() + RESCAN_SECONDS
             yield None
+        if flooded:
+            # A new folder whose event was dropped is not watched, so the watch starts again.
+            return
         # The watch follows links to folders, and may then name a file by its path through one.
-        names = {Path(name) for _, name in events if not name.startswith(state)}
         real = (Path(os.path.realpath(name.parent), name.name) for name in names)
         paths = (name.relative_to(root).as_posix() for name in real if name.is_relative_to(root))
         yield set(filter(is_visible, paths))
+        listening_since = time.monotonic()
 
 
 def _poll(stop: threading.Event) -> Iterator[None]:

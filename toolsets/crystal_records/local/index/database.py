@@ -2,6 +2,7 @@
 
 Deleting a database that another process has open is not safe, so each one has a generation
 number for a name. Replacing it means starting a later one, which the others then notice.
+That is also the way past a process that was suspended in the middle of a transaction.
 """
 
 import os
@@ -9,15 +10,18 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from crystal_host import ToolError, locked
+from crystal_host import LockBusy, ToolError, locked
+from crystal_records.local.index.requirements import require_sqlite
 
 T = TypeVar("T")
 
 BUSY_SECONDS = 20
+# Transactions are short, so a database that is locked and unchanged for this long is stuck.
+STUCK_SECONDS = 1.5
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)
 _WAITING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
@@ -73,16 +77,21 @@ class Database:
 
         return self._run(transaction)
 
-    def replace(self, only: int | None = None) -> None:
-        """Start again with an empty database, unless generation `only` is already replaced."""
-        with self._lock:
+    def replace(self, only: int | None = None, keep_rows: bool = False) -> None:
+        """Start a new generation, unless generation `only` is already replaced."""
+        require_sqlite()
+        with self._lock, ExitStack() as stack:
             self.close()
+            before = self.generation()
             try:
-                with locked(self.folder / "lock", name="the search index"):
-                    if only in (None, self.generation()):
-                        self._create()
+                # The lock only saves double work, so a suspended holder is no reason to fail.
+                with suppress(LockBusy):
+                    stack.enter_context(locked(self.folder / "lock"))
+                if only in (None, self.generation()):
+                    self._create(keep_rows)
             except (OSError, sqlite3.Error) as error:
-                raise self._unusable(error) from None
+                if self.generation() == before:
+                    raise self._unusable(error) from None
 
     def close(self) -> None:
         with self._lock:
@@ -90,7 +99,7 @@ class Database:
                 self._connection.close()
             self._connection = None
 
-    def _create(self) -> None:
+    def _create(self, keep_rows: bool) -> None:
         # It gets its number only once it has its tables, so one without them is known as damaged.
         number = max(time.time_ns(), self.generation() + 1)
         old = [path for path in self.folder.iterdir() if path.name != "lock"]
@@ -98,10 +107,11 @@ class Database:
         try:
             new.touch(0o600)
             with closing(sqlite3.connect(new, isolation_level=None)) as connection:
-                connection.executescript(
-                    f"BEGIN; {self._schema}; PRAGMA user_version = {self._version}; COMMIT;"
-                    "PRAGMA journal_mode = WAL"
-                )
+                if not (keep_rows and self._copy_into(connection)):
+                    connection.executescript(
+                        f"BEGIN; {self._schema}; PRAGMA user_version = {self._version}; COMMIT"
+                    )
+                connection.executescript("PRAGMA journal_mode = WAL")
             new.rename(new.with_suffix(".db"))
         finally:
             new.unlink(missing_ok=True)
@@ -109,8 +119,20 @@ class Database:
             with suppress(OSError):
                 path.unlink()
 
+    def _copy_into(self, target: sqlite3.Connection) -> bool:
+        """Copy what is committed. Returns False if even reading is locked out."""
+        file = self.folder / f"{self.generation()}.db"
+        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(file, timeout=0)) as source:
+            # The read lock is taken first, because `backup` would wait for it without end.
+            source.execute("BEGIN")
+            source.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            source.backup(target)
+            return True
+        return False
+
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         give_up = time.monotonic() + BUSY_SECONDS
+        last_write, stuck_at = None, give_up
         while True:
             with self._lock:
                 try:
@@ -119,8 +141,19 @@ class Database:
                     self._recover(error, may_wait=time.monotonic() < give_up)
                 except OSError as error:
                     raise self._unusable(error) from None
+                if last_write != (last_write := self._last_write()):
+                    stuck_at = time.monotonic() + STUCK_SECONDS
+                elif time.monotonic() > stuck_at:
+                    self.replace(only=self._connected_to, keep_rows=True)
             # SQLite's own waiting backs off so far that a busy indexer would starve a save.
             time.sleep(0.001)
+
+    def _last_write(self) -> tuple[int, int]:
+        """A value that changes whenever any process writes to the database."""
+        with suppress(OSError):
+            log = self.folder / f"{self._connected_to}.db-wal"
+            return self._connected_to, log.stat().st_mtime_ns
+        return self._connected_to, 0
 
     def _recover(self, error: sqlite3.DatabaseError, may_wait: bool) -> None:
         """Return if it is worth trying again, else raise."""
@@ -128,6 +161,8 @@ class Database:
         code = sqlite3.SQLITE_CORRUPT if exact == sqlite3.SQLITE_IOERR_SHORT_READ else exact & 0xFF
         if may_wait and (code in _WAITING or self._connected_to != self.generation()):
             return
+        if code in _WAITING:
+            raise ToolError("Other processes are keeping the search index busy. Try again.")
         if isinstance(error, sqlite3.ProgrammingError):
             raise error
         outdated = str(error).startswith(("no such table", "no such column", "unsupported file"))
@@ -149,6 +184,7 @@ class Database:
             generation = self.generation()
         if self._connection and generation == self._connected_to:
             return self._connection
+        require_sqlite()
         self.close()
         self._connected_to = generation
         connection = sqlite3.connect(

@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -68,9 +68,12 @@ class Embedder:
         total = self._left() if progress else 0
         while deadline.remaining() and (rows := self._next_rows()):
             try:
-                with locked(self._cache / "lock", deadline):
+                with ExitStack() as stack:
+                    # The lock only saves double work, so a suspended holder is passed over.
+                    with suppress(LockBusy):
+                        stack.enter_context(locked(self._cache / "lock", deadline))
                     self._take_turn(rows)
-            except (LockBusy, DatabaseLost):
+            except DatabaseLost:
                 continue
             if progress:
                 progress(total - self._left(), total)
