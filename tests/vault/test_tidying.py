@@ -1,11 +1,17 @@
 """`vault trash`, `forget`, `restore`, `namespaces`, `move` and `purge`."""
 
 import json
+import os
 import re
+import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from support import write
+from crystal_records import Vault
+from crystal_records.markdown.retarget import retargeted
+from support import COMMAND, write
 from vault.helpers import ALL_FEATURES, by_hand, configure, save
 
 
@@ -114,6 +120,7 @@ async def test_a_purge_leaves_no_byte_and_closes_the_chain(box, root):
     box.close()
     [cache] = (box.home / "cache/vault").iterdir()
     write(cache / "text/v1/1.db", "an earlier release's quokka")
+    write(root / ".agent-mem-vault/undone/1/default/note/x.md", file_of(root, middle).read_bytes())
     async with box.connect() as running:
         await running.call_tool("search_memory", {"query": "hidden"})
         assert "--yes" in vault(box, "purge", middle, check=False).stderr
@@ -129,8 +136,6 @@ async def test_a_purge_leaves_no_byte_and_closes_the_chain(box, root):
 
 
 def test_purging_the_trash_erases_vectors_and_keeps_what_is_live(box, root):
-    from crystal_records import Vault
-
     vectors = pytest.importorskip("crystal_records.local.index.vectors")
     kept, gone = save(box, "Kept"), save(box, "Zyzzyva")
     opened = Vault(box.host.context("vault"))
@@ -154,3 +159,32 @@ def test_a_purged_task_takes_its_archive_along(box, root):
     box.ok("task-write", code=code, status="completed", comment="Done", force=True)
     assert "Purged 2 record(s)" in vault(box, "purge", code, "--yes").stdout
     assert holding(box, b"zyzzyva") == []
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize(("answer", "is_kept"), [(b"\n", True), (b"y\n", False)])
+def test_a_purge_asks_at_a_terminal(box, root, answer, is_kept):
+    record = by_hand(root, "x")
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, answer)
+    subprocess.run([*COMMAND, "vault", "purge", "x"], stdin=terminal, timeout=120, check=False)
+    os.close(keyboard)
+    os.close(terminal)
+    assert record.exists() == is_kept
+
+
+def test_a_chain_that_spans_batches_is_moved_whole(box, root):
+    for number in range(120):
+        older = f'supersedes: ["[[default/note/n{number - 1}]]"]\n' if number else ""
+        by_hand(root, f"n{number}", f'{older}superseded_by: "[[default/note/n{number + 1}]]"\n')
+    assert "Moved 120" in vault(box, "move", "--from", "default", "--to", "b").stdout
+    assert [path.name for path in root.glob("b/*/*") if "default/" in path.read_text()] == [
+        "n119.md"  # Its successor never existed.
+    ]
+
+
+@given(st.text("[]()<>`~|#!: \r\n\\ab/.", max_size=60), st.sampled_from(["utf-8-sig", "utf-16"]))
+def test_retargeting_changes_only_the_link_that_it_is_asked_to(text, encoding):
+    page = "[[old/x|X]]\n" + text
+    changed = retargeted(page.encode(encoding), {"old/x": "new/x.md"}.get)
+    assert changed == page.replace("old/x", "new/x").encode(encoding)

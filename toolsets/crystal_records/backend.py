@@ -164,8 +164,8 @@ class Backend(Protocol):
     def paths(self) -> list[str]:
         """Every file, the trash's too. Other names that begin with a dot are left out."""
 
-    def erase_traces(self) -> None:
-        """Remove from indexes and caches whatever the files no longer hold."""
+    def erase_traces(self, purged_ids: Sequence[str]) -> None:
+        """Remove our own copies of these records, and of any text that no file holds."""
 
     def exists(self, path: str) -> bool: ...
 

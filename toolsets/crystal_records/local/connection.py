@@ -97,10 +97,10 @@ class FolderBackend:
     def paths(self) -> list[str]:
         return sorted(path for top in ("", TRASH) for path, _ in walk(self._store.root, top))
 
-    def erase_traces(self) -> None:
+    def erase_traces(self, purged_ids: Sequence[str]) -> None:
         # A new database has no log, free page or search segment with the old text in it.
         self.rebuild()
-        erase_leftovers(self._store)
+        erase_leftovers(self._store, purged_ids)
 
     def exists(self, path: str) -> bool:
         return os.path.lexists(self._store.root / path)

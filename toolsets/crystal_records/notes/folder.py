@@ -107,6 +107,8 @@ class Notes:
     def restore(self, note: TrashedNote, deadline: Deadline) -> bool:
         """Bring a note back, and say whether it replaced one, which takes its turn in the trash."""
         with self.held(deadline):
+            if not note.path.exists():
+                raise ToolError(f"{note.id} has just left the trash.")
             replaces = self._replace(note.name, note.path.read_bytes(), deadline)
             note.path.unlink()
         return replaces

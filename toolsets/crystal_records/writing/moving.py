@@ -66,6 +66,7 @@ class Move:
 
     def __init__(self, writer: Writer, backend: Backend, namespace: str) -> None:
         self._changes, self._backend, self._namespace = writer.changes, backend, namespace
+        self._taken: set[str] = set()
         self._new_homes: dict[str, str] = {}
         """By the link key of the old path. A file in the trash counts as where it belongs."""
 
@@ -75,7 +76,7 @@ class Move:
         targets: dict[str, str] = {}
         for path in filter(self._backend.exists, paths):
             home = in_trash.get(path, path)
-            new_home = self._free_home(path, home, {*targets.values()})
+            new_home = self._free_home(path, home)
             targets[path] = TRASH + new_home if path in in_trash else new_home
             # Links to a path that both a live and a forgotten record had mean the live one.
             if path not in in_trash or not self._backend.exists(home):
@@ -90,15 +91,16 @@ class Move:
             except Unusable as reason:
                 raise ToolError(f"{path} cannot be changed: {reason}. Mend the file.") from None
 
-    def _free_home(self, path: str, home: str, taken: set[str]) -> str:
+    def _free_home(self, path: str, home: str) -> str:
         wanted = f"{folder_of(self._namespace)}/{home.partition('/')[2]}"
         candidate, number = wanted, 1
         while candidate != home and any(
-            place != path and (place in taken or self._backend.exists(place))
+            place != path and (place in self._taken or self._backend.exists(place))
             for place in (candidate, TRASH + candidate)
         ):
             number += 1
             candidate = f"{wanted[:-3]}-{number}.md"
+        self._taken.add(candidate)
         return candidate
 
     def _rewrite(self, path: str, home: str, target: str | None) -> None:

@@ -159,7 +159,7 @@ def purge(host: Host, items: tuple[str, ...], whole_trash: bool, traces: bool, y
     linking = _purge_records(vault, list(titles), live_too=not whole_trash)
     for path, notes in note_files.items():
         notes.purge([path], vault.context.deadline)
-    vault.backend.erase_traces()
+    vault.backend.erase_traces(list(titles))
     echo(f"Purged {len(titles)} record(s) and {len(note_files)} note file(s). {_ELSEWHERE}")
     for source in linking:
         echo(f"{source} still links to a purged record in its own text, which was left as it is.")
