@@ -117,6 +117,9 @@ def test_notes_are_synced_on_request_and_lose_no_text(machine, remote):
     a.ok("memory_forget", name="style")
     settle(a, b)
     assert "style.md" not in notes_of(b) and last in notes_of(b, ".trash/**/*.md").values()
+    b.run("vault", "restore", "global/style")
+    settle(b, a)
+    assert notes_of(a)["style.md"] == last
 
 
 def test_a_note_written_before_opting_in_meets_the_one_that_was_mirrored(machine):

@@ -143,6 +143,16 @@ class Notes:
             atomic_write(path, data)
         return True
 
+    def put_file(self, file_name: str, data: bytes | None) -> None:
+        """Replace or remove a note, whose old text goes to the trash. The notes must be `held`."""
+        path = self.file_of(file_name)
+        if path.exists() and (old := path.read_bytes()) != data:
+            atomic_write(self._place_in_trash(_name_of(file_name)), old)
+        if data is None:
+            path.unlink(missing_ok=True)
+        else:
+            atomic_write(path, data)
+
     def held(self, deadline: Deadline) -> AbstractContextManager[object]:
         """Keep writers out."""
         refuse_links(self._folder / ".lock", self._folder)

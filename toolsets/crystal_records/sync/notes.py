@@ -3,11 +3,11 @@
 import hashlib
 import json
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
-from crystal_host import Deadline, atomic_write, locked, make_dirs
+from crystal_host import Deadline, atomic_write, make_dirs
 from crystal_records.backend import Change
+from crystal_records.notes.folder import Notes
 from crystal_records.sync.files import VaultFiles
 from crystal_records.sync.ownership import NOTES, is_note
 from crystal_records.sync.versions import Version
@@ -15,7 +15,7 @@ from crystal_records.sync.versions import Version
 
 class NoteMirror:
     def __init__(self, folder: Path, files: VaultFiles, git_folder: Path) -> None:
-        self._folder, self._files = folder, files
+        self._folder, self._notes, self._files = folder, Notes(folder), files
         # Each note's digest when the folder and the mirror last agreed on it.
         self._agreed = git_folder / "crystal-sync-notes.json"
 
@@ -23,7 +23,7 @@ class NoteMirror:
         """Copy changed notes to the mirror, and with `receive` the reverse. Return notices."""
         make_dirs(self._folder)
         notices = []
-        with locked(self._folder / ".lock", Deadline(), "the memory notes"):
+        with self._notes.held(Deadline()):
             agreed = self._read_agreed()
             notes, mirror = _read(self._folder), _read(self._files.disk.root / NOTES)
             for name in sorted({*notes, *mirror, *agreed}):
@@ -37,12 +37,12 @@ class NoteMirror:
                     spare = Change(copy, self._files.disk.read(copy), mirrored)
                     self._commit([spare, Change(NOTES + name, mirrored, note)])
                     other = copy.removeprefix(NOTES)
-                    self._replace(other, _read(self._folder).get(other), mirrored)
+                    self._notes.put_file(other, mirrored)
                     notices.append(
                         f"Conflict: both sides changed the note {name}. The other is {other}."
                     )
                 elif receive:
-                    self._replace(name, note, mirrored)
+                    self._notes.put_file(name, mirrored)
                     note = mirrored
                 else:
                     continue
@@ -59,15 +59,6 @@ class NoteMirror:
     def _commit(self, changes: list[Change]) -> None:
         with self._files.locked():
             self._files.commit(changes)
-
-    def _replace(self, name: str, old: bytes | None, new: bytes | None) -> None:
-        if old is not None:
-            trashed = f"{name[:-3].lower().rstrip('_')}@{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.md"
-            atomic_write(self._folder / ".trash" / trashed, old)
-        if new is None:
-            (self._folder / name).unlink()
-        else:
-            atomic_write(self._folder / name, new)
 
 
 def _read(folder: Path) -> dict[str, bytes]:

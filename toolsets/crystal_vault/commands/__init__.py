@@ -4,8 +4,8 @@ import click
 
 from crystal_vault.commands import browsing, namespaces, reindex, transfer, trash
 from crystal_vault.commands.opening import open_vault
+from crystal_vault.commands.sync import sync
 from crystal_vault.init_command import init
-from crystal_vault.sync_command import sync
 
 __all__ = ["open_vault", "vault"]
 

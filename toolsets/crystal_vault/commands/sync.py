@@ -5,6 +5,7 @@ import sys
 import click
 
 from crystal_host import Host, HostError, echo, pass_host
+from crystal_vault.commands.opening import open_vault
 
 
 @click.command()
@@ -29,7 +30,6 @@ def sync(
 ) -> None:
     """Commit the vault's changes, merge with its git remote, and push."""
     from crystal_records.sync import Choices, sync_vault
-    from crystal_vault.commands import open_vault
 
     def confirm(warning: str) -> bool:
         return allow_removals or (sys.stdin.isatty() and click.confirm(f"{warning} Go ahead?"))
