@@ -4,7 +4,7 @@ from itertools import chain, islice
 
 from crystal_handoffs.waiting import is_for, pending_in, waiting, waiting_for
 from crystal_host import BriefingRequest, Context, Section, one_line
-from crystal_records import Record, Vault, record_lines
+from crystal_records import Record, Vault, briefing_lines
 from crystal_records.model import visibility
 
 MAX_SHOWN = 10
@@ -21,7 +21,7 @@ def pending_handoffs(context: Context, request: BriefingRequest) -> Section:
 
 
 def _item(handoff: Record, is_ours: bool) -> str:
-    line = record_lines.handoff_in_briefing(handoff)
+    line = briefing_lines.handoff_in_briefing(handoff)
     if not is_ours:
         return line
     to, context = one_line(handoff.text("to"), 100), one_line(handoff.handoff_parts[1], 400)

@@ -54,22 +54,6 @@ def in_recall(record: Record) -> str:
     return f"{record.code} [{record.importance}] {marked_title(record)} ({facts})"
 
 
-def memory_in_briefing(record: Record, preview_chars: int, with_type: bool) -> str:
-    facts = f"{record.type}, " * with_type + f"importance: {record.importance}"
-    line = f"- [{record.code}] ({facts}) {marked_title(record)}"
-    return f"{line}\n  {one_line(record.content, preview_chars)}{_next_action(record)}"
-
-
-def handoff_in_briefing(handoff: Record) -> str:
-    to, summary = one_line(handoff.text("to"), 100), one_line(handoff.handoff_parts[0], 200)
-    return f"- To {to} ({handoff.created.date()}, id: {handoff.id}): {summary}{marks(handoff)}"
-
-
-def task_in_briefing(task: Record) -> str:
-    line = f"- {task.code} | {task_status(task)} | priority: {task.priority} | {marked_title(task)}"
-    return line + _next_action(task)
-
-
 def task_in_list(task: Record) -> str:
     phase = f" [{one_line(task.text('phase'), 100)}]" if task.text("phase") else ""
     return f"- {task.code} [P{task.priority}]{phase} {marked_title(task)} (id: {task.id})"
@@ -82,8 +66,3 @@ def task_in_search(task: Record, relevance: float) -> str:
 
 def as_source(record: Record) -> str:
     return f"- {marked_title(record)} (id: {record.id})"
-
-
-def _next_action(record: Record) -> str:
-    action = one_line(record.text("next_action"), 200)
-    return f"\n  Next: {action}" if action else ""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from crystal_host import BriefingRequest, Context, Result, Section, one_line, tool
-from crystal_records import ACTIVE, Record, record_lines
+from crystal_records import ACTIVE, Record, briefing_lines
 from crystal_records.arguments import Query, Text100
 from crystal_session import summary
 from crystal_session.arguments import MemoryType, PageSize, Repo
@@ -60,7 +60,7 @@ def agent_context(
         _summary_section(view),
         Section(
             MEMORIES,
-            [record_lines.memory_in_briefing(memory, 120, with_type=True) for memory in memories],
+            [briefing_lines.memory_in_briefing(memory, 120, with_type=True) for memory in memories],
             order=30,
             total=memory_count,
             more="recall",
@@ -68,7 +68,7 @@ def agent_context(
         ),
         Section(
             TASKS,
-            [record_lines.task_in_briefing(task) for task in tasks],
+            [briefing_lines.task_in_briefing(task) for task in tasks],
             order=40,
             total=view.vault.count(active),
             more="task-read",
@@ -77,7 +77,7 @@ def agent_context(
         Section(
             DECISIONS,
             [
-                record_lines.memory_in_briefing(decision, 150, with_type=False)
+                briefing_lines.memory_in_briefing(decision, 150, with_type=False)
                 for decision in decisions
             ],
             order=50,

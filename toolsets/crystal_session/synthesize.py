@@ -19,7 +19,7 @@ from crystal_host import (
     one_line,
     tool,
 )
-from crystal_records import ACTIVE, Record, record_lines
+from crystal_records import ACTIVE, Record, briefing_lines, record_lines
 from crystal_records.arguments import CLEAN, Text100, Text500
 from crystal_session.arguments import Repo
 from crystal_session.recall import search
@@ -137,7 +137,7 @@ def _grounding(
         "Relevant records": [_excerpt(hit.record, hit.passage) for hit in relevant],
         "Recent context": [_excerpt(record, one_line(record.content, 300)) for record in recent],
         "Active tasks": [
-            f"{record_lines.task_in_briefing(task)} (id: {task.id})" for task in active
+            f"{briefing_lines.task_in_briefing(task)} (id: {task.id})" for task in active
         ],
     }
     parts = [f"Repository: {view.repo}", *([f"Current file: {file}"] if file else [])]
