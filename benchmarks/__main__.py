@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import http_load, locomo, report, soak, speed, start, survival
+from benchmarks import http_load, locomo, redaction, report, soak, speed, start, survival
 from benchmarks.servers import PEERS, Crystal, CrystalWithModel
 
-PARTS = ("start", "speed", "survival", "recall", "http", "soak")
+PARTS = ("start", "speed", "survival", "recall", "http", "soak", "redaction")
 SIZES = (1000, 10_000, 100_000)
 
 
@@ -63,6 +63,8 @@ def main(
     if "soak" in parts:
         with TemporaryDirectory() as home:
             report.print_table("Soak", soak.soak(Path(home)))
+    if "redaction" in parts:
+        redaction.measure()
 
 
 main()

@@ -1,4 +1,5 @@
 import pytest
+from benchmarks.invented_secrets import SPELLINGS
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -8,6 +9,8 @@ TOKEN, SECRET = "[REDACTED_TOKEN]", "[REDACTED_SECRET]"
 TAIL = "a1B2" * 10
 BEGIN, END = (f"-----{word} RSA PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
 UUID = "5be07c12-9a41-4d6e-8f23-71c0aa94e3b8"
+COLOURED = ["\x1b[32m{}\x1b[0m", "\x1b[1;38;5;208m{}", "\\033[0m{}", "\x1b[K{}"]
+RANDOM = "q8Zr" + "T2vLx9" + "Kd4WbN"
 PREFIXES = "ghp_ gho_ ghs_ github_pat_ sk- sk-ant-api03- xoxb- glpat- sk_live_ AIza hf_ npm_ ya29."
 
 
@@ -21,7 +24,7 @@ PREFIXES = "ghp_ gho_ ghs_ github_pat_ sk- sk-ant-api03- xoxb- glpat- sk_live_ A
         f"eyJ{TAIL}.eyJ{TAIL}.{TAIL}",
     ],
 )
-@pytest.mark.parametrize("around", ["{}", "Use {}.", '"a\\n{}"', "密钥{}是", "_{} x"])
+@pytest.mark.parametrize("around", ["{}", "Use {}.", '"a\\n{}"', "密钥{}是", "_{} x", *COLOURED])
 def test_provider_tokens_are_replaced(token, around):
     assert redact(around.format(token)) == around.format(TOKEN)
 
@@ -35,6 +38,18 @@ def test_our_own_http_tokens_are_replaced(box):
     ("around", "secret"),
     [
         ("password=§", "x"),
+        ("(use token=§)", "abc"),
+        ("api-key=§", "abc.def"),
+        ("SECRET=§", "12"),
+        ('secret="§"', "two words"),
+        ("password: §", "password123"),
+        ("Server=db;Pwd=§;Uid=app", "hunter"),
+        ("<password>§</password>", "hunter"),
+        ("f(token=§,retries=3)", RANDOM),
+        ("[api_key=§]", RANDOM),
+        ("The password is §.", "hunter2"),
+        ("\x1b[1mToken:\x1b[0m \x1b[32m§\x1b[0m", RANDOM),
+        *((spelling, RANDOM) for spelling in SPELLINGS["development"]),
         ("export DB_PASSWORD=§ next", "p&ss#(1"),
         ("AWS_SECRET_ACCESS_KEY=§", "a/b+c="),
         ("run `--api-key=§` now", "x"),
@@ -79,6 +94,44 @@ def test_only_the_secret_is_replaced(around, secret):
         "the password: it must be long",
         "Password: it must be long",
         "token budget",
+        "cancelToken: defaultToConfig2,",
+        "{this.token=e,this.next=t}",
+        "uri.replace(/(proxyPassword=)([^&]+)/gi, mask)",
+        "        request, access_token=None):",
+        '"password": "string?",',
+        'NO_PASSWORD = """\n[server]\nusername:me\n"""',
+        "if proxy_passwd:\n    proxy_passwd = unquote(proxy_passwd)",
+        "def __init__(self, passwd=None):",
+        "login(user, password=pw, token=tok)",
+        "token = secrets.token_hex(32)",
+        "password: req.body.password,",
+        "password = form.cleaned.value",
+        "    password = other",
+        "    api_key=api_key,",
+        "credentials: UserCredentials",
+        "password: SecretBytes",
+        "secret: Uint8Array;",
+        "private_key: MLDSA44Ed25519PrivateKey",
+        "cost_per_token=0.002",
+        "pad_token=0 max_token=4096",
+        "Design token: color-blue-500",
+        "token: spacing-4",
+        'token = "comment"',
+        'unk_token="[UNK]"',
+        'fetch(url, {credentials: "same-origin"})',
+        '"password": "Enter your password"',
+        '"pbkdf2-password": "^1.2.1",',
+        'os.getenv("API_KEY", "")',
+        'fields = ["password", "email"]',
+        "<password>${env.PW}</password>",
+        "PASSWORD_FILE=/run/secrets/db TOKEN_URL=https://h/v2",
+        "PWD=/home/ann/src",
+        "#define CKA_PASSWORD_CHECK 0xce534356UL",
+        "postgres://user:password@host",
+        "Set-Cookie: theme=dark",
+        "The password is stored in the keychain.",
+        f"cache_key={RANDOM} public key: {RANDOM} key: {UUID}",
+        f'start = "{BEGIN}"\nend = "{END}"',
         "max_tokens=100, token_limit=5",
         "token: str",
         "def f(token: str, password: str | None = None):",
@@ -117,6 +170,7 @@ PIECES = [
     END,
 ]
 PIECES += ["Authorization: Bearer ", "Cookie: a=", "password=", "token: ", "|\n ", SECRET]
+PIECES += [RANDOM, "API key", " is ", "<password>", "</", "(", ",", ";", "curl -u a:", "--token "]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))

@@ -1,0 +1,20 @@
+"""Take secrets out of text before it is stored. docs/redaction.md lists what is caught.
+
+Each pass has a cheap test in front of it and compiles its patterns on first use. Every repeat
+in a pattern is bounded or covers text that is not scanned again, which keeps the time linear.
+"""
+
+from crystal_host.util.redaction.named import redact_named_values
+from crystal_host.util.redaction.protocols import redact_logins
+from crystal_host.util.redaction.shapes import redact_private_keys, redact_tokens
+
+
+def redact(text: str) -> str:
+    """The text with each secret replaced by a marker. Redacting the result changes nothing."""
+    # One replacement can expose another, as when it shortens a line to a single value.
+    for _ in range(5):
+        previous = text
+        text = redact_named_values(redact_logins(redact_tokens(redact_private_keys(text))))
+        if text == previous:
+            break
+    return text

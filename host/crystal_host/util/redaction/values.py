@@ -1,0 +1,104 @@
+"""What a value looks like, whatever it is called."""
+
+from itertools import pairwise
+
+from crystal_host.util.redaction.markers import compiled
+
+# The letters that commonly follow each letter in English words.
+_FOLLOWERS = """
+    a:bcdgiklmnprstuvwxy b:aeijlorsuy c:acehiklmorstu d:adeilorstu e:abcdefgilmnopqrstvwxy
+    f:aefilorstu g:aehilnrsu h:aeiort i:abcdefglmnoprstvxz j:e k:eis l:adefilopstuy m:abdeimopsu
+    n:acdefgiklnopstuv o:abcdfgiklmnoprstuvw p:aeiloprstuy q:u r:acdefgiklmnoprstuy
+    s:acehilopstuy t:acdefhilmoprstuwy u:abcefgilmnprst v:aei w:aehinors x:ceipt y:npst z:e
+"""
+_COMMON_PAIRS = {row[0] + letter for row in _FOLLOWERS.split() for letter in row[2:]}
+
+_PLACEHOLDER = r"""(?x)
+    \[REDACTED(?:_SECRET|_TOKEN)?\] | \$[A-Z_][A-Z0-9_]{0,80} | \$[a-z_][A-Za-z_:]{0,80} | \$\d
+    | [$#]?\{\{.{0,200} | [$#]\{.{0,200} | \$\(.{0,200} | \{(?:[\w.()\[\]'"!:]{0,80})\} | <%.{0,200}
+    | <[A-Za-z][\w .-]{0,80}> | <[a-z]{1,20} | \[[A-Za-z _-]{1,80}\] | %\w{1,80}% | @[A-Z_]{1,80}@
+    | %(?:\(\w{1,80}\))?[srvq] | [\w-]{0,12}(?:\*{3,80}|\.{3}|…|[xX]{3,80}) | \?
+    | (?i:<?your[_ -][a-z_ -]{1,60}>?) | [A-Z]{1,20}\d{0,3}(?:_[A-Z]{1,20}\d{0,3}){0,8}_[A-Z]{1,20}
+    | [A-Z]{1,20}(?:_[A-Z]{0,20}\d{0,3}){3,12}
+"""
+# Terms such as `sha256`, which would pass for `hunter2`, and the joints of a camelCase name.
+_TECHNICAL = r"""(?x)
+    (?i:u?int|float|utf-?|base|sha-?|md|oauth|pkcs\#?|aes-?|rsa|ipv|http|[hre]s|ed|latin)
+    (?:8|16|32|64|128|256|384|512|2048|25519|1[12]?|[24567])(?!\d)
+    | [xX]509 | (?<![a-z])[vV]\d(?!\d) | \d-(?:bit|byte|char|digit)
+    | (?<=[a-z]{3})(?=[A-Z][a-z]{2}) | (?<=[A-Z]{2})(?=[A-Z][a-z]{4})
+"""
+_LITERAL = r"""(?x)
+    (?i:none|null|nil|nullptr|true|false|undefined|yes|no|on|off) | [01] | \W* | -?\d*\.\d+
+    | \d+(?:\.\d+)?e-?\d+ | 0x[0-9A-Fa-f]{1,16}[uUlL]{0,3}
+    | [\^~<>=v]{0,2}\d{1,4}(?:\.[\dx*]{1,4}){1,3}(?:-[a-z]{1,8}[.\d]{0,6})?
+"""
+_EXPRESSION = r"""(?x)
+    [&*!$@%\\(\[{<+-]{0,3} [A-Za-z_$][\w$]{0,80}+ (?: [(\[<{] | \??\.[A-Za-z_#$] | -> | :: )
+    | [(\[{] | [&*!$@\\/][A-Za-z_$^(] | q[qrw]?/
+"""
+_TYPE = r"""(?x)
+    str|bytes|int|float|bool|boolean|[sS]tring|number|[aA]ny|unknown|object|dict|list|text|never
+    | Optional|required|optional|Secret|Password|(?:[A-Z][a-z]+){2,8}|await|new|lambda|function
+"""
+_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
+
+
+def words_of(name: str) -> list[str]:
+    """`dbPassword` and `DB_PASSWORD` both give `db` and `password`."""
+    return [word.lower() for word in compiled(_WORD).findall(name)]
+
+
+def is_placeholder(value: str) -> bool:
+    return not value.strip() or bool(compiled(_PLACEHOLDER).fullmatch(value))
+
+
+def is_literal(value: str) -> bool:
+    """Whether this is a keyword, a quantity, a version or mere punctuation."""
+    return bool(compiled(_LITERAL).fullmatch(value))
+
+
+def is_expression(value: str) -> bool:
+    """Whether this unquoted word starts like a call, a member, an index or a collection."""
+    return bool(compiled(_EXPRESSION).match(value))
+
+
+def is_type(value: str) -> bool:
+    return bool(compiled(_TYPE).fullmatch(value.rstrip("?")))
+
+
+def is_location(value: str) -> bool:
+    """Whether this is a URL, a path or a file name, which says where a secret is kept."""
+    if compiled(r"[a-z]{2,12}://|arn:|[.~]{1,2}/|[A-Z]:\\").match(value):
+        return True
+    path = r"(?:/[a-z_.-]{2,40}){2}|[\w./-]{1,100}\.(?:json|pem|key|txt|ya?ml|p12|env)\Z"
+    return bool(compiled(path).match(value))
+
+
+def looks_generated(value: str) -> bool:
+    """Whether a machine chose these characters: few neighbours go together as they do in words."""
+    if len(value) < 10 or not value.isascii() or " " in value:
+        return False
+    usual = odd = 0
+    for left, right in pairwise(compiled(_TECHNICAL).sub("_", value[:100])):
+        if not (left.isalnum() and right.isalnum()) or (left + right).isdigit():
+            continue
+        if (left + right).lower() in _COMMON_PAIRS and not (left.islower() and right.isupper()):
+            usual += 1
+        else:
+            odd += 1
+    return odd >= 4 and odd >= 0.75 * usual
+
+
+def is_noise(value: str) -> bool:
+    """Whether a value that starts like code is a generated password with symbols in it."""
+    has_all_kinds = all(compiled(kind).search(value) for kind in ("[a-z]", "[A-Z]", r"\d"))
+    return has_all_kinds and not compiled(r"[(\[<]").search(value) and looks_generated(value)
+
+
+def looks_chosen(value: str) -> bool:
+    """Whether this is like a password that a person made up, such as `hunter2` or `p@ssword`."""
+    if len(value) < 6 or " " in value or not value.isascii():
+        return False
+    plain = compiled(_TECHNICAL).sub("_", value[:100])
+    return bool(compiled(r"[A-Za-z][!@#$%^&*]?\d|\d[A-Za-z]{2}|[a-z][!@$][a-z]").search(plain))
