@@ -94,6 +94,7 @@ def test_only_the_secret_is_replaced(around, secret):
         "the password: it must be long",
         "Password: it must be long",
         "token budget",
+        "sk-ssh-ed25519-cert-v01@openssh.com",
         "cancelToken: defaultToConfig2,",
         "{this.token=e,this.next=t}",
         "uri.replace(/(proxyPassword=)([^&]+)/gi, mask)",

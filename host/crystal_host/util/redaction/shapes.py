@@ -11,7 +11,8 @@ _TOKENS = r"""(?ax)
       | (?<=\[[mK]) | (?<=[\[;]\d[mKG]) | (?<=[\[;]\d\dm) | (?<=[\[;]\d\d\dm) )
     (?=[\w.~:|/+-]{15})
     (?: (?:gh[pousr]_|github_pat_)\w{20,}
-      | sk-(?!(?:[a-z]{1,14}-){2,12}[a-z]{1,14}(?![\w-]))[\w-]{20,}  # Not sk-learn-and-so-on.
+      | sk-(?!ssh-|ecdsa-)  # Types of SSH key.
+        (?!(?:[a-z]{1,14}-){2,12}[a-z]{1,14}(?![\w-]))[\w-]{20,}  # Not sk-learn-and-so-on.
       | (?:xoxe\.)?(?:xox[abeoprs]|xapp)-[A-Za-z0-9-]{10,}
       | gl(?:pat|rt|dt|ptt|cbt|ft|ffct|imt|agent|oas|soat)-[\w-]{20,}
         (?:\.[0-9a-z]{2}\.[0-9a-z]{9}|\.[0-9a-z]{9}\b)?
