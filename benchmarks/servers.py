@@ -106,7 +106,7 @@ class CrystalWithModel(Crystal):
         with Host(self.home, self.home) as host:
             store = Vault(host.context("vault")).store
             assert store.embedder and store.embedder.load(may_download=True)
-            meaning = store.embedder.meaning("", "")
+            meaning = store.embedder.meaning("", [])
             assert meaning
             sql = "SELECT digest, title, content FROM records JOIN texts USING (n)"
             for digest, title, content in store.database.rows(sql):

@@ -98,8 +98,8 @@ class Index(Protocol):
     ) -> list[Record]:
         """Records that hold every term. A hit counts 3 in the title and 1 in the content."""
 
-    def frequency(self, namespace: str, match: Match) -> int:
-        """How many of the namespace's records match."""
+    def frequency(self, namespaces: Sequence[str], match: Match) -> int:
+        """How many records of these namespaces match."""
 
     def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
         """The best matches by BM25 if `ranked`, else the latest, which is quicker."""
@@ -149,7 +149,7 @@ class Backend(Protocol):
     def ask(self, question: Callable[[Index], T]) -> T:
         """Answer from one snapshot. `question` runs again if the index is replaced meanwhile."""
 
-    def meaning(self, query: str, namespace: str) -> Meaning | None:
+    def meaning(self, query: str, namespaces: Sequence[str]) -> Meaning | None:
         """Start embedding a question. None without a model."""
 
     def meaning_caveat(self, where: Where) -> str | None:

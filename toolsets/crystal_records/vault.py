@@ -1,6 +1,6 @@
 """The vault as one call sees it. This is what the tool sets use."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -149,14 +149,19 @@ class Vault:
         allowed = self.access.allowed(where)
         return self.backend.ask(lambda index: ranking.rank(index, allowed, query, limit))[:limit]
 
-    def recall(self, where: Where, query: str, limit: int) -> tuple[list[Hit], str | None]:
+    def recall(
+        self, where: Where, query: str, limit: int, extra: Sequence[Record] = ()
+    ) -> tuple[list[Hit], str | None]:
         """The records that best answer a question, by its words and its meaning.
 
         There may be more than `limit`. The second value is a sentence for the reply, if the
-        model could not be used for every record.
+        model could not be used for every record. `extra` holds records from outside the index,
+        to which `where` does not apply.
         """
-        allowed, meaning = self.access.allowed(where), self.backend.meaning(query, where.namespace)
-        hits = self.backend.ask(lambda index: ranking.rank(index, allowed, query, limit, meaning))
+        allowed, meaning = self.access.allowed(where), self.backend.meaning(query, where.namespaces)
+        hits = self.backend.ask(
+            lambda index: ranking.rank(index, allowed, query, limit, meaning, extra)
+        )
         return hits, self.backend.meaning_caveat(allowed)
 
     def similar(self, where: Where, title: str, content: str) -> Record | None:

@@ -62,7 +62,7 @@ class FolderBackend:
             self._checked = "not yet"
         raise DatabaseLost
 
-    def meaning(self, query: str, namespace: str) -> Meaning | None:
+    def meaning(self, query: str, namespaces: Sequence[str]) -> Meaning | None:
         if not (embedder := self._store.embedder):
             return None
         self._wait_for_index()
@@ -70,14 +70,14 @@ class FolderBackend:
             # A single command has no background thread, so it embeds a few records itself.
             with suppress(HostError):
                 embedder.embed_new(Deadline(EMBED_SECONDS))
-        return embedder.meaning(query, namespace)
+        return embedder.meaning(query, namespaces)
 
     def meaning_caveat(self, where: Where) -> str | None:
         if not (embedder := self._store.embedder):
             return None
         if embedder.failure:
             return f"Matched by words only: {embedder.failure}. Run `crystal-host vault reindex`."
-        if embedder.is_behind(where.namespace) and self.ask(lambda i: i.find(where, None, 1)):
+        if embedder.is_behind(where.namespaces) and self.ask(lambda i: i.find(where, None, 1)):
             return "Some records matched by words only: embedding is still under way."
         return None
 

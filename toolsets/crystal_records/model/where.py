@@ -45,3 +45,10 @@ class Where:
 
     reaching: str | None = None
     """An agent that the recipient must reach, by the rule of `handoffs.Recipients`."""
+
+    also_in: Sequence[str] = ()
+    """Further namespaces, whose records count beside those of `namespace`."""
+
+    @property
+    def namespaces(self) -> list[str]:
+        return list(dict.fromkeys([self.namespace, *self.also_in]))

@@ -1,7 +1,7 @@
 """Picking, through the index, the few dozen records that are worth scoring closely."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from crystal_records.backend import AllOf, AnyOf, Index, Match, Phrase, Row
@@ -15,9 +15,9 @@ MAX_ROWS_SCORED = 3000
 SIMILAR = 0.7
 
 
-def frequencies(index: Index, namespace: str, words: Iterable[str]) -> dict[str, int]:
-    """How many of the namespace's records hold each word. A word that none holds is left out."""
-    counts = {word: index.frequency(namespace, _any_form(word)) for word in set(words)}
+def frequencies(index: Index, namespaces: Sequence[str], words: Iterable[str]) -> dict[str, int]:
+    """How many records of these namespaces hold each word. A word that none holds is left out."""
+    counts = {word: index.frequency(namespaces, _any_form(word)) for word in set(words)}
     return {word: count for word, count in sorted(counts.items()) if count}
 
 

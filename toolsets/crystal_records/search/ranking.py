@@ -37,6 +37,9 @@ class Hit:
     exact: int
     """How many of the question's identifiers it holds."""
 
+    weak: bool = False
+    """Whether it has too little in common with the question to be likely to answer it."""
+
 
 class _Reading:
     """How often a question's words occur in one record, and in each of its passages."""
@@ -80,11 +83,16 @@ class _TextScorer:
 
 
 def rank(
-    index: Index, where: Where, query: str, limit: int, meaning: Meaning | None = None
+    index: Index,
+    where: Where,
+    query: str,
+    limit: int,
+    meaning: Meaning | None = None,
+    extra: Sequence[Record] = (),
 ) -> list[Hit]:
     """The related records, best first. There may be more than `limit`, which sizes the search."""
     question = Question.read(query)
-    holding = candidates.frequencies(index, where.namespace, question.words)
+    holding = candidates.frequencies(index, where.namespaces, question.words)
     pool = max(CANDIDATES, limit)
     by_text = candidates.by_text(index, where, question, holding, pool)
     # To a model one identifier is much like another, and a date means nothing.
@@ -92,9 +100,16 @@ def rank(
         meaning = None
     by_meaning = index.among(where, meaning.nearest())[:pool] if meaning else []
     records = index.load(list(dict.fromkeys(by_text + by_meaning)))
+    every = Where(where.namespace, also_in=where.also_in, private=True)
+    total = sum(index.count_by_type(every).values()) + len(extra)
+    asked = {form: word for word in question.words for form in forms_of(word)}
+    for n, record in enumerate(extra, 1):
+        if counts := _Reading(record, asked).counts:
+            holding |= {word: holding.get(word, 0) + 1 for word in counts}
+            records[-n] = record
+            by_text.append(-n)
     if not records:
         return []
-    total = sum(index.count_by_type(Where(where.namespace, private=True)).values())
     similarities = meaning.similarities(records) if meaning else {}
     floor = _least_similarity(total)
     close = {n: max(each) for n, each in similarities.items() if max(each) >= floor}

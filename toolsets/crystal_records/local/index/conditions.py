@@ -20,7 +20,7 @@ COPIES_PRIVATE = f"(records.type IS 'task_archive' AND EXISTS ({_ARCHIVED_TASK} 
 
 def condition_of(where: Where) -> tuple[str, list[Any]]:
     conditions: list[tuple[str, Sequence[Any]]] = [
-        ("namespace = ? AND NOT duplicate", [where.namespace]),
+        (f"namespace IN ({marks(where.namespaces)}) AND NOT duplicate", where.namespaces),
         *(("? IN (SELECT value FROM json_each(records.tags))", [tag]) for tag in where.tags),
     ]
     for column, wanted, unwanted in (
@@ -65,12 +65,14 @@ def condition_of(where: Where) -> tuple[str, list[Any]]:
     return " AND ".join(condition for condition, _ in conditions), values
 
 
-def fts_query(namespace: str, match: Match) -> str:
+def fts_query(namespaces: Sequence[str], match: Match, prefix: bool = False) -> str:
     """Terms hold no quotation marks, so nothing that a user typed is ever read as syntax."""
     if isinstance(match, Phrase):
-        return f'{"title : " if match.in_title else ""}"{scoped(namespace, match.terms)}"'
+        column, star = "title : " if match.in_title else "", " *" if prefix else ""
+        phrases = (f'{column}"{scoped(name, match.terms)}"{star}' for name in namespaces)
+        return f"({' OR '.join(phrases)})"
     operator = " AND " if isinstance(match, AllOf) else " OR "
-    return f"({operator.join(fts_query(namespace, part) for part in match.parts)})"
+    return f"({operator.join(fts_query(namespaces, part) for part in match.parts)})"
 
 
 def marks(values: Sequence[Any]) -> str:

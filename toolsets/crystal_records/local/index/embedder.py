@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,7 +41,7 @@ class Embedder:
         self._generations = (0, 0)
         self._done = 0
         self._missed = False
-        self._shortlisters: dict[str, Shortlister] = {}
+        self._shortlister: Shortlister | None = None
 
     def load(self, may_download: bool, threads: int = 0) -> bool:
         """Load the model if that is possible. If not, `failure` says why."""
@@ -90,7 +90,7 @@ class Embedder:
                 digests = self._index.rows("SELECT digest FROM records")
                 self._loaded[1].keep_only(digest for (digest,) in digests)
 
-    def meaning(self, query: str, namespace: str) -> EmbeddedQuestion | None:
+    def meaning(self, query: str, namespaces: Sequence[str]) -> EmbeddedQuestion | None:
         """Start embedding the query, while the caller searches by words. None without a model."""
         if self._loaded is None:
             self._missed = True
@@ -99,14 +99,12 @@ class Embedder:
 
         model, vectors = self._loaded
         self._notice_rebuilds(vectors)
-        fresh = Shortlister(self._index, vectors, namespace)
-        shortlister = self._shortlisters.setdefault(namespace, fresh)
-        return EmbeddedQuestion(model.start_embedding(query), vectors, shortlister)
+        shortlister = self._shortlister = self._shortlister or Shortlister(self._index, vectors)
+        return EmbeddedQuestion(model.start_embedding(query), vectors, shortlister, namespaces)
 
-    def is_behind(self, namespace: str) -> bool:
-        """Whether the last search in this namespace lacked the model, or some records' vectors."""
-        shortlister = self._shortlisters.get(namespace)
-        return shortlister is None or shortlister.behind
+    def is_behind(self, namespaces: Sequence[str]) -> bool:
+        """Whether the last search lacked the model, or the vectors of some records in these."""
+        return self._shortlister is None or self._shortlister.is_behind(namespaces)
 
     def keep_up(self, stop: threading.Event, index_is_ready: Callable[[], bool]) -> None:
         """A server's background work. Nothing is downloaded or loaded for an empty vault."""
@@ -152,7 +150,7 @@ class Embedder:
     def _notice_rebuilds(self, vectors: Vectors) -> None:
         now = self._index.generation(), vectors.database.generation()
         if now != self._generations:
-            self._generations, self._done, self._shortlisters = now, 0, {}
+            self._generations, self._done, self._shortlister = now, 0, None
 
     def _next_rows(self) -> list[tuple[int, int]]:
         if self._loaded is None:

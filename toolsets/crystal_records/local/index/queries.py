@@ -93,26 +93,27 @@ class SqliteIndex:
         if whole := list(map(Phrase, compounds(query))):
             # A record with the path itself comes before one that only has its parts.
             order = f"n IN (SELECT rowid FROM search WHERE search MATCH ?) DESC, {order}"
-            order_values.insert(0, fts_query(where.namespace, AllOf(whole)))
-        wanted = [fts_query(where.namespace, Phrase([word])) for word in words]
+            order_values.insert(0, fts_query(where.namespaces, AllOf(whole)))
+        wanted = [fts_query(where.namespaces, Phrase([word])) for word in words]
         if still_typing and len(last := words[-1]) >= MIN_PREFIX:
             # Half a word may be shorter than its stem ("cac") or longer ("cachin").
             stems = [Phrase([last[:-cut]]) for cut in (1, 2, 3) if last[MIN_PREFIX:-cut]]
-            either = [f"{wanted[-1]} *", *(fts_query(where.namespace, stem) for stem in stems)]
+            begun = fts_query(where.namespaces, Phrase([last]), prefix=True)
+            either = [begun, *(fts_query(where.namespaces, stem) for stem in stems)]
             wanted[-1] = f"({' OR '.join(either)})"
         every = f"- refs : ({' AND '.join(wanted)})"
         rows = self._search(where, every, order, [*order_values, limit, offset])
         return list(self.load(rows).values())
 
-    def frequency(self, namespace: str, match: Match) -> int:
+    def frequency(self, namespaces: Sequence[str], match: Match) -> int:
         sql = "SELECT count(*) FROM search WHERE search MATCH ?"
-        return int(self._column(sql, [fts_query(namespace, match)])[0])
+        return int(self._column(sql, [fts_query(namespaces, match)])[0])
 
     def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
         if match is None:
             return self._rows(where, "newest", limit, 0)
         order = "bm25(search, 2, 1, 1), created DESC" if ranked else "search.rowid DESC"
-        return self._search(where, fts_query(where.namespace, match), order, [limit, 0])
+        return self._search(where, fts_query(where.namespaces, match), order, [limit, 0])
 
     def among(self, where: Where, rows: Sequence[Row]) -> list[Row]:
         condition, values = condition_of(where)

@@ -2,7 +2,8 @@
 
 import threading
 from array import array
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from crystal_records.local.index.conditions import marks
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.vectors import Vectors, sign_bits
 from crystal_records.model.record import Record
@@ -19,47 +21,53 @@ PAGE = 2000
 
 
 class Shortlister:
-    """One namespace's sign bits, in memory: 48 bytes a passage with the default model.
+    """Every passage's sign bits, in memory: 48 bytes each with the default model.
 
     Records are embedded in row order, so one row number says how much has been loaded.
     Rows that have since gone stay here, and are dropped when the index is asked about them.
     """
 
-    def __init__(self, index: Database, vectors: Vectors, namespace: str) -> None:
-        self.behind = False
-        self._index, self._vectors, self._namespace = index, vectors, namespace
+    def __init__(self, index: Database, vectors: Vectors) -> None:
+        self.lost = False
+        self._index, self._vectors = index, vectors
         self._lock = threading.Lock()
-        self._bits, self._owners = bytearray(), array("q")
+        self._last_row = 0
+        self._bits: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._owners: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
 
-    def nearest(self, question: NDArray[np.float32]) -> list[int]:
+    def nearest(self, question: NDArray[np.float32], namespaces: Sequence[str]) -> list[int]:
         wanted = sign_bits(question[None]).view(np.uint64)[0]
         with self._lock:
-            with suppress(DatabaseLost):
+            try:
                 self._load(wanted.nbytes)
-            if not self._owners:
-                return []
-            columns = np.frombuffer(self._bits, np.uint64).reshape(-1, len(wanted)).T
-            distances = np.zeros(len(self._owners), np.uint16)
-            for column, word in zip(columns, wanted, strict=True):
-                distances += np.bitwise_count(column ^ word)
-            # While a view of them exists, the bytes cannot grow.
-            del columns, column
-            closest = np.argsort(distances, kind="stable")[:SHORTLIST]
-            return list(dict.fromkeys(self._owners[row] for row in closest.tolist()))
+                self.lost = False
+            except DatabaseLost:
+                self.lost = True
+            bits = b"".join(self._bits[name] for name in namespaces)
+            owners = np.frombuffer(b"".join(self._owners[name] for name in namespaces), np.int64)
+        columns = np.frombuffer(bits, np.uint64).reshape(-1, len(wanted)).T
+        distances = np.zeros(len(owners), np.uint16)
+        for column, word in zip(columns, wanted, strict=True):
+            distances += np.bitwise_count(column ^ word)
+        closest = np.argsort(distances, kind="stable")[:SHORTLIST]
+        return list(dict.fromkeys(owners[closest].tolist()))
+
+    def is_behind(self, namespaces: Sequence[str]) -> bool:
+        sql = f"SELECT 1 FROM records WHERE n > ? AND +namespace IN ({marks(namespaces)}) LIMIT 1"
+        with suppress(DatabaseLost):
+            return self.lost or bool(self._index.rows(sql, [self._last_row, *namespaces]))
+        return True
 
     def _load(self, width: int) -> None:
-        self.behind = True
-        while rows := self._index.rows(
-            "SELECT n, digest FROM records WHERE n > ? AND +namespace = ? ORDER BY n LIMIT ?",
-            [self._owners[-1] if self._owners else 0, self._namespace, PAGE],
-        ):
-            signs = self._vectors.signs(digest for _, digest in rows)
-            for n, digest in rows:
+        sql = "SELECT n, digest, namespace FROM records WHERE n > ? ORDER BY n LIMIT ?"
+        while rows := self._index.rows(sql, [self._last_row, PAGE]):
+            signs = self._vectors.signs(digest for _, digest, _ in rows)
+            for n, digest, namespace in rows:
                 if digest not in signs:
                     return
-                self._bits += signs[digest]
-                self._owners.extend([n] * (len(signs[digest]) // width))
-        self.behind = False
+                self._bits[namespace] += signs[digest]
+                self._owners[namespace].extend([n] * (len(signs[digest]) // width))
+                self._last_row = n
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,7 @@ class EmbeddedQuestion:
     embedding: Future[NDArray[np.float32]]
     vectors: Vectors
     shortlister: Shortlister
+    namespaces: Sequence[str]
 
     @property
     def vector(self) -> NDArray[np.float32]:
@@ -76,7 +85,7 @@ class EmbeddedQuestion:
 
     def nearest(self) -> list[int]:
         """Row numbers of records that may be close, roughly best first."""
-        return self.shortlister.nearest(self.vector)
+        return self.shortlister.nearest(self.vector, self.namespaces)
 
     def similarities(self, records: Mapping[int, Record]) -> dict[int, list[float]]:
         """The cosine of each passage, for the records that have been embedded."""
@@ -84,7 +93,7 @@ class EmbeddedQuestion:
         try:
             found = self.vectors.get(digests.values())
         except DatabaseLost:
-            self.shortlister.behind = True
+            self.shortlister.lost = True
             return {}
         vector = self.vector
         return {n: (found[d] @ vector).tolist() for n, d in digests.items() if d in found}
