@@ -1,4 +1,9 @@
 import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -36,6 +41,27 @@ def box(tmp_path, monkeypatch):
     monkeypatch.chdir(sandbox.workspace)
     yield sandbox
     sandbox.close()
+
+
+@pytest.fixture(autouse=sys.platform == "win32")
+def skip_without_links_or_git(monkeypatch):
+    """Windows may lack either. A test is skipped when it first asks for the one that is missing."""
+    make_link, run = Path.symlink_to, subprocess.run
+
+    def link_or_skip(path, *arguments, **options):
+        # Windows refuses without a privilege. Wine reports success and makes nothing.
+        with suppress(OSError):
+            make_link(path, *arguments, **options)
+        if not path.is_symlink():
+            pytest.skip("needs symbolic links")
+
+    def run_or_skip(command, *arguments, **options):
+        if command[0] == "git" and not shutil.which("git"):
+            pytest.skip("needs git")
+        return run(command, *arguments, **options)
+
+    monkeypatch.setattr(Path, "symlink_to", link_or_skip)
+    monkeypatch.setattr(subprocess, "run", run_or_skip)
 
 
 @pytest.fixture(params=["legacy", "2026-07-28"], ids=["handshake", "stateless"])

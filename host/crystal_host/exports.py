@@ -34,7 +34,7 @@ from crystal_host.host import Host
 from crystal_host.prompts.attachments import find_attachments, usable_attachment
 from crystal_host.runners.python import tool
 from crystal_host.util.deadline import Deadline
-from crystal_host.util.durable import atomic_write, make_dirs, sync_dir
+from crystal_host.util.durable import atomic_write, make_dirs, retry_while_open, sync_dir
 from crystal_host.util.locks import locked
 from crystal_host.util.redaction import redact
 from crystal_host.util.text import one_line
@@ -96,6 +96,7 @@ __all__ = [
     "recent_calls",
     "redact",
     "repository_name",
+    "retry_while_open",
     "sync_dir",
     "tool",
     "update_json",

@@ -6,7 +6,7 @@ import pytest
 from crystal_host import Caller, Host, HostError
 from support import write
 
-posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX file semantics")
+posix = pytest.mark.skipif(os.name == "nt", reason="Windows cannot delete the current folder")
 
 
 def says(text, tool="hello"):
@@ -56,7 +56,6 @@ def test_the_file_system_root_gets_no_project_folder(box):
     assert Host(box.home, box.root.parents[-1]).places.project_data_dir("a") is None
 
 
-@posix
 @pytest.mark.parametrize("target", [".crystal", "../user", "missing/folder/../../.crystal"])
 def test_a_linked_project_folder_neither_stops_calls_nor_leads_outside(box, target):
     (box.workspace / ".crystal").symlink_to(target)

@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import sys
 import threading
 import tracemalloc
@@ -11,7 +12,6 @@ import pytest
 from crystal_host import Caller, Image
 from support import eventually, write
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
 PNG = b"\x89PNG\r\n\x1a\n1234"
 INLINE = {"mimeType": "image/png", "base64": base64.b64encode(PNG).decode()}
 
@@ -101,18 +101,20 @@ def test_the_tools_own_schema_decides_what_is_valid(box):
     assert box.error("lax", n="secret") == "n: the value is not of type 'integer'."
 
 
-@posix
 def test_a_crystal_code_set_runs_unchanged(box):
     tools = [
         {"name": name, "description": "Web.", "schema": {"type": "object"}, "command": [name]}
         for name in ("websearch", "read")
     ]
     keys = {"catalogs": ["Work", "plan"], "approval": "Always", "timeoutSeconds": 45, "extra": 1}
-    files = {"web.sh": '#!/bin/sh\necho "$@"; cat'}
-    folder = box.add_set("web", runner="exec", command=["web.sh"], tools=tools, files=files, **keys)
-    (folder / "web.sh").chmod(0o755)
-    assert box.ok("websearch", q="a") == 'exit 0\nwebsearch\n{"q": "a"}'
-    assert box.ok("read") == "exit 0\nread\n{}"
+    script, text = "web.sh", '#!/bin/sh\necho "$@"; cat'
+    if sys.platform == "win32":
+        script, text = "web.cmd", f'@echo %*\r\n@"{sys.executable}" -c "print(end=input())"'
+    files = {script: text}
+    folder = box.add_set("web", runner="exec", command=[script], tools=tools, files=files, **keys)
+    (folder / script).chmod(0o755)
+    assert box.ok("websearch", q="a") == f'exit 0\nwebsearch{os.linesep}{{"q": "a"}}'
+    assert box.ok("read") == f"exit 0\nread{os.linesep}{{}}"
 
 
 def test_a_tool_without_a_command_does_not_stop_its_set(box):
@@ -211,6 +213,19 @@ child(os.getpid, orphan=True)
 child(os.setpgrp, orphan=True)
 time.sleep(40)
 """
+if sys.platform == "win32":
+    FAMILY = """
+import subprocess
+child = [sys.executable, "-S", "-c"]
+child.append("import os, time; open(f'{os.getpid()}.pid', 'w').close(); time.sleep(40)")
+orphan = [sys.executable, "-S", "-c", f"import subprocess; subprocess.Popen({child})"]
+for command in child, orphan:
+    subprocess.Popen(command)
+    subprocess.Popen(command, creationflags=subprocess.CREATE_NEW_PROCESS_GROUP)
+time.sleep(40)
+"""
+# Long enough for the family to start.
+SECONDS = 10 if sys.platform == "win32" else 2
 
 
 def gone(pid):
@@ -220,10 +235,12 @@ def gone(pid):
         return True
 
 
-@posix
 @pytest.mark.parametrize(
     ("seconds", "message"),
-    [(2, "The command timed out after 2 seconds."), ("unlimited", "The call was cancelled.")],
+    [
+        (SECONDS, f"The command timed out after {SECONDS} seconds."),
+        ("unlimited", "The call was cancelled."),
+    ],
 )
 def test_the_whole_process_tree_is_killed(box, seconds, message):
     add(box, FAMILY, timeoutSeconds=seconds)

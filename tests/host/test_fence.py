@@ -1,12 +1,9 @@
 import json
-import sys
 
 import pytest
 
 from crystal_host import Caller
 from support import write
-
-links = pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
 
 TOOLS = '''
     import json
@@ -65,7 +62,6 @@ def test_a_lookalike_is_no_credential(box, given):
     assert box.ok("one", path=given) == f"<{box.workspace / given}>"
 
 
-@links
 def test_links_are_judged_by_their_targets(box):
     (box.workspace / "out").symlink_to(box.user)
     (box.workspace / "dangling").symlink_to(box.user / "missing")
@@ -77,7 +73,6 @@ def test_links_are_judged_by_their_targets(box):
     assert box.ok("one", path="in") == f"<{box.workspace / 'real'}>"
 
 
-@links
 def test_a_link_loop_does_not_hide_a_later_link(box):
     (box.workspace / "loop").symlink_to("loop")
     (box.workspace / "out").symlink_to(box.user)
@@ -90,6 +85,5 @@ def test_a_blank_path_is_refused_but_a_blank_default_is_not(box):
     assert box.ok("one") == "<>"
 
 
-@links
 def test_a_null_character_is_no_path(box):
     assert box.error("one", path="a\0b") == "Path is not valid."

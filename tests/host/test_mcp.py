@@ -171,9 +171,17 @@ async def test_a_tool_samples_and_reports_progress_and_runs_once(box, era):
     assert marks(box) == "x"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs sh")
+NAP = """
+import os, pathlib, subprocess, sys
+child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(100)"])
+pathlib.Path("new").write_text(f"{os.getpid()} {child.pid}")
+os.rename("new", "pids")
+child.wait()
+"""
+
+
 async def test_cancelling_kills_the_process_tree(box, era):
-    command = ["sh", "-c", "sleep 100 & echo $$ $! > new; mv new pids; wait"]
+    command = [sys.executable, "-S", "-c", NAP]
     box.add_set(
         "nap", runner="exec", command=command, description="Nap.", schema={"type": "object"}
     )

@@ -191,7 +191,6 @@ def test_a_link_and_the_mode_of_its_target_stay(box):
     assert target.stat().st_mode & 0o777 == 0o664
 
 
-@posix
 def test_a_project_link_that_leaves_the_workspace_is_refused(box):
     (box.workspace / ".mcp.json").symlink_to(write(box.user / "other.json", "{}"))
     with pytest.raises(HostError, match="leads out of the workspace"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from crystal_host import Caller, Host, locked
 from support import write
 
-posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions and links")
+posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions")
 
 OFF = "Project memory is not enabled for this workspace."
 
@@ -179,7 +179,6 @@ def test_notes_are_owner_only(box, notes):
     assert stat.S_IMODE(notes.stat().st_mode) == 0o700
 
 
-@posix
 @pytest.mark.parametrize("tool", ["memory_read", "memory_write", "memory_forget"])
 def test_a_linked_note_is_refused(box, notes, tool):
     target = write(box.root / "target", "private")
@@ -191,7 +190,6 @@ def test_a_linked_note_is_refused(box, notes, tool):
     assert target.read_text() == "private" and (notes / "a.md").is_symlink()
 
 
-@posix
 @pytest.mark.parametrize("link", [".crystal", ".crystal/data/tools/memory/notes"])
 def test_a_linked_project_folder_is_refused(box, switch, link):
     write(switch, '{"enabled": true}')

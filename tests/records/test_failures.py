@@ -8,12 +8,14 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits or permissions")
+# Windows ends the process at once whatever the signal, and makes its number the exit code.
+SIGKILL, KILLED = (9, 9) if sys.platform == "win32" else (signal.SIGKILL, -signal.SIGKILL)
 
 NOTE = {"agent": "a", "kind": "note", "title": "Plan", "content": "otter"}
 
 CHILD = """
-import json, os, resource, signal, sys
+import json, os, sys
 from crystal_host import Caller, Host
 
 def at_step(number, action):
@@ -32,7 +34,7 @@ print(host.call("save_memory", json.loads(sys.argv[1]), Caller()).text)
 host.close()
 """
 
-KILL = "at_step({}, lambda: os.kill(os.getpid(), signal.SIGKILL))"
+KILL = f"at_step({{}}, lambda: os.kill(os.getpid(), {SIGKILL:d}))"
 
 # Root ignores permissions until it gives up its capabilities.
 UNPRIVILEGED = """
@@ -71,7 +73,7 @@ def test_a_killed_save_is_undone_by_the_next_write(box, vault, replaced, step):
     ids = [save(box), save(box)]
     before = records(vault)
     done = save_in_child(KILL.format(step), content="heron", supersedes=ids[:replaced])
-    assert done.returncode == -signal.SIGKILL
+    assert done.returncode == KILLED
     assert box.ok("list_issues") == "No issues found."
     save(box, kind="risk")
     assert records(vault) == before
@@ -99,12 +101,13 @@ def test_a_supersede_that_loses_to_an_editor_leaves_no_new_record(box, vault, ed
     assert set(records(vault)) <= {path}
 
 
+@posix
 @pytest.mark.parametrize("replaced", [0, 1])
 def test_a_write_that_does_not_fit_changes_nothing(box, vault, replaced):
     old = save(box)
     box.close()
     before = records(vault)
-    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))"
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))"
     done = save_in_child(limit, content="heron " * 10_000, supersedes=[old][:replaced])
     assert "disk has space" in done.stdout
     assert records(vault) == before
@@ -134,6 +137,7 @@ atexit.register(lambda: print(len(os.listdir("default/note")), ignored()))
     assert state == "1 *"
 
 
+@posix
 def test_a_read_only_vault_is_searched_but_not_written(box, vault):
     old = save(box)
     box.close()

@@ -16,7 +16,7 @@ from crystal_host import Deadline
 from crystal_records.local.store import Store
 from support import Sandbox, eventually, write
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links, or removes open files")
+posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot remove an open file")
 
 NOTHING = "No matching memory found."
 
@@ -161,7 +161,6 @@ def test_a_server_follows_outside_changes(box, vault, monkeypatch, polling):
         shows("stoat", word)
 
 
-@posix
 def test_a_folder_that_becomes_a_link_leaves_the_index(box, vault):
     write(vault / "default/note/a.md", record("otter"))
     assert finds(box, "otter")
@@ -170,7 +169,6 @@ def test_a_folder_that_becomes_a_link_leaves_the_index(box, vault):
     assert not finds(box, "otter")
 
 
-@posix
 def test_edits_are_seen_in_a_folder_that_links_lead_to(box, vault):
     path = write(vault / "default/note/a.md", record("otter"))
     for name in "abcxyz":

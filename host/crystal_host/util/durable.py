@@ -25,6 +25,12 @@ def atomic_write(
     """
     make_dirs(path.parent)
     staged = (staging or path.parent) / f".{os.urandom(8).hex()}.tmp"
+
+    def commit() -> None:
+        if before_commit:
+            before_commit()
+        os.replace(staged, path)
+
     try:
         with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if mode != 0o600:
@@ -32,14 +38,22 @@ def atomic_write(
             file.write(data)
             file.flush()
             _flush(file.fileno())
-        if before_commit:
-            before_commit()
-        _replace(staged, path)
+        retry_while_open(commit)
     except BaseException:
         with suppress(OSError):
             staged.unlink()
         raise
     sync_dir(path.parent)
+
+
+def retry_while_open(change: Callable[[], object]) -> None:
+    """Replace, rename or delete a file. Windows refuses while anyone has it open, even to read."""
+    for _ in range(40 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(POLL_SECONDS)
+    change()
 
 
 def make_dirs(path: Path) -> None:
@@ -69,12 +83,3 @@ def _flush(descriptor: int) -> None:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
     os.fsync(descriptor)
-
-
-def _replace(source: Path, target: Path) -> None:
-    # Windows refuses to replace a file while another process is reading it.
-    for _ in range(40 if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            return os.replace(source, target)
-        time.sleep(POLL_SECONDS)
-    return os.replace(source, target)

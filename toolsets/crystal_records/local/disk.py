@@ -17,7 +17,15 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crystal_host import Deadline, ToolError, atomic_write, locked, make_dirs, sync_dir
+from crystal_host import (
+    Deadline,
+    ToolError,
+    atomic_write,
+    locked,
+    make_dirs,
+    retry_while_open,
+    sync_dir,
+)
 from crystal_records.backend import Change
 from crystal_records.local.identity import STATE as STATE
 from crystal_records.local.identity import Identity
@@ -134,9 +142,12 @@ class Disk:
             if self.read(change.path) != change.before:
                 raise ToolError(f"{change.path} was changed while updating it; try again.")
 
-        if change.after is None:
+        def remove() -> None:
             last_look()
             target.unlink()
+
+        if change.after is None:
+            retry_while_open(remove)
             sync_dir(target.parent)
             return
         atomic_write(
@@ -178,7 +189,7 @@ class Disk:
             if before is not None:
                 self._write(Change(path, now[path], before), Deadline())
             elif not any(_may_link(data, path) for data in edited):
-                self._inside(path).unlink()
+                retry_while_open(self._inside(path).unlink)
                 sync_dir((self.root / path).parent)
         self._end_journal()
         return list(now)
@@ -193,7 +204,7 @@ class Disk:
             log.warning("An interrupted write was undone. Its files are in %s.", self.root / folder)
 
     def _end_journal(self) -> None:
-        self._journal.unlink()
+        retry_while_open(self._journal.unlink)
         sync_dir(self._journal.parent)
 
 

@@ -51,6 +51,7 @@ class Indexer:
     def __init__(self, root: Path, database: Database) -> None:
         self._root = root
         self._database = database
+        self._listings: dict[str, set[str]] = {}
 
     def outdated(self, folder: str = "") -> list[str]:
         """The paths in a folder that differ from the index: handoffs first, then the newest."""
@@ -69,6 +70,7 @@ class Indexer:
         """Index these paths while `go_on(paths left)` allows. Returns those that had changed."""
         queue = deque(paths)
         changed: list[str] = []
+        self._listings = {}
         while queue and go_on(len(queue)):
             # Files are parsed before the transaction, so that it keeps other writers out briefly.
             readings = self._read_batch(list(islice(queue, BATCH_FILES)))
@@ -123,9 +125,24 @@ class Indexer:
             folder = folder.rpartition("/")[0]
         return True
 
+    def _changed_case(self, path: str) -> bool:
+        """Whether a path opens only because Windows and macOS ignore letter case."""
+        if not os.path.lexists(os.path.join(self._root, path.swapcase())):
+            return False
+        listings = self._listings
+        while path:
+            path, _, name = path.rpartition("/")
+            if name not in listings.get(path, ()):
+                listings[path] = set(os.listdir(self._root / path))
+                if name not in listings[path]:
+                    return True
+        return False
+
     def _read(self, path: str, indexed: Indexed, is_scanned: Callable[[str], bool]) -> Reading:
         reading = Reading(path, indexed, self._stamp(path))
         try:
+            if indexed.n is not None and self._changed_case(path):
+                return reading
             if is_scanned(path.rpartition("/")[0]):
                 self._fill(reading)
         except (FileNotFoundError, NotADirectoryError):

@@ -6,9 +6,18 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
-from crystal_host import Deadline, ToolError, atomic_write, locked, read_text, sync_dir
+from crystal_host import (
+    Deadline,
+    ToolError,
+    atomic_write,
+    locked,
+    read_text,
+    retry_while_open,
+    sync_dir,
+)
 
 MAX_NOTES = 200
 NAME = re.compile(r"[a-z0-9-]{1,64}")
@@ -88,7 +97,7 @@ class Notes:
             if not path.exists():
                 return False
             waiting = self._place_in_trash(name)
-            path.rename(waiting)
+            retry_while_open(partial(path.rename, waiting))
             sync_dir(waiting.parent)
             sync_dir(self._folder)
         return True
@@ -110,14 +119,14 @@ class Notes:
             if not note.path.exists():
                 raise ToolError(f"{note.id} has just left the trash.")
             replaces = self._replace(note.name, note.path.read_bytes(), deadline)
-            note.path.unlink()
+            retry_while_open(note.path.unlink)
         return replaces
 
     def purge(self, paths: Iterable[Path], deadline: Deadline) -> None:
         """Delete these files of `files` for good."""
         with self.held(deadline):
             for path in paths:
-                path.unlink(missing_ok=True)
+                retry_while_open(partial(path.unlink, missing_ok=True))
                 sync_dir(path.parent)
 
     def files(self) -> dict[str, Path]:
@@ -149,7 +158,7 @@ class Notes:
         if path.exists() and (old := path.read_bytes()) != data:
             atomic_write(self._place_in_trash(_name_of(file_name)), old)
         if data is None:
-            path.unlink(missing_ok=True)
+            retry_while_open(partial(path.unlink, missing_ok=True))
         else:
             atomic_write(path, data)
 

@@ -16,6 +16,7 @@ import psutil
 
 from crystal_host.errors import ToolError, describe
 from crystal_host.runners.exec.output import Finished
+from crystal_host.runners.exec.windows_job import killed_on_failure
 from crystal_host.util.deadline import POLL_SECONDS, Deadline
 
 
@@ -43,20 +44,21 @@ def run_process(
         root = psutil.Process(process.pid)
     stdout, stderr = bytearray(), bytearray()
     failures: list[OSError] = []
-    threads = [
-        _start(partial(_feed, process.stdin, stdin), failures),
-        _start(partial(_drain, process.stdout, stdout, keep_bytes), failures),
-        _start(partial(_drain, process.stderr, stderr, keep_bytes), failures),
-        _start(process.wait, failures),
-    ]
-    try:
-        for thread in threads:
-            while thread.is_alive():
-                deadline.check()
-                thread.join(POLL_SECONDS)
-    except BaseException:
-        _kill_tree(process.pid, root)
-        raise
+    with killed_on_failure(process.pid):
+        threads = [
+            _start(partial(_feed, process.stdin, stdin), failures),
+            _start(partial(_drain, process.stdout, stdout, keep_bytes), failures),
+            _start(partial(_drain, process.stderr, stderr, keep_bytes), failures),
+            _start(process.wait, failures),
+        ]
+        try:
+            for thread in threads:
+                while thread.is_alive():
+                    deadline.check()
+                    thread.join(POLL_SECONDS)
+        except BaseException:
+            _kill_tree(process.pid, root)
+            raise
     if failures:
         raise ToolError(f"The external process stdin or output failed: {describe(failures[0])}")
     return Finished(process.returncode, bytes(stdout), bytes(stderr))
