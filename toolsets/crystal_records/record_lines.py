@@ -1,5 +1,7 @@
 """Every form in which a reply shows a record in brief. All get their marks from `marks`."""
 
+from collections.abc import Iterable
+
 from crystal_host import one_line
 from crystal_records.markdown.times import show_time
 from crystal_records.model import visibility
@@ -8,8 +10,22 @@ from crystal_records.model.record import Record
 
 def marks(record: Record, marks_rejected: bool = True) -> str:
     """Such as ` [rejected] [archived]`; nothing for a record that holds."""
-    shown = (mark for mark in visibility.marks(record) if marks_rejected or mark != "rejected")
+    shown = [mark for mark in visibility.marks(record) if marks_rejected or mark != "rejected"]
+    if record.stale:
+        shown.append(f"stale: {_inside_mark(record.stale)}")
+    if record.other_branch:
+        shown.append(f"from unmerged branch {_inside_mark(record.other_branch)}")
     return "".join(f" [{mark}]" for mark in shown)
+
+
+def stale_advice(records: Iterable[Record]) -> str:
+    """What to do about stale records, to be said once in a reply. Empty if none is stale."""
+    if not any(record.stale for record in records):
+        return ""
+    return (
+        "Check a stale memory against the code, then call remember with its id and confirm=true "
+        'if it still holds, new content to correct it, or status="archived" to retire it.'
+    )
 
 
 def title(record: Record) -> str:
@@ -66,3 +82,7 @@ def task_in_search(task: Record, relevance: float) -> str:
 
 def as_source(record: Record) -> str:
     return f"- {marked_title(record)} (id: {record.id})"
+
+
+def _inside_mark(text: str) -> str:
+    return one_line(text, 200).replace("[", "(").replace("]", ")")

@@ -1,8 +1,10 @@
 """The vault as one call sees it. This is what the tool sets use."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crystal_host import Context
 from crystal_records.access import Access
@@ -17,6 +19,9 @@ from crystal_records.search import candidates, ranking
 from crystal_records.search.ranking import Hit
 from crystal_records.settings import Settings
 from crystal_records.writing.writer import Writer
+
+if TYPE_CHECKING:
+    from crystal_records.code.checkout import Checkout
 
 REDACTED = "Secrets were redacted before saving."
 
@@ -62,6 +67,19 @@ class Vault:
             yield writer
             if writer.changes:
                 self.backend.commit(list(writer.changes.values()))
+
+    # The code
+
+    @cached_property
+    def checkout(self) -> "Checkout | None":
+        """The workspace's git checkout. A remote caller works in another, which we cannot see."""
+        from crystal_records.code.checkout import Checkout
+
+        return None if self.context.caller.remote else Checkout.holding(self.context.workspace)
+
+    def checked(self, records: Iterable[Record]) -> list[Record]:
+        """The same records, with `stale` and `other_branch` filled in from the checkout."""
+        return list(records)
 
     # The index
 

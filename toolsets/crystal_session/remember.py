@@ -1,13 +1,15 @@
 """The `remember` tool: creating and updating memories."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
 from crystal_host import Context, Result, ToolError
 from crystal_records import Record, Value, Writer, record_lines
-from crystal_records.arguments import CLEAN, Id, Tags, Text100
+from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100
 from crystal_records.markdown.splices import with_section
+from crystal_records.model.record import USER_NAMESPACE
+from crystal_session import repo_names
 from crystal_session.arguments import Lines, LongText, MemoryType, OneToFive, Repo
 from crystal_session.repo_view import RepoView, refuse_retired
 from crystal_session.results import reply
@@ -42,11 +44,19 @@ def remember(
     owner: Text100 | None = None,
     repo: Repo | None = None,
     json: bool = False,
+    files: Paths | None = None,
+    pinned: bool | None = None,
+    is_global: bool | None = None,
 ) -> Result:
     """Save a memory (English) for later sessions and other agents: a decision, fact, fix or
     pitfall, with title and content. Or update one by id or code. A decision may add context,
-    rationale, alternatives; a task_archive, key_decisions, next_steps."""
+    rationale, alternatives; a task_archive, key_decisions, next_steps. files: those it rests on.
+    pinned: always briefed. is_global: for every repo."""
     view = RepoView(call, owner, repo)
+    if key := id or code or supersedes:
+        is_global = _is_global(view, key, is_global)
+    if is_global:
+        view = RepoView(call, owner, repo_names.VERBATIM + USER_NAMESPACE)
     parts: dict[str, Parts] = {
         "decision": {"context": context, "rationale": rationale, "alternatives": alternatives},
         "task_archive": {"key_decisions": key_decisions, "next_steps": next_steps},
@@ -57,8 +67,11 @@ def remember(
         "tags": tags,
         "status": status,
         "agent": agent or None,
+        "related_files": files,
     }
     fields: dict[str, Value] = {key: value for key, value in given.items() if value is not None}
+    if pinned is not None:
+        fields["pinned"] = pinned or None
     if key := id or code:
         if supersedes:
             raise ToolError("supersedes belongs to a new memory. Leave out id and code.")
@@ -69,6 +82,28 @@ def remember(
     return reply(view.vault.saved(text), {"success": True, **data}, json)
 
 
+def _is_global(view: RepoView, key: str, asked: bool | None) -> bool:
+    """A memory stays user-wide or in its repo, and so does its successor."""
+    old = view.with_code(key) or view.vault.get(key)
+    if old is None:
+        return bool(asked)
+    was_global = old.namespace == USER_NAMESPACE
+    if asked not in (None, was_global):
+        raise ToolError(
+            f"is_global cannot change for {old.code}. Save a new memory without supersedes, "
+            'and retire this one with status="archived".'
+        )
+    return was_global
+
+
+def _inherit(old: Record, type: str | None, fields: dict[str, Value]) -> str | None:
+    """Fill in what a successor was not given, and return its type."""
+    kept: dict[str, Value] = {"importance": old.importance, "tags": old.tags}
+    for key, value in (kept | {"pinned": old.pinned or None}).items():
+        fields.setdefault(key, value)
+    return type or (old.type if old.type in get_args(MemoryType) else None)
+
+
 def _create(
     view: RepoView,
     type: str | None,
@@ -77,6 +112,9 @@ def _create(
     parts: dict[str, Parts],
     supersedes: str | None,
 ) -> tuple[str, dict[str, Any]]:
+    namespace = view.namespace
+    if supersedes and (old := view.vault.get(view.id_of(supersedes, "Memory"))):
+        type, namespace = _inherit(old, type, fields), old.namespace
     sections = _sections(view, type or "note", parts)
     if "title" not in fields or not (content or sections):
         raise ToolError("A new memory needs title and content. To update one, give its id or code.")
@@ -96,7 +134,7 @@ def _create(
         if supersedes:
             supersedes = _load(view, writer, supersedes).id
         record = writer.create(
-            view.namespace,
+            namespace,
             "decision" if type == "decision" else "note",
             fields,
             body,
@@ -104,7 +142,7 @@ def _create(
         )
     text = (
         f'Stored [{record.code}] "{record_lines.title(record)}" '
-        f'({record.type}, imp:{record.importance}) in "{view.repo}". ID: {record.id}'
+        f'({record.type}, imp:{record.importance}) in "{view.repo_of(record)}". ID: {record.id}'
     )
     data = _identity(view, record) | {"type": record.type, "title": record.title}
     data["importance"] = record.importance

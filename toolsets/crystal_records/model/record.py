@@ -1,7 +1,7 @@
 """A record: what a usable file in the vault means."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
@@ -17,6 +17,12 @@ from crystal_records.model.tasks import task_status
 
 Kind = Literal["note", "decision", "assumption", "task", "risk", "handoff", "snapshot", "receipt"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+
+USER_NAMESPACE = "user"
+"""Where the memories that hold in every repo are kept."""
+
+CODE_KEYS = ("author", "git_branch", "git_commit", "evidence")
+"""What saving notes about the checkout. Search skips these, as not the record's own words."""
 
 _REFERENCES = ("related_files", "refs", "commit", "branch")
 # Obsidian writes these as a list of one once a person gives the property the list type.
@@ -73,6 +79,12 @@ class Record:
     fields: dict[str, Any]
     content: str
     modified_ns: int
+
+    stale: str = field(default="", compare=False)
+    """Why the code no longer bears it out. Filled by `Vault.checked`, and never stored."""
+
+    other_branch: str = field(default="", compare=False)
+    """The unmerged branch on which it was saved. Filled by `Vault.checked`, and never stored."""
 
     @classmethod
     def of(cls, path: str, document: Document, modified_ns: int) -> Self:
@@ -155,6 +167,17 @@ class Record:
     def references(self) -> list[str]:
         """The files, commits and branch that it names in its frontmatter."""
         return [text for key in _REFERENCES if key in self.fields for text in self.items(key)]
+
+    @property
+    def files(self) -> list[str]:
+        """The files that it rests on: those it was given, then those that its text named."""
+        given = (path.replace("\\", "/").removeprefix("./") for path in self.items("related_files"))
+        named = (entry.partition(" | ")[0] for entry in self.items("evidence"))
+        return list(dict.fromkeys([*given, *named]))
+
+    @property
+    def pinned(self) -> bool:
+        return self.text("pinned").strip().lower() in ("true", "yes", "on")
 
     @property
     def digest(self) -> int:

@@ -1,0 +1,116 @@
+"""The git checkout that holds the workspace. What can be read from its files needs no process."""
+
+import os
+import re
+import stat
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from crystal_records.code import git
+
+SECONDS = 2.0
+"""How long one call may spend on git and on the checkout's files."""
+
+MAX_FILE_BYTES = 2**20
+MAX_CHANGED_FILES = 500
+
+COMMIT = re.compile(r"[0-9a-f]{7,64}")
+_BRANCH = re.compile(r"(?!.*\.\.)[^\x00-\x20~^:?*\[\\/.-][^\x00-\x20~^:?*\[\\]{0,199}")
+
+Stamp = tuple[int, int, int, int]
+
+
+def stamp(path: Path) -> Stamp | None:
+    """What changes when a file is written. None unless it is a regular file."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((found := os.stat(path)).st_mode):
+            return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
+    return None
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError):
+        if (found := stamp(path)) and found[2] <= 32 * MAX_FILE_BYTES:
+            return path.read_bytes().decode(errors="replace").strip()
+    return ""
+
+
+class Checkout:
+    """One call's view of it. Paths are relative to `root`, with forward slashes."""
+
+    def __init__(self, root: Path, workspace: Path) -> None:
+        self.root, self.workspace = root, workspace
+        # In a linked worktree `.git` is a file, and the branches are in the main one's folder.
+        self.git_dir = root / (_text(root / ".git").removeprefix("gitdir:").strip() or ".git")
+        self.common_dir = self.git_dir / _text(self.git_dir / "commondir")
+
+    @classmethod
+    def holding(cls, workspace: Path) -> Self | None:
+        for folder in (workspace, *workspace.parents):
+            if os.path.exists(folder / ".git"):
+                return cls(folder, workspace)
+        return None
+
+    @cached_property
+    def until(self) -> float:
+        """When this call's time is up, counted from its first need."""
+        return time.monotonic() + SECONDS
+
+    @cached_property
+    def branch(self) -> str:
+        """Empty when HEAD is detached."""
+        name = _text(self.git_dir / "HEAD").partition("ref: refs/heads/")[2]
+        if name == ".invalid":
+            # The refs are in a reftable, which only git can read.
+            return self._ask("symbolic-ref", "--quiet", "--short", "HEAD")
+        return name
+
+    @cached_property
+    def commit(self) -> str:
+        """Empty before the first commit."""
+        head = _text(self.git_dir / "HEAD")
+        return head if COMMIT.fullmatch(head) else self.tip(self.branch)
+
+    @cached_property
+    def default_branch(self) -> str:
+        origin = _text(self.common_dir / "refs/remotes/origin/HEAD").partition("/origin/")[2]
+        usual = (name for name in ("main", "master", "trunk", "develop") if self.tip(name))
+        return origin or next(usual, "")
+
+    def tip(self, branch: str) -> str:
+        """The commit of the branch here, or else at the origin. Empty if there is none."""
+        if not _BRANCH.fullmatch(branch):
+            return ""
+        return self._ref(f"refs/heads/{branch}") or self._ref(f"refs/remotes/origin/{branch}")
+
+    def changed_files(self) -> list[str]:
+        """Uncommitted files, then those changed since this branch left the default one."""
+        until, changed = time.monotonic() + SECONDS / 2, []
+        with suppress(git.NoAnswer):
+            base = self.tip(self.default_branch)
+            if base and self.commit and base != self.commit:
+                options = ("--name-only", "-z", "--no-renames", "--no-ext-diff")
+                changed = git.names(self.root, until, "diff", *options, f"{base}...{self.commit}")
+        with suppress(git.NoAnswer):
+            changed = git.uncommitted(self.root, until) + changed
+        return list(dict.fromkeys(changed))[:MAX_CHANGED_FILES]
+
+    def _ref(self, name: str) -> str:
+        commit = _text(self.common_dir / name)
+        if not commit and (line_end := f" {name}\n") in self._packed_refs:
+            commit = self._packed_refs.partition(line_end)[0].rpartition("\n")[2]
+        if not commit and (self.common_dir / "reftable").is_dir():
+            commit = self._ask("rev-parse", "--quiet", "--verify", name)
+        return commit if COMMIT.fullmatch(commit) else ""
+
+    @cached_property
+    def _packed_refs(self) -> str:
+        return _text(self.common_dir / "packed-refs") + "\n"
+
+    def _ask(self, *arguments: str) -> str:
+        with suppress(git.NoAnswer):
+            return git.run(self.root, self.until, *arguments).strip()
+        return ""
