@@ -22,7 +22,7 @@ class Where:
     """Include private records."""
 
     copies_of_private: bool = True
-    """Include the archives of private tasks, where they are not private themselves."""
+    """If false, even a count leaves out the archives of private tasks. Rows follow `private`."""
 
     current: bool = False
     """Leave out superseded and rejected records."""

@@ -56,6 +56,8 @@ def merge_record(
     body = later.raw_body
     if content != kept.content:
         body = related.with_content(body, content, later.newline)
+    if base and _opening(later) == _opening(base) != _opening(earlier):
+        body = _opened_like(earlier, body, later.newline)
     own, theirs = _related_lines(later), _related_lines(earlier)
     lines = _merge_lists(_related_lines(base) if base else [], own, theirs)
     for line in own:
@@ -87,6 +89,20 @@ def _merge_content(kind: str, base: str, later: str, earlier: str) -> tuple[str,
     text, clash = _merge_content("", *texts)
     entries = _merge_lists(*map(history.dated, histories))
     return history.join(text, *sorted(entries, key=lambda entry: entry[:22])), clash
+
+
+def _opening(document: Document) -> str:
+    """The body up to the end of its first line of text."""
+    text = document.body.lstrip()
+    return document.body.removesuffix(text) + text.partition("\n")[0]
+
+
+def _opened_like(donor: Document, body: str, newline: str) -> str:
+    """Contents are merged without the space around them, but an indented first line is code."""
+    opening = _opening(donor)
+    if not body.lstrip().startswith(opening.strip()):
+        return body
+    return opening.removesuffix(opening.lstrip()).replace("\n", newline) + body.lstrip()
 
 
 def _related_lines(document: Document) -> list[str]:

@@ -95,6 +95,7 @@ class VaultFiles:
                 for path, data in merged.files.items()
                 if path in now or path in new or self.disk.read(path) is None
             }
+        new = {**new, **self._marked_again({path: new[path] for path in new.keys() - now.keys()})}
         gone = sorted(now.keys() - new.keys())
         kept = {Version(*item).identity for item in new.items()} - {None} if gone else set()
         trashed = [
@@ -106,6 +107,19 @@ class VaultFiles:
             Change(path, now.get(path), new[path]) for path in new if new[path] != here.get(path)
         ]
         return [*trashed, *(removal(path, now[path]) for path in gone), *written]
+
+    def _marked_again(self, arriving: BytesByPath) -> dict[str, bytes]:
+        """Keep a record private or read if it was so when it went to this machine's trash.
+
+        The machine that brings it back may never have heard of that.
+        """
+        marked: dict[str, bytes] = {}
+        for trashed, _ in walk(self.disk.root, TRASH) if arriving else ():
+            name = trashed.removeprefix(TRASH)
+            for path in arriving.keys() & {name, f"{name.rpartition('-')[0]}.md"}:
+                was = Version(path, self._read(trashed) or b"")
+                marked[path] = Version(path, marked.get(path, arriving[path])).marked_like(was)
+        return marked
 
     def _stamps(self) -> dict[str, str]:
         found = [*walk(self.disk.root), *walk(self.disk.root, NOTES)]

@@ -9,6 +9,8 @@ from crystal_host import one_line
 from crystal_records.markdown.links import link_targets
 from crystal_records.markdown.related import wikilink
 from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.copies import precedence
+from crystal_records.model.record import Record
 from crystal_records.sync.fields import merge_record
 from crystal_records.sync.versions import Version
 
@@ -48,10 +50,33 @@ def merge_files(base: BytesByPath, here: BytesByPath, there: BytesByPath) -> Mer
                 merged.tell(f"Kept {only.path}: one side forgot it, but the other edited it.")
     for path, copy in copies:
         merged.tell(f"Conflict: both sides changed {path}. The other is {merged.place(copy)}.")
+    _drop_stale_copies(sides, merged)
     for successor in returned:
         _supersede_again(successor, merged)
     _tell_of_shared_codes(sides, merged)
     return merged
+
+
+def _drop_stale_copies(sides: list[dict[str, Version]], merged: Merged) -> None:
+    """A cloud drive's older copy goes when its record is forgotten, or it would take the id."""
+    base, here, there = map(_by_id, sides)
+    for record_id in base:
+        # A side that forgot the record has no file of it, and the other still has the original.
+        if (record_id in here) == (record_id in there):
+            continue
+        files = here.get(record_id) or there[record_id]
+        newest = min(files, key=precedence)
+        if newest.path not in merged.files:
+            for record in files:
+                merged.files.pop(record.path, None)
+
+
+def _by_id(side: dict[str, Version]) -> dict[str, list[Record]]:
+    records: dict[str, list[Record]] = {}
+    for version in side.values():
+        if version.record:
+            records.setdefault(version.record.id, []).append(version.record)
+    return records
 
 
 def _supersede_again(successor: Version, merged: Merged) -> None:

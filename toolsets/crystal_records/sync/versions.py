@@ -85,6 +85,21 @@ class Version:
             return f"{stem[: len(NOTES) + 46].rstrip('_')}-conflict-{digest}.md"
         return f"{stem}_conflict-{digest}.md"
 
+    def marked_like(self, former: "Version") -> bytes:
+        """This file, made private or read if that version of the same record is."""
+        now, was = self.record, former.record
+        if not (self.document and now and was and now.id == was.id):
+            return self.data
+        marks: dict[str, Value] = {}
+        if was.private and not now.private:
+            marks["visibility"] = "private"
+        # A handoff that only superseding closed was never taken.
+        if now.pending and not was.pending and was.text("closed_by") != "superseding":
+            marks["read"] = True
+        with suppress(Unusable):
+            return self.document.edited(marks) if marks else self.data
+        return self.data
+
     def as_copy(self, original: str, private: bool) -> "Version":
         """This version as a separate record, which comes out the same on every machine.
 

@@ -18,7 +18,8 @@ _ARCHIVED_TASK = """
 COPIES_PRIVATE = f"(records.type IS 'task_archive' AND EXISTS ({_ARCHIVED_TASK} AND task.private))"
 
 
-def condition_of(where: Where) -> tuple[str, list[Any]]:
+def condition_of(where: Where, in_tallies: bool = False) -> tuple[str, list[Any]]:
+    """Tallies know no links, so they also count the archive of a private task."""
     conditions: list[tuple[str, Sequence[Any]]] = [
         (f"namespace IN ({marks(where.namespaces)}) AND NOT duplicate", where.namespaces),
         *(("? IN (SELECT value FROM json_each(records.tags))", [tag]) for tag in where.tags),
@@ -53,7 +54,7 @@ def condition_of(where: Where) -> tuple[str, list[Any]]:
         conditions.append(("(kind != 'handoff' OR pending = ?)", [where.pending]))
     if not where.private:
         conditions.append(("NOT private", []))
-    if not where.copies_of_private:
+    if not (in_tallies or (where.private and where.copies_of_private)):
         conditions.append((f"NOT {COPIES_PRIVATE}", []))
     if where.created_within:
         first, last = where.created_within

@@ -53,12 +53,12 @@ class SqliteIndex:
         return list(self.load(self._rows(where, order, limit, offset)).values())
 
     def count_by_type(self, where: Where) -> dict[str, int]:
-        condition, values = condition_of(where)
         untallied = (where.id, where.code, where.agent, where.recipient, where.priority)
         needs_rows = any(
             (*untallied, where.tags, where.fields, where.created_within, where.reaching)
         )
         in_tallies = where.copies_of_private and not needs_rows
+        condition, values = condition_of(where, in_tallies)
         counted = "sum(amount) FROM tallies AS records" if in_tallies else "count(*) FROM records"
         sql = f"SELECT type, {counted} WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
         return {name: amount for name, amount in self._database.rows(sql, values) if amount}
