@@ -90,6 +90,19 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Searchable:
+    """A text that a set keeps in its own files, and that `recall` should find too."""
+
+    name: str
+    """Unique among the set's texts. `recall` shows it, and takes it as an `id`."""
+
+    title: str
+    text: str
+    modified: float
+    """In seconds since the epoch."""
+
+
+@dataclass(frozen=True)
 class Check:
     """One line of `doctor`. Only "broken" makes it exit with 1."""
 
@@ -162,6 +175,11 @@ def crystal_call_finished(host: Host, record: CallRecord) -> None:
 @hookspec
 def crystal_briefing(context: Context, request: BriefingRequest) -> Sequence[Section] | None:
     """Add sections to the briefing. `context` is your own set's; a set that is off is not asked."""
+
+
+@hookspec
+def crystal_searchable(context: Context) -> Sequence[Searchable] | None:
+    """Give `recall` a few hundred texts at most. `context` is as for `crystal_briefing`."""
 
 
 @hookspec

@@ -227,3 +227,54 @@ def test_links_pipes_and_deep_folders_are_named_and_not_read(box, vault, folder)
     source, _ = bring(vault, folder)
     assert list(records(vault)) == ["a"]
     assert set(dict(source.skipped)) == {"file.md", "linked", "pipe.md", "/".join("d" * 33)}
+
+
+ADRS = {
+    "frontmatter": "---\nstatus: superseded by ADR-0002\n---\n# Use files\n\nDate: 2021-03-04\n",
+    "nygard": "# 1. Use files\nDate: 2021-03-04\n\n## Status\n\nSuperseded by [2. Q](0002-q.md)\n",
+    "madr": "# Use files\r\n\r\n* Status: superseded by [ADR-2](0002-q.md)\r\n* Date: 2021-03-04",
+}
+
+
+@pytest.mark.parametrize("style", ADRS)
+def test_an_adr_is_a_decision_with_its_date_and_its_successor(box, vault, folder, style):
+    write(folder / "0001-use-files.md", ADRS[style])
+    write(folder / "0002-q.md", "# Queues\n\n## Status\n\nAccepted\n\nSupersedes ADR-0001\n")
+    write(folder / "2021-03-04-diary.md", "# Diary\n\nStatus: accepted my fate\n")
+    bring(vault, folder)
+    found = records(vault)
+    [old] = [record for title, record in found.items() if "Use files" in title]
+    assert (old.kind, str(old.created.date())) == ("decision", "2021-03-04")
+    assert found["Queues"].path[:-3] in old.text("superseded_by")
+    assert (found["Queues"].kind, found["Queues"].superseded) == ("decision", False)
+    assert found["Diary"].kind == "note"
+
+
+GRAPH = {
+    "entities": [{"name": "Ada", "observations": ["Wrote notes"]}, {"name": "Engine"}],
+    "relations": [{"from": "Ada", "to": "Engine", "relationType": "studied"}],
+}
+UNTYPED = [*GRAPH["entities"], *GRAPH["relations"]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["\n".join(map(json.dumps, UNTYPED)), json.dumps(GRAPH, indent=2), json.dumps(UNTYPED)],
+    ids=["untyped lines", "document", "list"],
+)
+def test_a_graph_without_types_or_in_one_document_is_imported(box, vault, text):
+    source, outcomes = bring(vault, write(box.workspace / "memory.json", "\ufeff" + text))
+    assert (source.skipped, outcomes) == ([], ["new", "new"])
+    found = records(vault)
+    assert vault.links(found["Ada"]).outgoing == [found["Engine"].path]
+
+
+def test_a_link_that_differs_from_a_title_by_case_and_punctuation_is_resolved(vault, folder):
+    write(folder / "a.md", "# Start\n\n[[coffee brewing pour over]], [[C]] and [[to do]]")
+    for name, title in enumerate(["Coffee Brewing: Pour-Over!", "C++", "To-do", "To/do?"]):
+        write(folder / f"n{name}.md", f"# {title}")
+    bring(vault, folder)
+    found = records(vault)
+    links = vault.links(found["Start"])
+    assert links.outgoing == [found["Coffee Brewing: Pour-Over!"].path]
+    assert links.unresolved == ["C", "to do"]

@@ -2,7 +2,7 @@
 
 import click
 
-from crystal_host import Context, Section, hookimpl
+from crystal_host import Context, Searchable, Section, hookimpl
 
 
 @hookimpl
@@ -19,3 +19,10 @@ def crystal_briefing(context: Context) -> list[Section]:
     from crystal_memory.briefing import note_titles
 
     return [note_titles(context)]
+
+
+@hookimpl
+def crystal_searchable(context: Context) -> list[Searchable]:
+    from crystal_memory.searching import searchable_notes
+
+    return list(searchable_notes(context))

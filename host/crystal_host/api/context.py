@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from crystal_host.errors import ToolError
 from crystal_host.home.repository import repository_name
-from crystal_host.hooks import BriefingRequest, Section
+from crystal_host.hooks import BriefingRequest, Searchable, Section
 from crystal_host.util.deadline import Deadline
 
 if TYPE_CHECKING:
@@ -120,22 +120,26 @@ class Context:
 
     def briefing_sections(self, request: BriefingRequest) -> list[Section]:
         """What the plugins have for a briefing."""
-        sections: list[Section] = []
+        return self._gather("crystal_briefing", Section, request=request)
+
+    def searchable(self) -> list[Searchable]:
+        """What the plugins have for `recall` to search."""
+        return self._gather("crystal_searchable", Searchable)
+
+    def _gather(self, hook: str, kind: type[T], **arguments: Any) -> list[T]:
+        """Each plugin is asked with its own set's context. A set that is off is not asked."""
+        found: list[T] = []
         sets = {tool_set.name for tool_set in self._catalog.sets}
-        for plugin in self.host.plugins.implementing("crystal_briefing"):
+        for plugin in self.host.plugins.implementing(hook):
             own = self._catalog.active.get(plugin)
             if own or plugin not in sets:
                 context = replace(self, data_name=own.data_name if own else plugin)
-                for answer in self.host.plugins.each(
-                    "crystal_briefing", only=plugin, context=context, request=request
-                ):
-                    if isinstance(answer, Sequence) and all(
-                        isinstance(part, Section) for part in answer
-                    ):
-                        sections += answer
+                for answer in self.host.plugins.each(hook, plugin, context=context, **arguments):
+                    if isinstance(answer, Sequence) and all(isinstance(a, kind) for a in answer):
+                        found += answer
                     else:
-                        log.warning("Plugin '%s' must give the briefing a list of Section.", plugin)
-        return sections
+                        log.warning("Plugin '%s' must give a list of %s.", plugin, kind.__name__)
+        return found
 
     def use(self, resource: Resource[T]) -> T:
         """The open instance of a resource, for the newest settings of its set."""

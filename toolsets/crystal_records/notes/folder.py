@@ -33,6 +33,7 @@ class Note:
     name: str
     title: str
     body: str
+    modified: float = 0
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,13 @@ class Notes:
     def read(self, name: str) -> Note | None:
         path = self._path(name)
         try:
-            text = read_text(path)
+            text, modified = read_text(path), path.stat().st_mtime
         except FileNotFoundError:
             return None
         first, _, rest = text.lstrip().partition("\n")
         if not first.startswith(("# ", "#\t")):
-            return Note(name, name, text.removesuffix("\n"))
-        return Note(name, first[2:].strip(), rest.removeprefix("\n").removesuffix("\n"))
+            return Note(name, name, text.removesuffix("\n"), modified)
+        return Note(name, first[2:].strip(), rest.removeprefix("\n").removesuffix("\n"), modified)
 
     def write(self, note: Note, deadline: Deadline) -> bool:
         """Save a note, and say whether it replaced one, which then waits in the trash."""

@@ -2,10 +2,10 @@
 
 import click
 
-from crystal_vault.commands import browsing, namespaces, reindex, transfer, trash
+from crystal_vault.commands import browsing, namespaces, reindex, review, transfer, trash
+from crystal_vault.commands.init import init
 from crystal_vault.commands.opening import open_vault
 from crystal_vault.commands.sync import sync
-from crystal_vault.init_command import init
 
 __all__ = ["open_vault", "vault"]
 
@@ -24,6 +24,7 @@ vault = click.Group(
         trash.purge,
         transfer.export,
         transfer.import_records,
+        review.review,
         reindex.reindex,
         init,
         sync,

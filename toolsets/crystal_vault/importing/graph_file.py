@@ -1,4 +1,4 @@
-"""The reference MCP memory server's file: one entity or relation to a line."""
+"""The reference MCP memory server's file: one entity or relation to a line, or one document."""
 
 import json
 import re
@@ -75,10 +75,25 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
         encoding = "utf-8"
     if encoding != "utf-8":
         data = data.decode(encoding, "replace").encode()
+    if rows := _rows_of_document(data):
+        yield from ((number, json.dumps(row).encode()) for number, row in enumerate(rows, 1))
+        return
     for number, line in enumerate(data.splitlines(), 1):
         # A file made by joining several may have a byte order mark on any line.
         if line := line.removeprefix(b"\xef\xbb\xbf").strip():
             yield number, line
+
+
+def _rows_of_document(data: bytes) -> list[Any]:
+    """The entities and relations of a file that is one JSON document, as `read_graph` returns."""
+    try:
+        document = json.loads(data, parse_int=str, parse_float=str, strict=False)
+    except (ValueError, RecursionError):
+        return []
+    if isinstance(document, dict) and not {"name", "from"} & document.keys():
+        parts = (document.get(key) for key in ("entities", "relations"))
+        return [row for part in parts if isinstance(part, list) for row in part]
+    return document if isinstance(document, list) else []
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
@@ -111,7 +126,8 @@ def _parsed(line: bytes) -> dict[str, Any]:
 
 
 def _add(entities: dict[str, _Entity], row: dict[str, Any], line: int) -> None:
-    match str(row.pop("type", "")).strip().lower():
+    implied = "relation" if {"from", "to"} <= row.keys() else "entity" if "name" in row else ""
+    match str(row.pop("type", implied)).strip().lower():
         case "entity":
             name = _required(row, "name")
             entity = entities.setdefault(name, _Entity(line))

@@ -10,7 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from crystal_host import HostError, decode_text
-from crystal_records import MAX_BYTES, Document, Kind, Record, Unusable, parse_time, strings, tidy
+from crystal_records import (
+    MAX_BYTES,
+    Document,
+    Kind,
+    Record,
+    Unusable,
+    Value,
+    parse_time,
+    strings,
+    tidy,
+)
+from crystal_vault.importing.adr import Adr, number_in, read_adr
 from crystal_vault.importing.items import (
     MAX_DEPTH,
     MAX_ITEMS,
@@ -50,7 +61,7 @@ def read_notes(
             data = _read(path)
             size += len(data)
             text = clean(decode_text(data)[0])
-            source.items.append(_item(name, text, modified(path), source, redact))
+            source.items.append(_item(name, text, path, source, redact))
         except UnicodeDecodeError:
             source.skipped.append((name, "not valid UTF-8 or UTF-16. Save it as UTF-8"))
         except Unusable as reason:
@@ -113,7 +124,7 @@ def _read(path: Path) -> bytes:
 
 
 def _item(
-    name: str, text: str, written: datetime, source: SourceContents, redact: Callable[[str], str]
+    name: str, text: str, file: Path, source: SourceContents, redact: Callable[[str], str]
 ) -> Item:
     given: dict[str, Any] = {}
     body = text
@@ -138,7 +149,8 @@ def _item(
     aliases = [*strings(labels["aliases"]), *strings(labels["alias"]), stem]
     updated = _time(given, "updated", "modified", "updated_at", "lastmod")
     created = _time(given, "created", "created_at", "date") or parse_time(stem[:10])
-    created = created or min(written, updated or written)
+    adr, written = read_adr(file.absolute(), title, _word(given, "status"), body), modified(file)
+    created = created or (adr.date if adr else None) or min(written, updated or written)
     said = (_word(given, "kind") or _word(given, "type")).lower()
     permalink = _word(given, "permalink").strip("/")
     fields = properties(given, redact)
@@ -147,6 +159,10 @@ def _item(
         "aliases": list(dict.fromkeys(map(clean, aliases))),
         "updated": updated or max(written, created),
     }
+    if adr:
+        fields |= _decision_fields(adr, fields)
+    # basic-memory starts a permalink with the project's name, which links may leave out.
+    names = [path, permalink, permalink.partition("/")[2], *titles, *aliases]
     return Item(
         key=name,
         place=name,
@@ -154,11 +170,21 @@ def _item(
         title=title,
         content=body.strip("\n"),
         created=created,
-        kind=next((kind for kind in _KINDS if kind == said), "note"),
+        kind=next((kind for kind in _KINDS if kind == said), "decision" if adr else "note"),
         fields=fields,
-        # basic-memory starts a permalink with the project's name, which links may leave out.
-        names=[path, permalink, permalink.partition("/")[2], *titles, *aliases],
+        names=[*names, f"ADR {adr.number}"] if adr and adr.number else names,
     )
+
+
+def _decision_fields(adr: Adr, given: dict[str, Value]) -> dict[str, Value]:
+    fields: dict[str, Value] = {"status": given.get("status") or adr.status[:100]}
+    if adr.superseded_by is not None and "superseded_by" not in given:
+        # Written as a link, this is pointed at the successor's record if that is imported too.
+        number = number_in(adr.superseded_by)
+        fields["superseded_by"] = f"[[ADR {number}]]" if number else adr.superseded_by or "unknown"
+    elif adr.status.lower().startswith(("rejected", "deprecated")):
+        fields |= {"validity": "rejected", "rejected_reason": f"The ADR says: {adr.status[:100]}"}
+    return fields
 
 
 def _word(given: dict[str, Any], key: str) -> str:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
@@ -34,6 +35,11 @@ class Relinker:
         for item, path in ordered:
             for name in filter(None, item.names):
                 self._names.setdefault(link_key(name), path)
+        loose: defaultdict[str, set[str]] = defaultdict(set)
+        for name, path in self._names.items():
+            loose[_loosely(name)].add(path)
+        # basic-memory ignores case and punctuation. So do we, where that leaves one candidate.
+        self._loose = {key: min(paths) for key, paths in loose.items() if key and len(paths) == 1}
 
     def rewritten(self, text: str, item: Item, path: str) -> str:
         """The text with its links changed, except in code and where they lead to no item."""
@@ -73,4 +79,8 @@ class Relinker:
         for name in tries:
             if path := self._exact.get(name) or self._paths.get(link_key(name)):
                 return path
-        return self._names.get(link_key(target.lstrip("/")))
+        return self._names.get(link_key(target.lstrip("/"))) or self._loose.get(_loosely(target))
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[^\w+#]|_", "", link_key(name))

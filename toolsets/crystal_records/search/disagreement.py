@@ -1,0 +1,85 @@
+"""Guessing from their words alone whether two memories repeat or contradict each other."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations, product
+from typing import Literal, Self
+
+from crystal_records.backend import AllOf, AnyOf, Index, Phrase
+from crystal_records.model.record import Record
+from crystal_records.model.where import Where
+from crystal_records.search.passages import sentences
+from crystal_records.search.terms import meaningful_terms
+
+MAX_CHARS, MAX_SENTENCES = 2000, 8
+SAME_SUBJECT, SAME_TEXT = 0.6, 0.7
+
+Relation = Literal["duplicate", "contradiction"]
+
+_NEGATION = re.compile(
+    r"(?i)\b(?:no longer|not|no|never|cannot|without|avoid|\w+n['\u2019]t|disabled?|false|off)\b"
+)
+_AFFIRMATION = re.compile(r"(?i)\b(?:always|must|now|only|enabled?|true|still)\b")
+_NUMBER = re.compile(
+    r"(?i)(?<![\w.-])v?\d+(?:[.,]\d+)*|\b(?:once|twice|two|three|four|five|six|seven|eight|ten)\b"
+)
+_GIVEN_UP = re.compile(
+    r"(?i)\b(?:instead of|rather than|no longer \w+|(?:switch|mov|migrat)\w* (?:away )?from"
+    r"|replace[sd]?|dropped) +(?:the )?([^\s,;]+)"
+)
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """One sentence, taken apart into what it is about and what it says of that."""
+
+    subject: frozenset[str]
+    numbers: frozenset[str]
+    negated: bool
+
+    @classmethod
+    def of(cls, sentence: str) -> Self:
+        rest = _AFFIRMATION.sub(" ", _NEGATION.sub(" ", _NUMBER.sub(" ", sentence)))
+        numbers = frozenset(number.lower() for number in _NUMBER.findall(sentence))
+        return cls(frozenset(meaningful_terms(rest)), numbers, bool(_NEGATION.search(sentence)))
+
+    def contradicts(self, other: Self) -> bool:
+        shared = len(self.subject & other.subject)
+        if shared < 2 or 2 * shared < SAME_SUBJECT * (len(self.subject) + len(other.subject)):
+            return False
+        # If each has words of its own, they may be about two things: "the read/write timeout".
+        if self.subject - other.subject and other.subject - self.subject and shared < 4:
+            return False
+        other_numbers = self.numbers - other.numbers and other.numbers - self.numbers
+        return bool(other_numbers) or self.negated != other.negated
+
+
+def neighbours(index: Index, where: Where, title: str, content: str) -> list[Record]:
+    """A few records that share some of the words with which this text begins."""
+    opening = dict.fromkeys(meaningful_terms(_NUMBER.sub(" ", f"{title} {content[:200]}")))
+    # Long words tend to be rare, and asking for pairs keeps the common ones cheap.
+    words = [Phrase([word]) for word in sorted(opening, key=len, reverse=True)[:7]]
+    pairs = [AllOf(pair) for pair in combinations(words, 2)]
+    return list(index.load(index.find(where, AnyOf(pairs), 6)).values()) if pairs else []
+
+
+def relation(older: Record, newer: Record) -> Relation | None:
+    old, new = (f"{record.title}\n{record.content[:MAX_CHARS]}" for record in (older, newer))
+    # A sentence that both hold, such as one that weighs an alternative, is no disagreement.
+    only_old, only_new = _claims(old) - _claims(new), _claims(new) - _claims(old)
+    if any(before.contradicts(after) for before, after in product(only_old, only_new)):
+        return "contradiction"
+    old_words, new_words = Counter(meaningful_terms(old)), Counter(meaningful_terms(new))
+    for name in set(_GIVEN_UP.findall(new)) - set(_GIVEN_UP.findall(old)):
+        dropped = set(meaningful_terms(name))
+        if dropped and dropped <= old_words.keys() and (old_words & new_words).keys() - dropped:
+            return "contradiction"
+    shared = 2 * (old_words & new_words).total()
+    return "duplicate" if shared >= SAME_TEXT * (old_words.total() + new_words.total()) else None
+
+
+@lru_cache(256)
+def _claims(text: str) -> frozenset[_Claim]:
+    return frozenset(map(_Claim.of, sentences(text)[:MAX_SENTENCES]))

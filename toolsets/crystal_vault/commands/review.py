@@ -1,0 +1,55 @@
+"""The `vault review` command."""
+
+from typing import Any
+
+import click
+
+from crystal_host import Host, echo, echo_json, json_option, one_line, pass_host
+from crystal_records import Record, record_lines
+from crystal_records import review as reviewing
+from crystal_vault.commands.opening import open_vault
+from crystal_vault.progress import progress_bar
+
+HEADINGS = {"contradiction": "Likely contradictions", "duplicate": "Likely duplicates"}
+RETIRE = "To retire one: crystal-host vault forget CODE"
+
+
+@click.command()
+@click.option("--namespace", help="Default: this workspace's.")
+@json_option
+@pass_host
+def review(host: Host, namespace: str | None, as_json: bool) -> None:
+    """List stale memories, likely contradictions and likely duplicates. Changes nothing."""
+    vault = open_vault(host)
+    namespace = vault.namespace(namespace)
+    with progress_bar("Reviewing") as progress:
+        found = reviewing.review(vault, namespace, progress)
+    pairs = {
+        name: [(older, newer) for related, older, newer in found.pairs if related == name]
+        for name in HEADINGS
+    }
+    if as_json:
+        listed = {f"{name}s": [list(map(_described, p)) for p in pairs[name]] for name in pairs}
+        echo_json({"stale": [_described(r) | {"reason": r.stale} for r in found.stale], **listed})
+        return
+    if found.stale:
+        echo("\n".join([f"Stale ({len(found.stale)})", *map(_line, found.stale), ""]))
+        echo(record_lines.stale_advice(found.stale).strip() + "\n")
+    for name, heading in HEADINGS.items():
+        if pairs[name]:
+            echo(f"{heading} ({len(pairs[name])}), the older first")
+            echo("\n".join(f"{_line(older)}\n{_line(newer)}\n" for older, newer in pairs[name]))
+    count = vault.count(reviewing.memories(namespace))
+    nothing = f"Nothing to review among the {count:,} memories of {one_line(namespace)}."
+    echo(RETIRE if found.stale or found.pairs else nothing)
+    if vault.checkout is None or namespace != vault.namespace():
+        echo("Staleness was not checked: run this in that repository's checkout.")
+
+
+def _line(record: Record) -> str:
+    heading = f"  {record.code}  {record.created.date()}  {record_lines.marked_title(record)}"
+    return f"{heading}\n    {one_line(record.content, 160)}"
+
+
+def _described(record: Record) -> dict[str, Any]:
+    return {"id": record.id, "code": record.code, "title": record.title, "path": record.path}
