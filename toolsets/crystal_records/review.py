@@ -31,6 +31,9 @@ def memories(namespace: str, owner: str | None = None) -> Where:
 
 def may_correct(vault: Vault, record: Record) -> list[Record]:
     """The other memories that this one seems to contradict."""
+    # The record is already saved, so an index that is not ready costs only this advice.
+    if vault.context.host.serving and not vault.backend.catch_up(0):
+        return []
     others = _neighbours(vault, record)
     return [other for other in others if relation(other, record) == "contradiction"]
 

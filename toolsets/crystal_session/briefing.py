@@ -11,9 +11,9 @@ from crystal_records.arguments import Query, Text100
 from crystal_session import summary
 from crystal_session.arguments import MemoryType, PageSize, Repo
 from crystal_session.layout import fit, length
-from crystal_session.recall import search
 from crystal_session.repo_view import RepoView
 from crystal_session.results import reply
+from crystal_session.searching import search
 
 DEFAULT_BUDGET, MIN_BUDGET = 9000, 1000
 MAX_TASKS = 10

@@ -6,15 +6,17 @@ from typing import Any
 from crystal_host import Context, Result, one_line
 from crystal_records import Hit, Record, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
+from crystal_records.model.record import USER_NAMESPACE
 from crystal_records.model.where import Where
+from crystal_session import searching
 from crystal_session.arguments import PageSize, Repo
 from crystal_session.repo_view import RepoView
 from crystal_session.results import Found, labelled_lines, paged, reply, table
+from crystal_session.searching import PASSAGE_CHARS, AtHand
 
 MAX_RECAP = 50
-MAX_DEPTH = 500
-PASSAGE_CHARS = 500
-AT_HAND_BOOST = 1.2
+MAX_CITING = 100
+NO_CLOSE_MATCH = "No close match. These are only loosely related, and may not help."
 
 _COLUMNS = ["id", "code", "title", "type", "importance", "date"]
 
@@ -34,29 +36,34 @@ def recall(
     owner: Text100 | None = None,
     repo: Repo | None = None,
     json: bool = False,
+    all_repos: bool = False,
 ) -> Result:
-    """Ask memory a question in your own words (English); the best first choice for finding
-    anything. With id or code: the full record. With neither: the latest."""
+    """Ask memory a question in your own words (English); it covers this repo, user-wide
+    memories and notes. With id or code: the full record. With only current_file_path: that
+    file's memories. With none: the latest."""
     view = RepoView(call, owner, repo)
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
         found = _detail(view, keys, call.max_output_chars, offset)
         return reply(found.text, found.data, json, found.records)
-    where = view.current(archived=include_archived)
+    where = searching.widened(view, view.current(archived=include_archived), all_repos)
+    at_hand = AtHand(current_tags or (), searching.in_workspace(call, current_file_path))
     if query:
-        hits, caveat = search(view, where, query, offset + limit)
-        hits = _at_hand_first(hits, current_tags or [], current_file_path)
+        hits, caveat = searching.search(view, where, query, offset + limit, searching.notes(view))
+        hits = searching.for_the_work(view, hits, at_hand)
         found = _results(view, query, hits, caveat, limit, offset)
+    elif at_hand.file:
+        hits = _citing(view, where, at_hand)
+        found = _results(view, at_hand.file, hits, None, limit, offset)
     else:
         found = _recap(view, where, min(limit, MAX_RECAP), offset)
-    return reply(found.text + view.namesake_notice, found.data, json, found.records)
+    notice = "" if all_repos else view.namesake_notice
+    return reply(found.text + notice, found.data, json, found.records)
 
 
-def search(view: RepoView, where: Where, query: str, depth: int) -> tuple[list[Hit], str | None]:
-    """Ranked hits, and a caveat if search by meaning was not fully available."""
-    named = (view.with_code(query) or view.vault.get(query)) if " " not in query else None
-    if named and view.vault.count(replace(where, id=named.id)):
-        return [Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)], None
-    return view.vault.recall(where, query, min(depth, MAX_DEPTH))
+def _citing(view: RepoView, where: Where, at_hand: AtHand) -> list[Hit]:
+    named = view.vault.rank(where, f"`{at_hand.file}`", MAX_CITING)
+    citing = [replace(hit, weak=False) for hit in named if at_hand.is_cited_by(hit.record)]
+    return searching.for_the_work(view, citing, at_hand)
 
 
 def _described(view: RepoView, record: Record) -> dict[str, Any]:
@@ -72,36 +79,28 @@ def _described(view: RepoView, record: Record) -> dict[str, Any]:
         "scope": {"owner": record.text("owner") or None, "repo": view.repo_of(record)},
         "created_at": iso_time(record.created),
         "updated_at": iso_time(record.updated),
+        **({"stale": record.stale} if record.stale else {}),
     }
-
-
-def _at_hand_first(hits: list[Hit], tags: list[str], file: str | None) -> list[Hit]:
-    """Favour the records that concern what the agent is working on."""
-
-    def standing(hit: Hit) -> tuple[int, float]:
-        record = hit.record
-        names_file = file and (file in record.references or file in record.content)
-        at_hand = names_file or not set(tags).isdisjoint(record.tags)
-        return hit.exact, hit.score * (AT_HAND_BOOST if at_hand else 1)
-
-    return sorted(hits, key=standing, reverse=True) if tags or file else hits
 
 
 def _results(
     view: RepoView, query: str, hits: list[Hit], caveat: str | None, limit: int, offset: int
 ) -> Found:
-    shown, asked = hits[offset : offset + limit], one_line(query, 200)
+    shown, asked = searching.checked(view, hits[offset : offset + limit]), one_line(query, 200)
     passages = [one_line(hit.passage, PASSAGE_CHARS) for hit in shown]
     rows = [[*_row(hit.record), passage] for hit, passage in zip(shown, passages, strict=True)]
     data = table([*_COLUMNS, "passage"], rows) | _paging(len(shown), len(hits), limit, offset)
+    data |= _stale([hit.record for hit in shown])
     if not hits and not view.vault.store.embedder:
         caveat = "Matched by words only, so other wording may find more."
-    ending = f"\n\n{caveat}" if caveat else ""
+    ending = _ending(record_lines.stale_advice(hit.record for hit in shown), caveat)
     if not hits:
         return Found(f'No memories found for "{asked}" in repo "{view.repo}".{ending}', data, [])
     head = f'### Results: {len(hits)} memories for "{asked}" (showing {len(shown)})\n'
+    if all(hit.weak for hit in hits):
+        head, data["no_close_match"] = f"{NO_CLOSE_MATCH}\n{head}", True
     lines = (
-        f"#{rank} {record_lines.in_recall(hit.record)}\n   {passage}"
+        f"#{rank} {_line(view, hit.record)}\n   {passage}"
         for rank, (hit, passage) in enumerate(zip(shown, passages, strict=True), offset + 1)
     )
     text = head + paged(view, "recall", head + ending, lines, offset, len(hits)) + ending
@@ -110,23 +109,25 @@ def _results(
 
 def _recap(view: RepoView, where: Where, limit: int, offset: int) -> Found:
     where = replace(where, not_types=["task_archive"])
-    counts, records = view.vault.count_by_type(where), view.vault.newest(where, limit, offset)
+    counts = view.vault.count_by_type(where)
+    records = view.vault.checked(view.vault.newest(where, limit, offset))
     total = sum(counts.values())
     data = {"stats": {"byType": counts}, "top": table(_COLUMNS, list(map(_row, records)))}
-    data |= _paging(len(records), total, limit, offset)
+    data |= _paging(len(records), total, limit, offset) | _stale(records)
     if not total:
         return Found(f'No memories found for repo "{view.repo}".', data, [])
     by_type = ", ".join(f"{one_line(name, 40)}: {n}" for name, n in list(counts.items())[:20])
     head = f"Memory Timeline — {total} total\n{by_type}\n"
-    lines = (
-        f"- {record_lines.in_recall(record)}\n  {one_line(record.content, 160)}"
-        for record in records
-    )
-    return Found(head + paged(view, "recall", head, lines, offset, total), data, records)
+    lines = (f"- {_line(view, record)}\n  {one_line(record.content, 160)}" for record in records)
+    ending = _ending(record_lines.stale_advice(records))
+    text = head + paged(view, "recall", head + ending, lines, offset, total) + ending
+    return Found(text, data, records)
 
 
 def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
-    records = [view.get(key, "Memory") for key in keys]
+    records = view.vault.checked(_named(view, key) for key in keys)
+    ending = _ending(record_lines.stale_advice(records))
+    room -= replies.size(ending)
     pages = []
     for record in records:
         labelled = {
@@ -141,18 +142,41 @@ def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
             "Files and commits": ", ".join(record.references),
             "Created": iso_time(record.created),
             "Updated": iso_time(record.updated),
-            "Repo": view.repo_of(record),
+            "Repo": "" if record.type == searching.NOTE_TYPE else view.repo_of(record),
         }
         head = f"{labelled_lines(labelled)}\n\n--- Content ---\n"
         pages.append(replies.page(record, room // len(records) - 2, offset, head, "recall"))
     found = [_described(view, record) for record in records]
     data: dict[str, Any] = {"memories": found} if found[1:] else {"memory": found[0]}
-    return Found("\n\n".join(pages), data, records)
+    return Found("\n\n".join(pages) + ending, data, records)
+
+
+def _named(view: RepoView, key: str) -> Record:
+    notes = searching.notes(view) if "/" in key else []
+    return next((note for note in notes if note.id == key), None) or view.get(key, "Memory")
+
+
+def _line(view: RepoView, record: Record) -> str:
+    line = record_lines.in_recall(record)
+    if record.namespace == view.namespace:
+        return line
+    is_global = record.namespace == USER_NAMESPACE
+    return f"{line} [{'user-wide' if is_global else f'repo: {one_line(view.repo_of(record))}'}]"
+
+
+def _ending(*sentences: str | None) -> str:
+    return "".join(f"\n\n{sentence}" for sentence in sentences if sentence)
 
 
 def _row(record: Record) -> list[Any]:
     day = str(record.created.date())
     return [record.id, record.code, record.title, record.type, record.importance, day]
+
+
+def _stale(records: list[Record]) -> dict[str, Any]:
+    """Some clients show the model only the data, so it must hold the warning too."""
+    reasons = {record.id: record.stale for record in records if record.stale}
+    return {"stale": reasons} if reasons else {}
 
 
 def _paging(count: int, total: int, limit: int, offset: int) -> dict[str, Any]:

@@ -9,12 +9,14 @@ from crystal_records import Record, Value, Writer, record_lines
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100
 from crystal_records.markdown.splices import with_section
 from crystal_records.model.record import USER_NAMESPACE
+from crystal_records.review import may_correct
 from crystal_session import repo_names
 from crystal_session.arguments import Lines, LongText, MemoryType, OneToFive, Repo
 from crystal_session.repo_view import RepoView, refuse_retired
 from crystal_session.results import reply
 
 MAX_CONTENT = 200_000
+MAX_CORRECTED = 3
 
 Title = Annotated[str, Field(min_length=3, max_length=255), CLEAN]
 Content = Annotated[str, Field(min_length=10, max_length=MAX_CONTENT), CLEAN]
@@ -127,7 +129,7 @@ def _create(
     fields |= {"memory_type": None if type == "decision" else type, "owner": view.owner}
     body, vault = _joined(view.vault.redact(content or ""), sections), view.vault
     similar = None
-    if not supersedes and type != "task_archive":
+    if looks_around := not supersedes and type != "task_archive":
         where = view.current(not_kinds=["handoff", "task", "receipt"])
         similar = vault.similar(where, str(fields["title"]), body)
     with vault.writing(reads=bool(supersedes)) as writer:
@@ -154,7 +156,18 @@ def _create(
             f'call remember with code="{similar.code}" and status="archived".'
         )
         text, data["similar"] = f"{text}\n{advice}", advice
+    if advice := _corrections(view, record) if looks_around else "":
+        text, data["may_correct"] = f"{text}\n{advice}", advice
     return text, data
+
+
+def _corrections(view: RepoView, record: Record) -> str:
+    older = may_correct(view.vault, record)[:MAX_CORRECTED]
+    named = ", ".join(f'[{other.code}] "{record_lines.title(other)}"' for other in older)
+    return named and (
+        f"This may correct {named}. If one no longer holds, call remember with its code and "
+        'status="archived".'
+    )
 
 
 def _update(

@@ -1,11 +1,13 @@
 """The part of the vault that a call's `owner` and `repo` select."""
 
+import shlex
 from functools import cached_property
 from typing import Any
 
-from crystal_host import Context, ToolError
+from crystal_host import Context, ToolError, one_line
 from crystal_records import Record, Vault
 from crystal_records.model import visibility
+from crystal_records.model.record import USER_NAMESPACE
 from crystal_records.model.where import Where
 from crystal_session import repo_names
 
@@ -32,17 +34,26 @@ class RepoView:
 
     @cached_property
     def namesake_notice(self) -> str:
-        """The end of a reply, if a project with the same name as this repo has records too."""
-        for namespace in self._namespaces[1:]:
-            if count := self.vault.count(visibility.current(namespace, owner=self.owner)):
-                repo = repo_names.repo_of(namespace, self._default)
-                return f'\n\nAnother {count} saved under this name: pass repo="{repo}".'
+        """The end of a reply, if records were saved under a name much like this repo's."""
+        name = _last_name(self.namespace)
+        alike = [other for other in self.vault.namespaces() if _last_name(other) == name]
+        for other in dict.fromkeys([*self._namespaces, *alike]):
+            where = visibility.current(other, owner=self.owner)
+            if other != self.namespace and (count := self.vault.count(where)):
+                repo = one_line(repo_names.repo_of(other, self._default))
+                merge = shlex.join(["--from", other, "--to", self.namespace])
+                return (
+                    f'\n\nAnother {count} saved under this name: pass repo="{repo}". If it is the '
+                    f"same project, the user can run `crystal-host vault move {one_line(merge)}`."
+                )
         return ""
 
     def holds(self, record: Record) -> bool:
         """Whether a record that was asked for by id belongs here. Without `repo`, any repo does."""
         same_owner = not self.owner or record.text("owner") in ("", self.owner)
-        return same_owner and (record.namespace in self._namespaces or not self._is_named)
+        return same_owner and (
+            record.namespace in (*self._namespaces, USER_NAMESPACE) or not self._is_named
+        )
 
     def get(self, key: str, noun: str) -> Record:
         """A record that may be shown, or a ToolError."""
@@ -74,6 +85,11 @@ class RepoView:
 
     def not_found(self, key: str, noun: str) -> ToolError:
         return ToolError(f"{noun} not found: {self.vault.redact(key)}")
+
+
+def _last_name(namespace: str) -> str:
+    """The same for `kiln`, `project/Kiln` and `team/kiln`."""
+    return namespace.rstrip("/").rpartition("/")[2].casefold().replace("_", "-")
 
 
 def refuse_retired(record: Record) -> None:

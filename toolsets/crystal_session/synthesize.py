@@ -22,8 +22,8 @@ from crystal_host import (
 from crystal_records import ACTIVE, Record, briefing_lines, record_lines
 from crystal_records.arguments import CLEAN, Text100, Text500
 from crystal_session.arguments import Repo
-from crystal_session.recall import search
 from crystal_session.repo_view import RepoView
+from crystal_session.searching import search
 from crystal_session.summary import standing_summary
 
 RECAP, RELEVANT, TASKS = 8, 5, 15

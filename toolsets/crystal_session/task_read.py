@@ -8,9 +8,9 @@ from crystal_records import ACTIVE, Record, Status, history, iso_time, record_li
 from crystal_records.arguments import Id, Ids, Offset, Query, Text100
 from crystal_records.model.where import Where
 from crystal_session.arguments import OneToFive, PageSize, Repo
-from crystal_session.recall import search
 from crystal_session.repo_view import RepoView
 from crystal_session.results import Found, labelled_lines, paged, reply, table
+from crystal_session.searching import search
 
 MAX_RELATED = 50
 

@@ -1,0 +1,94 @@
+"""One search over this repo, the user-wide memories and the memory notes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from crystal_host import Context
+from crystal_records import Hit, Record
+from crystal_records.model.record import USER_NAMESPACE
+from crystal_records.model.where import Where
+from crystal_session.repo_view import RepoView
+
+MAX_DEPTH = 500
+PASSAGE_CHARS = 500
+AT_HAND_BOOST, STALE_SHARE = 1.2, 0.6
+# Always the same number, so that a page does not change with the limit that was asked for.
+CHECKED_HITS = 12
+
+NOTE_TYPE = "memory_note"
+
+
+@dataclass(frozen=True)
+class AtHand:
+    """What the agent says that it is working on."""
+
+    tags: Sequence[str] = ()
+    file: str | None = None
+
+    def concerns(self, record: Record) -> bool:
+        tags = {tag.lstrip("#") for tag in self.tags}
+        return self.is_cited_by(record) or any(tag.lstrip("#") in tags for tag in record.tags)
+
+    def is_cited_by(self, record: Record) -> bool:
+        cited = (*record.files, *record.references)
+        return self.file is not None and (self.file in cited or self.file in record.content)
+
+
+def widened(view: RepoView, where: Where, all_repos: bool) -> Where:
+    return replace(where, also_in=view.vault.namespaces() if all_repos else [USER_NAMESPACE])
+
+
+def notes(view: RepoView) -> list[Record]:
+    """What other sets keep in files of their own, as records that are in no vault."""
+    found = []
+    for note in view.vault.context.searchable():
+        fields = {"id": note.name, "code": note.name, "title": note.title, "kind": "note"}
+        fields |= {"namespace": view.namespace, "memory_type": NOTE_TYPE}
+        found.append(Record(f"{note.name}.md", fields, note.text, int(note.modified * 10**9)))
+    return found
+
+
+def search(
+    view: RepoView, where: Where, query: str, depth: int, extra: Sequence[Record] = ()
+) -> tuple[list[Hit], str | None]:
+    """Ranked hits, and a caveat if search by meaning was not fully available."""
+    named = (view.with_code(query) or view.vault.get(query)) if " " not in query else None
+    if named and view.vault.count(replace(where, id=named.id)):
+        return [Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)], None
+    return view.vault.recall(where, query, min(depth, MAX_DEPTH), extra)
+
+
+def for_the_work(view: RepoView, hits: list[Hit], at_hand: AtHand) -> list[Hit]:
+    """Move up what concerns the work at hand, and move down what the code no longer bears out."""
+    if at_hand.tags or at_hand.file:
+        boosted = [
+            _scaled(hit, AT_HAND_BOOST) if at_hand.concerns(hit.record) else hit for hit in hits
+        ]
+        hits = _best_first(boosted)
+    best = checked(view, hits[:CHECKED_HITS])
+    if any(hit.record.stale for hit in best):
+        best = _best_first([_scaled(hit, STALE_SHARE) if hit.record.stale else hit for hit in best])
+    return best + hits[CHECKED_HITS:]
+
+
+def checked(view: RepoView, hits: Sequence[Hit]) -> list[Hit]:
+    records = view.vault.checked(hit.record for hit in hits)
+    return [replace(hit, record=record) for hit, record in zip(hits, records, strict=True)]
+
+
+def in_workspace(call: Context, file: str | None) -> str | None:
+    """A path as records cite it: from the top of the workspace, with forward slashes."""
+    if not file:
+        return None
+    if not call.caller.remote and Path(file).is_relative_to(call.workspace):
+        return Path(file).relative_to(call.workspace).as_posix()
+    return file.replace("\\", "/").removeprefix("./")
+
+
+def _scaled(hit: Hit, factor: float) -> Hit:
+    return replace(hit, score=hit.score * factor)
+
+
+def _best_first(hits: list[Hit]) -> list[Hit]:
+    return sorted(hits, key=lambda hit: (hit.exact, hit.score), reverse=True)
