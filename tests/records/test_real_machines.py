@@ -180,3 +180,30 @@ def test_fixing_a_typo_redacts_only_what_is_new(box, root):
     new = f"The plan\n{SECRET}\ntoken=Hn4Jd8Qw2Zx6Bv1K"
     box.ok("update_memory", id="mine", content=new, tags=[SECRET, "more"])
     assert path.read_text().count(SECRET) == 2 and "Hn4Jd8" not in path.read_text()
+
+
+def test_a_copy_that_arrives_after_forgetting_brings_nothing_back(box):
+    key = save(box, "Apple", "old text")
+    path = file_of(box, key)
+    old = path.read_bytes()
+    box.ok("update_memory", id=key, content="new text", visibility="private")
+    box.ok("forget_record", id=key)
+    copy = write(path.with_name(f"{path.stem} (conflicted copy).md"), old)
+    assert box.ok("list_contexts", include_private=True) == "No saved context yet."
+    assert "a copy of a record that was forgotten" in box.ok("list_issues")
+    box.ok("restore_record", id=key)
+    assert "new text" in box.ok("read_record", id=key)
+    box.run("vault", "purge", key, "--yes")
+    assert not copy.exists()
+
+
+def test_a_record_that_a_copy_made_private_is_restored_as_private(box):
+    key = save(box, "Apple")
+    copy = conflicted_copy(file_of(box, key))
+    box.ok("update_memory", id=key, content="newer")
+    copy.write_text(copy.read_text().replace("internal", "private"))
+    for tool in ("forget_record", "restore_record"):
+        box.ok(tool, id=key)
+    assert box.call("read_record", STRANGER, id=key).text == "Memory not found."
+    assert "an old copy of a record that stays" in box.run("vault", "trash").stdout
+    assert "Purged 0 record(s)" in box.run("vault", "purge", "--all", "--yes").stdout

@@ -13,12 +13,14 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from crystal_records.backend import TRASH
 from crystal_records.local.index import tables
 from crystal_records.local.index.database import Database
 from crystal_records.local.scan import read_bytes, stamp_of, walk
 from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.model.copies import original_of
 from crystal_records.model.parse import VaultFile, understand
-from crystal_records.model.record import kind_of_folder
+from crystal_records.model.record import Record, kind_of_folder
 
 BATCH_SECONDS = 0.1
 BATCH_FILES = 500
@@ -173,6 +175,15 @@ class Indexer:
         reading.unchanged = reading.checksum == reading.indexed.checksum
         if not reading.unchanged:
             reading.file = understand(path, data, status.st_mtime_ns)
+            if reading.file.record and self._is_copy_of_forgotten(reading.file.record):
+                reading.file = VaultFile(path, issue="a copy of a record that was forgotten")
+
+    def _is_copy_of_forgotten(self, record: Record) -> bool:
+        """A cloud drive may deliver a copy late, and that must not undo the forgetting."""
+        original = original_of(record)
+        if original is None or os.path.lexists(self._root / original):
+            return False
+        return os.path.lexists(self._root / TRASH / original)
 
 
 def _store(db: Connection, reading: Reading) -> bool:

@@ -11,6 +11,7 @@ from crystal_records.markdown import related
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.links import link_targets
 from crystal_records.markdown.yaml_text import Unusable, Value
+from crystal_records.model.copies import original_of
 from crystal_records.model.record import Record
 from crystal_records.writing.trash import trashed
 from crystal_records.writing.writer import Writer
@@ -47,6 +48,7 @@ class Purge:
         # Where a live record has taken a forgotten one's path, links mean the live one.
         homes = {file.record.path for file in self._purged}
         self._gone = {home for home in homes if not backend.exists(home)}
+        self._purged += self._late_copies(ids)
         self._others = [file for file in in_trash if file.record.id not in ids]
         self._others += self._live_neighbours()
         self._titles = {file.record.path: file.record.title for file in self._others}
@@ -70,6 +72,15 @@ class Purge:
                 raise ToolError(f"Nothing was purged. Mend {file.path}: {reason}.") from None
         for file in self._purged:
             self._changes[file.path] = Change(file.path, file.data, None)
+
+    def _late_copies(self, ids: Collection[str]) -> Iterator[_File]:
+        """Conflicted copies that arrived after the forgetting. The index has them as issues."""
+        for issue in self._backend.ask(lambda index: index.issues()):
+            with suppress(OSError, Unusable):
+                if stored := self._backend.read(issue.path):
+                    record = Record.of(issue.path, Document.parse(stored[0]), 0)
+                    if record.id in ids and original_of(record) in self._gone:
+                        yield _File(record, issue.path, stored[0])
 
     def _live_neighbours(self) -> Iterator[_File]:
         paths = self._backend.ask(

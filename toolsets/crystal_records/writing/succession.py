@@ -5,12 +5,32 @@ A record is superseded for as long as some successor of it, direct or not, still
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from functools import cached_property
 
 from crystal_records.backend import Backend
 from crystal_records.markdown.links import link_targets
+from crystal_records.markdown.related import wikilink
+from crystal_records.markdown.yaml_text import Value
 from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.writing.trash import trashed
+
+
+def superseded_fields(record: Record, successor: Record) -> dict[str, Value]:
+    fields: dict[str, Value] = {"superseded_by": wikilink(successor.path)}
+    if record.pending:
+        fields |= {"read": True, "read_at": datetime.now(UTC), "closed_by": "superseding"}
+    return fields
+
+
+def revived_fields(record: Record, withdrawn: Record) -> dict[str, Value]:
+    fields: dict[str, Value] = {"superseded_by": None}
+    if record.text("closed_by") == "superseding":
+        fields["closed_by"] = None
+        # If an agent took the newer handoff, the work is under way and must not go out again.
+        if withdrawn.pending:
+            fields |= {"read": False, "read_at": None}
+    return fields
 
 
 class Family:

@@ -16,7 +16,7 @@ from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.copies import precedence
 from crystal_records.model.names import new_id, record_path
 from crystal_records.model.record import Kind, Record
-from crystal_records.writing.succession import Family
+from crystal_records.writing.succession import Family, revived_fields, superseded_fields
 from crystal_records.writing.sync_conflicts import follow, original_path
 from crystal_records.writing.trash import trashed
 
@@ -140,7 +140,10 @@ class Writer:
             return None
         newest = min(versions, key=lambda item: precedence(item.record))
         path = self._move(newest.path, newest.record.path, newest.data)
-        self._settle_succession(replace(newest.record, path=path))
+        record = replace(newest.record, path=path)
+        if not record.private and any(item.record.private for item in versions):
+            record = self._edit(record, {"visibility": "private"})
+        self._settle_succession(record)
         return self._at(path)
 
     def put(self, path: str, before: bytes | None, after: bytes) -> None:
@@ -179,22 +182,11 @@ class Writer:
             if successor:
                 self._supersede(record, successor)
             else:
-                self._revive(record, withdrawn=changed)
+                self._edit(record, revived_fields(record, changed), successor_link="")
 
     def _supersede(self, record: Record, successor: Record) -> None:
-        marks: dict[str, Value] = {"superseded_by": related.wikilink(successor.path)}
-        if record.pending:
-            marks |= {"read": True, "read_at": datetime.now(UTC), "closed_by": "superseding"}
-        self._edit(record, marks, successor_link=related.wikilink(successor.path, successor.title))
-
-    def _revive(self, record: Record, withdrawn: Record) -> None:
-        marks: dict[str, Value] = {"superseded_by": None}
-        if record.text("closed_by") == "superseding":
-            marks["closed_by"] = None
-            # If an agent took the newer handoff, the work is under way and must not go out again.
-            if withdrawn.pending:
-                marks |= {"read": False, "read_at": None}
-        self._edit(record, marks, successor_link="")
+        link = related.wikilink(successor.path, successor.title)
+        self._edit(record, superseded_fields(record, successor), successor_link=link)
 
     def _old(self, key: str, namespace: str, kind: str) -> Record:
         old, shown = self.load(key), self._access.redact(key)

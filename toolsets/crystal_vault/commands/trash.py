@@ -14,6 +14,7 @@ from crystal_records.writing.purging import Purge, copies_of
 from crystal_records.writing.trash import trashed
 from crystal_vault.commands.opening import open_vault
 
+_OLD_COPY = " (an old copy of a record that stays)"
 _ELSEWHERE = (
     "Git history, exported archives, backups and other machines keep their copies, "
     "as does any other text that quotes them."
@@ -77,7 +78,7 @@ def forget(host: Host, items: tuple[str, ...]) -> None:
 @pass_host
 def list_trash(host: Host, as_json: bool) -> None:
     """List the records and memory notes that wait in the trash, the latest first."""
-    vault = open_vault(host, catch_up=False)
+    vault = open_vault(host)
     records = [
         {
             "id": item.record.id,
@@ -85,6 +86,7 @@ def list_trash(host: Host, as_json: bool) -> None:
             "namespace": item.record.namespace,
             "title": item.record.title,
             "path": str(vault.root / item.path),
+            "old_copy": _is_live(vault, item.record),
         }
         for item in trashed(vault.backend)
     ]
@@ -102,7 +104,11 @@ def list_trash(host: Host, as_json: bool) -> None:
     if as_json:
         echo_json({"records": records, "notes": notes})
         return
-    lines = [f"{row['id']}  {row['namespace']}  {row['kind']}: {row['title']}" for row in records]
+    lines = [
+        f"{row['id']}  {row['namespace']}  {row['kind']}: {row['title']}"
+        + (_OLD_COPY if row["old_copy"] else "")
+        for row in records
+    ]
     lines += [f"{row['id']}  memory note" for row in notes]
     echo("\n".join(map(one_line, lines)) or "The trash is empty.")
 
@@ -120,6 +126,7 @@ def restore(host: Host, items: tuple[str, ...]) -> None:
             replaced = note.notes.restore(versions[0], vault.context.deadline)
             swapped = " The note that it replaces is now in the trash." if replaced else ""
             echo(f"Restored {note.scope} note '{versions[0].name}'.{swapped}")
+            echo(f"That is the version that was trashed at {iso_time(versions[0].time)}.")
             continue
         with vault.writing() as writer:
             if not (record := writer.restore(key)):
@@ -152,7 +159,8 @@ def purge(host: Host, items: tuple[str, ...], whole_trash: bool, traces: bool, y
             note_files |= dict.fromkeys(files, note.notes)
         else:
             raise _not_found(key)
-    titles = {record.id: record.title for record in records}
+    staying = {record.id for record in records if whole_trash and _is_live(vault, record)}
+    titles = {record.id: record.title + _OLD_COPY * (record.id in staying) for record in records}
     lines = [*(f"{key}  {title}" for key, title in titles.items()), *map(str, note_files)]
     if lines and not yes:
         _confirm(lines)
@@ -160,9 +168,18 @@ def purge(host: Host, items: tuple[str, ...], whole_trash: bool, traces: bool, y
     for path, notes in note_files.items():
         notes.purge([path], vault.context.deadline)
     vault.backend.erase_traces(list(titles))
-    echo(f"Purged {len(titles)} record(s) and {len(note_files)} note file(s). {_ELSEWHERE}")
+    purged = len(titles) - len(staying)
+    echo(f"Purged {purged} record(s) and {len(note_files)} note file(s). {_ELSEWHERE}")
+    if staying:
+        echo(f"Also removed old copies of {len(staying)} record(s) that are still in the vault.")
     for source in linking:
         echo(f"{source} still links to a purged record in its own text, which was left as it is.")
+    if linking:
+        echo("A task's archive or a sync's conflicting copy repeats the text: purge it by its id.")
+
+
+def _is_live(vault: Vault, record: Record) -> bool:
+    return bool(vault.backend.ask(lambda index: index.locate(record.id)))
 
 
 def _named_record(vault: Vault, key: str) -> Record:
