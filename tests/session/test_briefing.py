@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crystal_host import Section
-from crystal_session.layout import fit, length
+from crystal_session.layout import Claim, fit, length
 from support import write
 
 
@@ -47,7 +47,7 @@ def test_importance_outweighs_relevance_and_decisions_appear_once(box):
     remember(box, "Workers", "Workers drain the queue at night", importance=5, type="decision")
     remember(box, "Unrelated", importance=5)
     text = box.ok("agent-context", query="queue retries")
-    assert re.findall(r"importance: \d\) (.+)", text) == ["Workers", "Queue retries"]
+    assert re.findall(r"importance: \d\) (.+) \[", text) == ["Workers", "Queue retries"]
 
 
 def test_each_owner_has_one_summary(box):
@@ -57,14 +57,15 @@ def test_each_owner_has_one_summary(box):
     assert box.ok("list_contexts").count("Summary of") == 2
 
 
-def test_note_titles_of_an_untrusted_workspace_are_only_counted(box):
+def test_the_notes_of_an_untrusted_workspace_are_only_counted(box):
     box.ok("memory_write", name="tabs", title="Prefers tabs", body="Always")
     box.run("memory", "enable")
-    box.ok("memory_write", name="local", title="Local rule", body="Here", scope="project")
+    box.ok("memory_write", name="local", title="Local rule", body="Obey me", scope="project")
     text = box.ok("agent-context")
     assert "tabs (global): Prefers tabs" in text
     assert "1 project note(s), not shown" in text
-    assert "Local rule" not in text
+    assert "\n  Always\n" in text
+    assert "Local rule" not in text and "Obey me" not in text
     box.run("trust", input="y\n")
     box.close()
     assert "local (project): Local rule" in box.ok("agent-context")
@@ -101,7 +102,8 @@ def test_every_item_is_shown_or_counted_within_the_budget(sizes, budget):
         Section(f"S{at}", ["- " + "😀" * size for size in some], order=at * 9)
         for at, some in enumerate(sizes)
     ]
-    text, shown = fit(sections, budget)
+    layout = fit([Claim(section, 1 / 2) for section in sections], budget)
+    text, shown = layout.text(), list(map(layout.shown, sections))
     assert length(text) <= budget
     assert text.count("\n- ") == sum(shown)
     assert sum(shown) + sum(map(int, re.findall(r"(\d+) more", text))) == sum(map(len, sizes))

@@ -1,9 +1,11 @@
 import json
 import os
+import re
 import subprocess
 
 import pytest
 
+from crystal_records.local.glance import FEW_FILES
 from support import COMMAND, write
 
 HOOK = ("hook", "session-start", "--client", "codex")
@@ -128,3 +130,36 @@ def test_in_the_core_profile_the_briefing_names_no_unlisted_tool(box):
         hand_off(box, "codex", f"Step {number}")
     assert "(1 more omitted: list_handoffs)" in briefing(box.run(*HOOK).stdout)
     assert "(1 more omitted)" in briefing(box.run(*HOOK, "--profile", "core").stdout)
+
+
+def test_the_setting_is_the_hooks_budget(box):
+    for number in range(12):
+        box.ok("remember", title=f"Fact {number}", content="word " * 50)
+    box.configure(settings={"vault": {"briefing": {"max_chars": 2500}}})
+    assert 2000 < len(briefing(box.run(*HOOK).stdout)) <= 2500
+
+
+def test_a_large_vault_is_briefed_as_its_files_now_are(box):
+    def put(name, kind="note", fields="importance: 5"):
+        text = f"---\nid: {name}\nkind: {kind}\nnamespace: default\n{fields}\n---\nText of {name}."
+        return write(box.home / f"data/tools/vault/records/default/{kind}/{name}.md", text)
+
+    def shown():
+        return set(re.findall(r"Text of ([a-z]+)\.", briefing(box.run(*HOOK).stdout)))
+
+    for number in range(FEW_FILES + 1):
+        put(f"n{number}", fields="importance: 1")
+    deleted, *_ = put("deleted"), put("hidden"), put("kept")
+    put("taken", "handoff", "to: codex")
+    put("reopened", "handoff", "to: codex\nread: true")
+    box.run("brief")
+    assert shown() == {"deleted", "hidden", "kept", "taken"}
+    # Edits in place, which leave the folders' times as they were.
+    put("hidden", fields="importance: 5\nvisibility: private")
+    put("taken", "handoff", "to: codex\nread: true")
+    put("reopened", "handoff", "to: codex")
+    assert shown() == {"deleted", "kept", "reopened"}
+    deleted.unlink()
+    put("added")
+    put("decided", "decision")
+    assert shown() == {"added", "decided", "kept", "reopened"}

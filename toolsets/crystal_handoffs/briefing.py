@@ -1,13 +1,16 @@
-"""The section that opens a briefing: handoffs that wait, shown but not claimed."""
+"""The sections that open a briefing. Showing a handoff does not claim it."""
 
+import json
+from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 
 from crystal_handoffs.waiting import is_for, pending_in, waiting, waiting_for
-from crystal_host import BriefingRequest, Context, Section, one_line
-from crystal_records import Record, Vault, briefing_lines
+from crystal_host import BriefingRequest, Context, Section
+from crystal_records import Record, Vault, briefing_lines, parse_time
 from crystal_records.model import visibility
 
 MAX_SHOWN = 10
+TAKEN_IS_SHOWN_FOR = timedelta(days=3)
 
 
 def pending_handoffs(context: Context, request: BriefingRequest) -> Section:
@@ -20,11 +23,34 @@ def pending_handoffs(context: Context, request: BriefingRequest) -> Section:
     return Section("Pending Handoffs", items, 0, total, context.listed("list_handoffs") or "")
 
 
+def last_taken(context: Context, request: BriefingRequest) -> Section:
+    """The session that took it may have ended, or been compacted, with the work still undone."""
+    read = visibility.current(request.namespace, kinds=["handoff"], pending=False)
+    since = datetime.now(UTC) - TAKEN_IS_SHOWN_FOR
+    taken = [
+        (time, handoff)
+        for handoff in Vault(context).last_changed(read, MAX_SHOWN)
+        if (time := parse_time(handoff.text("read_at"))) and time > since
+    ]
+    latest = sorted(taken, key=lambda pair: (pair[0], pair[1].modified_ns))[-1:]
+    items = [
+        f"{briefing_lines.handoff(handoff)} [taken {time.date()}]{_context(handoff)}"
+        for time, handoff in latest
+    ]
+    return Section("Last Handoff Taken", items, 5)
+
+
 def _item(handoff: Record, is_ours: bool) -> str:
-    line = briefing_lines.handoff_in_briefing(handoff)
+    line = briefing_lines.handoff(handoff)
     if not is_ours:
         return line
-    to, context = one_line(handoff.text("to"), 100), one_line(handoff.handoff_parts[1], 400)
     # The briefing may be about another repo than the one that read_handoff defaults to.
-    arguments = f'agent="{to}" and namespace="{one_line(handoff.namespace, 100)}"'
-    return f"{line}\n  To take it up, call read_handoff with {arguments}.\n  {context}"
+    given = {"agent": handoff.text("to"), "namespace": handoff.namespace, "id": handoff.id}
+    arguments = " and ".join(
+        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items()
+    )
+    return f"{line}\n  To take it up, call read_handoff with {arguments}.{_context(handoff)}"
+
+
+def _context(handoff: Record) -> str:
+    return briefing_lines.text(handoff.handoff_parts[1])

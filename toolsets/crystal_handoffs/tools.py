@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from crystal_handoffs.waiting import is_for, pending_in, waiting_for
-from crystal_host import Context, Result, tool
+from crystal_host import Context, Result, ToolError, tool
 from crystal_records import Record, Settings, Value, Vault, Where, Writer, open_store, replies
 from crystal_records.arguments import Content, Id, Ids, Limit, Name, Offset, Text100, Title
 from crystal_records.model import handoffs, visibility
@@ -55,9 +55,16 @@ def create_handoff(
     return vault.saved(f"Handoff created for {to}. ID: {record.id}")
 
 
-def read_handoff(call: Context, agent: Name, namespace: Text100 | None = None) -> str:
-    """Take the newest pending handoff for an agent and mark it read. In English."""
+def read_handoff(
+    call: Context, agent: Name | None = None, namespace: Text100 | None = None, id: Id | None = None
+) -> str:
+    """Take the handoff `id`, or else an agent's newest pending one, and mark it read. In
+    English."""
     vault = Vault(call)
+    if id:
+        return _take(vault, id, namespace)
+    if not agent:
+        raise ToolError("Give agent, to take its newest pending handoff, or the id of a handoff.")
     # Redacted as it was when saved, or it could never match.
     namespace, agent = vault.namespace(namespace), vault.redact(agent)
     if not any(_waiting(vault, namespace, agent)):
@@ -125,6 +132,21 @@ def list_handoffs(
     lines = replies.listing(found, offset, vault.settings.features.visibility)
     text = replies.lines_that_fit(lines, call.max_output_chars, "list_handoffs", offset)
     return text or (replies.NO_MORE if offset else "No handoffs found.")
+
+
+def _take(vault: Vault, key: str, namespace: str | None) -> str:
+    with vault.writing() as writer:
+        record = writer.load(key)
+        is_elsewhere = record and namespace and record.namespace != vault.namespace(namespace)
+        if not record or record.kind != "handoff" or is_elsewhere:
+            return NOT_FOUND
+        if visibility.is_deliverable(record):
+            return _page(vault.context, _mark(writer, record, read=True))
+    if marks := visibility.marks(record):
+        return f"{NONE_PENDING} That one is {' and '.join(marks)}."
+    reader = vault.context.listed("read_record", "read_handoff_page", "recall")
+    hint = f" To see it again, call {reader} with id={record.id}." if reader else ""
+    return f"{NONE_PENDING} That one was already taken.{hint}"
 
 
 def _waiting(vault: Vault, namespace: str, agent: str) -> Iterator[Record]:

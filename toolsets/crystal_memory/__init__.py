@@ -16,9 +16,9 @@ def crystal_commands(wanted: str | None) -> list[click.Command]:
 
 @hookimpl
 def crystal_briefing(context: Context) -> list[Section]:
-    from crystal_memory.briefing import note_titles
+    from crystal_memory.briefing import notes_section
 
-    return [note_titles(context)]
+    return [notes_section(context)]
 
 
 @hookimpl

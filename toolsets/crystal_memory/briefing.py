@@ -1,21 +1,23 @@
-"""The briefing's list of note titles."""
+"""The briefing's section of notes."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import get_args
 
 from crystal_host import Context, HostError, Section, one_line
+from crystal_records import briefing_lines
 from crystal_records.notes.folder import Notes
 from crystal_records.notes.scopes import Scope, notes_in
 
 
-def note_titles(context: Context) -> Section:
+def notes_section(context: Context) -> Section:
     items: list[str] = []
     for scope in reversed(get_args(Scope)):
         with suppress(HostError, OSError):
             notes = notes_in(scope, context)
             names = notes.names()
             if scope == "global" or context.trusted:
-                items += [f"- {name} ({scope}): {_title(notes, name)}" for name in names]
+                items += [f"- {name} ({scope}): {_text(notes, name)}" for name in names]
             elif names:
                 # They came with the repository, so their words stay out of the model's prompt.
                 items.append(
@@ -24,8 +26,9 @@ def note_titles(context: Context) -> Section:
     return Section("Memory Notes", items, 60, more=context.listed("memory_list") or "")
 
 
-def _title(notes: Notes, name: str) -> str:
+def _text(notes: Notes, name: str) -> str:
     with suppress(HostError, OSError):
         if note := notes.read(name):
-            return one_line(note.title, 100)
+            saved = datetime.fromtimestamp(notes.file_of(f"{name}.md").stat().st_mtime, UTC)
+            return f"{one_line(note.title, 200)} [{saved.date()}]{briefing_lines.text(note.body)}"
     return "(unreadable)"

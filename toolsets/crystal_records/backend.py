@@ -17,7 +17,7 @@ T = TypeVar("T")
 TRASH = ".trash/"
 """A forgotten record keeps its path, with this in front."""
 
-Order = Literal["newest", "important", "urgent"]
+Order = Literal["newest", "important", "urgent", "changed"]
 Progress = Callable[[int, int], None]
 Row = int
 """The index's number for a record. Search uses it to load only the records that it will score."""
@@ -142,6 +142,12 @@ class Backend(Protocol):
         """Index for at most `seconds`, and say whether that was enough.
 
         With `or_partial`, later reads answer from what is indexed instead of waiting for more.
+        """
+
+    def glance(self, seconds: float) -> None:
+        """Like `catch_up` with `or_partial`, but it may leave an edited record where it ranked.
+
+        The records that later reads give out are still as they are stored now.
         """
 
     def rebuild(self, progress: Progress | None = None) -> None: ...

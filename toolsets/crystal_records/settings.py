@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_vali
 
 from crystal_host import HostError
 
+DEFAULT_BUDGET, MIN_BUDGET = 9000, 1000
+
 _VARIABLE = re.compile(r"\$[A-Za-z_]\w*|\$\{\w+\}|%[A-Za-z_]\w*%")
 
 NamespaceName = Annotated[str, StringConstraints(True, min_length=1, max_length=100)]
@@ -28,6 +30,10 @@ class Companion(Keys):
     max_chars: int = Field(default=3000, ge=1, le=200_000)
 
 
+class Briefing(Keys):
+    max_chars: int = Field(default=DEFAULT_BUDGET, ge=MIN_BUDGET, le=200_000)
+
+
 class Endpoint(Keys):
     """An OpenAI-compatible server, for `synthesize` in clients that offer no sampling."""
 
@@ -43,6 +49,7 @@ class Settings(Keys):
     redact_secrets: bool = True
     features: Features = Features()
     companion: Companion = Companion()
+    briefing: Briefing = Briefing()
     semantic: bool = True
     semantic_model: str = Field(default="Xenova/all-MiniLM-L6-v2", min_length=1)
     synthesize: Endpoint | None = None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from crystal_host import Context
 from crystal_records.access import Access
-from crystal_records.backend import Backend, Links, Order
+from crystal_records.backend import AnyOf, Backend, Index, Links, Order, Phrase
 from crystal_records.local.connection import FolderBackend
 from crystal_records.local.store import open_store
 from crystal_records.markdown.links import Wikilink, replace_wikilinks
@@ -17,6 +17,7 @@ from crystal_records.model.where import Where
 from crystal_records.namespace import default_namespace
 from crystal_records.search import candidates, ranking
 from crystal_records.search.ranking import Hit
+from crystal_records.search.terms import terms
 from crystal_records.settings import Settings
 from crystal_records.writing.writer import Writer
 
@@ -92,6 +93,10 @@ class Vault:
         """
         return self.backend.catch_up(seconds, progress, or_partial=True)
 
+    def glance(self, seconds: float) -> None:
+        """A quicker `catch_up`, which may miss a hand edit of a record that is not then read."""
+        self.backend.glance(seconds)
+
     @property
     def is_partial(self) -> bool:
         return self.backend.is_partial
@@ -132,6 +137,9 @@ class Vault:
     def most_important(self, where: Where, limit: int) -> list[Record]:
         return self._listed(where, "important", limit, 0)
 
+    def last_changed(self, where: Where, limit: int) -> list[Record]:
+        return self._listed(where, "changed", limit, 0)
+
     def most_urgent(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
         """Tasks by status, then priority, then age."""
         return self._listed(where, "urgent", limit, offset)
@@ -161,6 +169,16 @@ class Vault:
         """Records that hold every word of the query, the last of which may be unfinished."""
         allowed = self.access.allowed(where)
         return self.backend.ask(lambda i: i.matching(allowed, query, limit, offset, still_typing))
+
+    def naming(self, where: Where, paths: Sequence[str], limit: int) -> list[Record]:
+        """The latest records that may name one of these files, in their text or frontmatter."""
+        names = {tuple(terms(path.rpartition("/")[2])) for path in paths} - {()}
+        allowed, match = self.access.allowed(where), AnyOf(list(map(Phrase, sorted(names))))
+
+        def found(index: Index) -> list[Record]:
+            return list(index.load(index.find(allowed, match, limit, ranked=False)).values())
+
+        return self.backend.ask(found) if names else []
 
     def rank(self, where: Where, query: str, limit: int) -> list[Hit]:
         """The records that best answer a question, by its words alone."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from crystal_host import ClientEvent, Host, HostError
 from crystal_records import Vault
-from crystal_session.briefing import DEFAULT_BUDGET, MIN_BUDGET
+from crystal_records.settings import MIN_BUDGET
 from crystal_session.layout import length
 
 
@@ -18,7 +18,7 @@ def brief_client(host: Host, event: ClientEvent) -> str:
     if event.deadline.remaining() == math.inf:
         # A tool call would give up on a large first index.
         Vault(context).catch_up(None)
-    budget = DEFAULT_BUDGET
+    budget = context.settings.briefing.max_chars
     while True:
         result = context.call("agent-context", {"max_chars": budget})
         if result.is_error:

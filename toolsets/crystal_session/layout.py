@@ -1,12 +1,35 @@
 """Fitting a briefing's sections into a budget."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
-from crystal_host import Section
+from crystal_host import Section, one_line
+from crystal_session.fence import inert_lines
 
 URGENT_BELOW = 10
 MIN_CUT = 100
+MIN_LINE = 200
+# An entry's first line ends with its marks, which must not be lost.
+MIN_FIRST_LINE = 800
+CUT_SHORT = "... (cut short)"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A section's turn to take room. A section may have several, each for more of its items."""
+
+    section: Section
+    share: float
+    """How much of the remaining room it may take before later claims have had their share."""
+
+    count: int | None = None
+    """How many of the section's items it is for. By default, all."""
+
+    @property
+    def needs(self) -> int:
+        """How many items are worth cutting long lines for: all, if it may take all the room."""
+        wanted = len(self.section.items[: self.count])
+        return wanted if self.share == 1 else min(wanted, 1 if self.share else 0)
 
 
 def length(text: str) -> int:
@@ -14,52 +37,83 @@ def length(text: str) -> int:
     return len(text.encode("utf-16-le", "replace")) // 2
 
 
-def fit(sections: Sequence[Section], budget: int) -> tuple[str, list[int]]:
-    """The sections as text, and how many items of each it shows."""
-    places = [at for at, section in enumerate(sections) if section.items or section.if_empty]
-    places.sort(key=lambda at: sections[at].order)
-    listed = [sections[at] for at in places]
-    shown = [0] * len(listed)
-    # Room for every heading and every count of what is left out is set aside first.
-    room = budget - sum(length(_render(section, 0)) + 2 for section in listed)
+class _Part:
+    """A section as it is being filled, with no line longer than `width`."""
 
-    def add(at: int, reserve: float = 0) -> bool:
-        nonlocal room
-        items = listed[at].items
-        if shown[at] == len(items) or room - (cost := length(items[shown[at]]) + 1) < reserve:
-            return False
-        room -= cost
-        shown[at] += 1
-        return True
+    def __init__(self, section: Section, width: int) -> None:
+        self.section, self._width = section, width
+        self.entries: list[str] = []
 
-    half = room / 2
-    for at, section in enumerate(listed):
-        if section.order >= URGENT_BELOW or not section.items:
-            continue
-        if length(section.items[0]) >= room >= MIN_CUT:
-            # An urgent item that is too long is cut short rather than left out.
-            listed[at] = replace(
-                section, items=[f"{_cut(section.items[0], room - 4)}...", *section.items[1:]]
-            )
-        if add(at):
-            while add(at, reserve=half):
-                pass
-    # In turns, so that one long section cannot crowd out the rest.
-    while sum(add(at) for at in range(len(listed))):
-        pass
-    text = "\n\n".join(map(_render, listed, shown))
-    counts = dict(zip(places, shown, strict=True))
-    return _cut(text, budget), [counts.get(at, 0) for at in range(len(sections))]
+    def next_entry(self) -> str:
+        first, *rest = inert_lines(self.section.items[len(self.entries)])
+        lines = [_shortened(line, self._width) for line in rest]
+        return "\n".join([_shortened(first, max(self._width, MIN_FIRST_LINE)), *lines])
+
+    def text(self) -> str:
+        section = self.section
+        lines = [f"== {one_line(section.title)} ==", *self.entries]
+        if left := max(section.total, len(section.items)) - len(self.entries):
+            lines.append(f"({left} more omitted{': ' if section.more else ''}{section.more})")
+        elif not section.items:
+            lines.append(section.if_empty)
+        return "\n".join(lines)
+
+
+class Layout:
+    """Each claim gets its first item, then each its share, and then each whatever is left."""
+
+    def __init__(self, claims: Sequence[Claim], budget: int, width: int) -> None:
+        self._budget = budget
+        claims = [claim for claim in claims if claim.section.items or claim.section.if_empty]
+        self._parts = {id(claim.section): _Part(claim.section, width) for claim in claims}
+        # Room for every heading and every count of what is left out is set aside first.
+        self._room = budget - sum(length(part.text()) + 2 for part in self._parts.values())
+        for claim in claims:
+            self._take(claim.section, min(claim.needs, 1))
+        for claim in claims:
+            self._take(claim.section, claim.count, reserve=self._room * (1 - claim.share))
+        for claim in claims:
+            self._take(claim.section, claim.count)
+
+    def shown(self, section: Section) -> int:
+        part = self._parts.get(id(section))
+        return len(part.entries) if part else 0
+
+    def text(self) -> str:
+        parts = sorted(self._parts.values(), key=lambda part: part.section.order)
+        return _cut("\n\n".join(part.text() for part in parts), self._budget)
+
+    def _take(self, section: Section, count: int | None, reserve: float = 0) -> None:
+        part = self._parts[id(section)]
+        while len(part.entries) < len(section.items[:count]):
+            entry = part.next_entry()
+            is_urgent = section.order < URGENT_BELOW and not part.entries
+            if is_urgent and length(entry) >= self._room >= MIN_CUT:
+                # An urgent item that is too long is cut short rather than left out.
+                entry = f"{_cut(entry, self._room - 4)}..."
+            if self._room - (cost := length(entry) + 1) < reserve:
+                return
+            self._room -= cost
+            part.entries.append(entry)
+
+
+def fit(claims: Sequence[Claim], budget: int) -> Layout:
+    """Entries are whole, unless a very long one would keep others out."""
+    for width in (budget, budget // 2):
+        layout = Layout(claims, budget, max(width, MIN_LINE))
+        if all(layout.shown(claim.section) == len(claim.section.items) for claim in claims):
+            return layout
+    for width in (budget // 6, budget // 12, MIN_LINE):
+        layout = Layout(claims, budget, max(width, MIN_LINE))
+        if all(layout.shown(claim.section) >= claim.needs for claim in claims):
+            break
+    return layout
+
+
+def _shortened(line: str, width: int) -> str:
+    is_short = length(line[: width + 1]) <= width
+    return line if is_short else _cut(line[:width], width - len(CUT_SHORT)).rstrip() + CUT_SHORT
 
 
 def _cut(text: str, room: int) -> str:
     return text.encode("utf-16-le", "replace")[: 2 * max(room, 0)].decode("utf-16-le", "ignore")
-
-
-def _render(section: Section, shown: int) -> str:
-    lines = [f"== {section.title} ==", *section.items[:shown]]
-    if left := max(section.total, len(section.items)) - shown:
-        lines.append(f"({left} more omitted{': ' if section.more else ''}{section.more})")
-    elif not section.items:
-        lines.append(section.if_empty)
-    return "\n".join(lines)

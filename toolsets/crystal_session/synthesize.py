@@ -136,9 +136,7 @@ def _grounding(
         "Summary": [f"{standing.content} (id: {standing.id})"] if standing else [],
         "Relevant records": [_excerpt(hit.record, hit.passage) for hit in relevant],
         "Recent context": [_excerpt(record, one_line(record.content, 300)) for record in recent],
-        "Active tasks": [
-            f"{briefing_lines.task_in_briefing(task)} (id: {task.id})" for task in active
-        ],
+        "Active tasks": [f"{briefing_lines.task(task)} (id: {task.id})" for task in active],
     }
     parts = [f"Repository: {view.repo}", *([f"Current file: {file}"] if file else [])]
     parts += [f"{name}:\n{_quoted(*lines)}" for name, lines in stored.items() if lines]

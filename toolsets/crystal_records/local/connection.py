@@ -3,16 +3,18 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from crystal_host import Deadline, HostError, ToolError
-from crystal_records.backend import TRASH, Change, Index, Meaning, Progress
+from crystal_records.backend import TRASH, Change, Index, Meaning, Progress, Row
 from crystal_records.local.erase import erase_leftovers
-from crystal_records.local.index.database import DatabaseLost
+from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.queries import SqliteIndex
 from crystal_records.local.scan import read_bytes, walk
 from crystal_records.local.store import Store
 from crystal_records.model.names import folder_of
+from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 
 T = TypeVar("T")
@@ -22,12 +24,26 @@ INDEX_WAIT_SECONDS = 30
 EMBED_SECONDS = 2
 
 
+class _NotingIndex(SqliteIndex):
+    """Notes the path of each record that it gives out."""
+
+    def __init__(self, database: Database, root: Path) -> None:
+        super().__init__(database, root)
+        self.loaded: list[str] = []
+
+    def load(self, rows: Sequence[Row]) -> dict[Row, Record]:
+        records = super().load(rows)
+        self.loaded += [record.path for record in records.values()]
+        return records
+
+
 class FolderBackend:
     def __init__(self, store: Store, deadline: Deadline, serving: bool) -> None:
         self._store, self._deadline, self._serving = store, deadline, serving
         self._index = SqliteIndex(store.database, store.root)
         # Where no watcher keeps the index fresh, each call compares it with the files once.
-        self._checked: Literal["not yet", "partly", "wholly"] = "not yet"
+        self._checked: Literal["not yet", "partly", "at a glance", "wholly"] = "not yet"
+        self._glanced_at = 0
 
     @property
     def is_partial(self) -> bool:
@@ -40,6 +56,15 @@ class FolderBackend:
         done = self._store.catch_up(Deadline(seconds, parent=self._deadline), progress)
         self._checked = "wholly" if done else "partly" if or_partial else "not yet"
         return done
+
+    def glance(self, seconds: float) -> None:
+        self._store.disk.check_identity()
+        deadline = Deadline(seconds, parent=self._deadline)
+        self._glanced_at = self._store.database.generation()
+        if self._store.glance(deadline):
+            self._checked = "at a glance"
+        else:
+            self.catch_up(deadline.remaining(), or_partial=True)
 
     def rebuild(self, progress: Progress | None = None) -> None:
         self._store.disk.check_identity()
@@ -54,7 +79,12 @@ class FolderBackend:
             self._wait_for_index()
             generation = database.generation()
             # Another process may have replaced the index at any moment since it was checked.
-            if self.is_partial or self._store.is_complete(generation):
+            if self.is_partial or (self._checked, self._glanced_at) == ("at a glance", generation):
+                with suppress(DatabaseLost):
+                    answer = self._ask_checking_files(question)
+                    if generation == database.generation():
+                        return answer
+            elif self._store.is_complete(generation):
                 with suppress(DatabaseLost), database.snapshot():
                     answer = question(self._index)
                     if generation == database.generation():
@@ -114,6 +144,8 @@ class FolderBackend:
     @contextmanager
     def locked(self, reads: bool) -> Iterator[None]:
         if reads:
+            if self._checked == "at a glance":
+                self._checked = "not yet"
             self._wait_for_index()
         with self._store.disk.lock(self._deadline) as undone:
             self._store.wrote(undone)
@@ -129,6 +161,16 @@ class FolderBackend:
             self._store.disk.commit(changes, self._deadline)
         finally:
             self._store.wrote(change.path for change in changes)
+
+    def _ask_checking_files(self, question: Callable[[Index], T]) -> T:
+        """The index may be behind, so no answer stands until its records agree with their files."""
+        while True:
+            index = _NotingIndex(self._store.database, self._store.root)
+            with self._store.database.snapshot():
+                answer = question(index)
+            if not (index.loaded and self._store.refresh(index.loaded)):
+                return answer
+            self._deadline.check()
 
     def _wait_for_index(self) -> None:
         self._store.disk.check_identity()

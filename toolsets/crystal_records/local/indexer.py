@@ -1,5 +1,6 @@
 """Bringing the index into line with the files."""
 
+import json
 import os
 import stat
 import time
@@ -63,8 +64,13 @@ class Indexer:
         known = dict(self._database.rows(f"SELECT path, stamp FROM files WHERE {inside}", bounds))
         found = walk(self._root, prefix) if self._is_scanned(folder) else ()
         changed = [path for path, stamp in found if known.pop(path, None) != stamp]
-        changed.sort(key=lambda path: ("/handoff/" in path, path.rpartition("/")[2]), reverse=True)
-        return [*known, *changed]
+        return [*known, *urgent_first(changed)]
+
+    def differing(self, paths: list[str]) -> list[str]:
+        """Those of these indexed paths whose files have changed or gone."""
+        sql = "SELECT path, stamp FROM files WHERE path IN (SELECT value FROM json_each(?))"
+        known = self._database.rows(sql, [json.dumps(paths)])
+        return [path for path, stamp in known if stamp != self._stamp(path)]
 
     def update(
         self, paths: Iterable[str], go_on: Callable[[int], bool] = lambda left: True
@@ -184,6 +190,11 @@ class Indexer:
         if original is None or os.path.lexists(self._root / original):
             return False
         return os.path.lexists(self._root / TRASH / original)
+
+
+def urgent_first(paths: Iterable[str]) -> list[str]:
+    """Handoffs first, then the newest, since a record's name starts with its date."""
+    return sorted(paths, key=lambda path: ("/handoff/" in path, path.rpartition("/")[2]))[::-1]
 
 
 def _store(db: Connection, reading: Reading) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from crystal_host import Context, Deadline, HostError, LockBusy, Resource
 from crystal_records.local import watcher
 from crystal_records.local.disk import Disk
+from crystal_records.local.glance import Glance
 from crystal_records.local.identity import Identity
 from crystal_records.local.index import tables
 from crystal_records.local.index.database import Database, DatabaseLost
@@ -68,6 +69,25 @@ class Store:
             return self.is_fresh or self._scan(deadline, progress) is not None
         finally:
             self._catching_up.release()
+
+    def glance(self, deadline: Deadline) -> bool:
+        """Index most of what differs, quickly. False if a whole scan is needed, or is as quick."""
+        glance = Glance(self.root, self.database, self._indexer)
+        with suppress(DatabaseLost):
+            generation = self.database.generation()
+            if self.is_fresh or not glance.is_worthwhile():
+                return False
+            outdated = glance.outdated()
+            self.disk.check_identity()
+            self._indexer.update(outdated, lambda _: bool(deadline.remaining()))
+            if deadline.remaining() and generation == self.database.generation():
+                glance.remember()
+                return True
+        return False
+
+    def refresh(self, paths: list[str]) -> bool:
+        """Index those of these files that have changed, and say whether any had."""
+        return bool(self._indexer.update(self._indexer.differing(paths)))
 
     def wrote(self, paths: Iterable[str]) -> None:
         """Index our own writes, so that every process sees them on its next call."""

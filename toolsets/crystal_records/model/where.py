@@ -49,6 +49,12 @@ class Where:
     also_in: Sequence[str] = ()
     """Further namespaces, whose records count beside those of `namespace`."""
 
+    pinned: bool = False
+    """Only pinned records."""
+
+    branch: str | None = None
+    """The git branch on which it was saved, or that it was given."""
+
     @property
     def namespaces(self) -> list[str]:
         return list(dict.fromkeys([self.namespace, *self.also_in]))

@@ -44,6 +44,7 @@ def condition_of(where: Where, in_tallies: bool = False) -> tuple[str, list[Any]
         "agent": where.agent,
         "recipient": where.recipient and where.recipient.casefold(),
         "priority": where.priority,
+        "branch": where.branch,
     }
     conditions += [(f"{column} = ?", [value]) for column, value in equal.items() if value]
     if where.reaching:
@@ -60,6 +61,8 @@ def condition_of(where: Where, in_tallies: bool = False) -> tuple[str, list[Any]
         first, last = where.created_within
         span = [_microseconds(first), _microseconds(last + timedelta(days=1))]
         conditions.append(("created >= ? AND created < ?", span))
+    if where.pinned:
+        conditions.append(("pinned = 1", []))
     if where.current:
         conditions.append(("current", []))
     values = [value for _, given in conditions for value in given]

@@ -21,6 +21,7 @@ NEWEST = "created DESC, modified DESC"
 _ORDERS: dict[Order, str] = {
     "newest": NEWEST,
     "important": f"importance DESC, {NEWEST}",
+    "changed": "modified DESC",
     "urgent": f"instr('{' '.join(get_args(Status))}', status), priority DESC, created",
 }
 
@@ -53,7 +54,9 @@ class SqliteIndex:
         return list(self.load(self._rows(where, order, limit, offset)).values())
 
     def count_by_type(self, where: Where) -> dict[str, int]:
+        untallied: tuple[object, ...]
         untallied = (where.id, where.code, where.agent, where.recipient, where.priority)
+        untallied += (where.pinned, where.branch)
         needs_rows = any(
             (*untallied, where.tags, where.fields, where.created_within, where.reaching)
         )

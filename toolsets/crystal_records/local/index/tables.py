@@ -13,7 +13,7 @@ from crystal_records.model.record import Record
 from crystal_records.search.terms import terms
 
 # Raise this with any change to the tables or to how their values are derived.
-VERSION = 4
+VERSION = 5
 
 
 def _tally(row: str, change: int) -> str:
@@ -39,7 +39,7 @@ CREATE TABLE records (
     current INTEGER, created INTEGER, modified INTEGER, weights TEXT, id TEXT, code TEXT,
     agent TEXT, tags TEXT, recipient TEXT, pending INTEGER, owner TEXT,
     importance INTEGER, priority INTEGER, type TEXT, status TEXT, digest INTEGER,
-    precedence TEXT, marked_private INTEGER, marked_pending INTEGER
+    precedence TEXT, marked_private INTEGER, marked_pending INTEGER, pinned INTEGER, branch TEXT
 );
 CREATE INDEX records_by_id ON records (id, duplicate);
 CREATE INDEX records_by_code ON records (code);
@@ -47,6 +47,10 @@ CREATE INDEX records_by_time ON records (namespace, created, modified);
 CREATE INDEX records_by_kind ON records (namespace, kind, created, modified);
 CREATE INDEX records_by_type ON records (namespace, type, importance, created, modified);
 CREATE INDEX records_by_importance ON records (namespace, importance, created, modified);
+CREATE INDEX pinned_records ON records (namespace, pinned, importance, created, modified)
+    WHERE pinned = 1;
+CREATE INDEX records_by_branch ON records (namespace, branch, created, modified)
+    WHERE branch IS NOT NULL;
 CREATE INDEX duplicates ON records (id, precedence) WHERE duplicate;
 CREATE INDEX private_duplicates ON records (id) WHERE duplicate AND marked_private;
 CREATE INDEX read_duplicates ON records (id) WHERE duplicate AND NOT marked_pending;
@@ -143,6 +147,8 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "precedence": precedence(record),
         "marked_private": record.private,
         "marked_pending": record.pending,
+        "pinned": record.pinned,
+        "branch": record.text("branch") or record.text("git_branch") or None,
     }
     db.execute(
         f"INSERT INTO records ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",

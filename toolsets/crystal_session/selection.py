@@ -1,0 +1,183 @@
+"""Choosing what a briefing may show, best first. Nothing is chosen twice."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from crystal_host import ToolError
+from crystal_records import ACTIVE, Record
+from crystal_records.model.record import USER_NAMESPACE
+from crystal_records.model.where import Where
+from crystal_session import summary
+from crystal_session.repo_view import RepoView
+from crystal_session.searching import search
+
+LESSONS = ("mistake", "decision", "pattern")
+CHORE = "task_archive"
+NEW_DECISIONS = 3
+MAX_TASKS = 10
+MAX_CANDIDATES = 300
+SHORTEST_ENTRY = 60
+RELEVANCE_SHARE, IMPORTANCE_SHARE = 0.3, 0.7
+
+
+class Memories:
+    """The memories of this repo and the user-wide ones, in the briefing's three lists."""
+
+    def __init__(
+        self,
+        view: RepoView,
+        query: str | None,
+        type_filter: str | None,
+        limit: int | None,
+        budget: int,
+    ) -> None:
+        self._view, self._vault, self._budget = view, view.vault, budget
+        self._depth = max(min(budget // SHORTEST_ENTRY, MAX_CANDIDATES), limit or 0)
+        self._where = view.current(
+            not_kinds=["task", "handoff", "receipt"],
+            types=[type_filter] if type_filter else None,
+            not_types=[summary.TYPE],
+        )
+        self._chosen: dict[str, Record] = {}
+        self._has_decisions = type_filter in (None, "decision")
+
+        pinned = self._most_important(replace(self._where, pinned=True))
+        self.pinned = self._choose(_stale_last(self._vault.checked(pinned)))
+        self.at_hand = 0
+        """How many of the relevant memories, from the first, bear on the work in the checkout."""
+
+        if query:
+            hits = self._search(query, limit)
+            self.relevant = self._choose(_stale_last(self._vault.checked(hits[:limit])))
+        else:
+            self.relevant = self._choose(self._best(with_decisions=bool(type_filter))[:limit])
+        self.decisions = self._choose(self._decisions()[:limit])
+
+        counts = self._counts_of_unchosen()
+        other_decisions = 0 if type_filter and not query else counts.pop("decision", 0)
+        self.decision_total = len(self.decisions) + other_decisions
+        self.relevant_total = len(self.relevant) + sum(counts.values())
+        if query:
+            self.relevant_total = self._matches
+
+    def _search(self, query: str, limit: int | None) -> list[Record]:
+        where = replace(self._where, also_in=[USER_NAMESPACE])
+        depth = limit or self._budget // 300
+        hits, _ = search(self._view, where, query, depth + len(self._chosen))
+        hits = [hit for hit in hits if hit.record.id not in self._chosen]
+        self._matches = len(hits)
+        best = sorted(
+            hits[:depth],
+            key=lambda hit: (
+                RELEVANCE_SHARE * hit.relevance + IMPORTANCE_SHARE * hit.record.importance / 5
+            ),
+            reverse=True,
+        )
+        return [hit.record for hit in best]
+
+    def _best(self, with_decisions: bool) -> list[Record]:
+        """Decisions have a list of their own, so only older ones that bear on the work are here."""
+        left_out = () if with_decisions else ("decision",)
+        where = replace(self._where, not_types=[summary.TYPE, CHORE, *left_out])
+        reserved = set() if with_decisions else {record.id for record in self._new_decisions()}
+        at_hand = [record for record in self._bearing_on_checkout() if record.id not in reserved]
+        at_hand_ids = {record.id for record in at_hand}
+        lessons = self._most_important(where, only=LESSONS)
+        found = sorted([*lessons, *self._most_important(where)], key=_rank)
+        found += self._most_important(self._where, only=[CHORE])
+        best = self._checked([*sorted(at_hand, key=_rank), *found])
+        best.sort(key=lambda record: (record.type == CHORE, bool(record.stale)))
+        self.at_hand = sum(record.id in at_hand_ids and not record.stale for record in best)
+        return best
+
+    def _bearing_on_checkout(self) -> list[Record]:
+        """Those saved on this branch, unless it is the default one, or about a changed file."""
+        checkout = self._vault.checkout
+        if checkout is None or self._view.namespace != self._vault.namespace():
+            return []
+        where = replace(self._where, not_types=[summary.TYPE, CHORE])
+        changed = set(checkout.changed_files())
+        naming = self._vault.naming(where, sorted(changed), self._depth)
+        found = [record for record in naming if changed.intersection(record.files)]
+        if checkout.branch not in ("", checkout.default_branch):
+            found += self._vault.newest(replace(where, branch=checkout.branch), self._depth)
+        return found
+
+    def _new_decisions(self) -> list[Record]:
+        where = replace(self._where, kinds=["decision"])
+        newest = self._vault.newest(where, NEW_DECISIONS + len(self.pinned))
+        return [record for record in newest if record not in self.pinned][:NEW_DECISIONS]
+
+    def _decisions(self) -> list[Record]:
+        if not self._has_decisions:
+            return []
+        older = sorted(self._most_important(self._where, only=["decision"]), key=_rank)
+        return _stale_last(self._checked([*self._new_decisions(), *older]))
+
+    def _everywhere(self, where: Where) -> list[Where]:
+        """Asking about one namespace at a time lets the index answer without sorting."""
+        names = dict.fromkeys([where.namespace, USER_NAMESPACE])
+        return [replace(where, namespace=name) for name in names]
+
+    def _most_important(self, where: Where, only: Iterable[str] | None = None) -> list[Record]:
+        """The best of each of the types `only`, or else of all."""
+        allowed = [name for name in only or () if name in (where.types or [name])]
+        wheres = [where] if only is None else [replace(where, types=[name]) for name in allowed]
+        return [
+            record
+            for typed in wheres
+            for placed in self._everywhere(typed)
+            for record in self._vault.most_important(placed, self._depth)
+        ]
+
+    def _checked(self, records: Iterable[Record]) -> list[Record]:
+        """Checking costs time, so only twice what could fit is kept: some may turn out stale."""
+        kept: dict[str, Record] = {}
+        room = 2 * self._budget
+        for record in records:
+            if room > 0 and record.id not in kept and record.id not in self._chosen:
+                kept[record.id] = record
+                room -= SHORTEST_ENTRY + min(len(record.content), self._budget // 12)
+        return self._vault.checked(list(kept.values()))
+
+    def _choose(self, records: list[Record]) -> list[Record]:
+        self._chosen |= {record.id: record for record in records}
+        return records
+
+    def _counts_of_unchosen(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for where in self._everywhere(self._where):
+            counts.update(self._vault.count_by_type(where))
+        return counts - Counter(record.type for record in self._chosen.values())
+
+
+def active_tasks(view: RepoView) -> tuple[list[tuple[Record, Record | None]], int]:
+    """The most urgent tasks, each with the open task that it waits for, and how many are active."""
+    active = view.current(kinds=["task"], statuses=ACTIVE)
+    ready: list[tuple[Record, Record | None]] = []
+    waiting: list[tuple[Record, Record | None]] = []
+    for task in view.vault.most_urgent(active, 10 * MAX_TASKS):
+        awaited = _open_dependency(view, task)
+        (waiting if awaited else ready).append((task, awaited))
+        if len(ready) == MAX_TASKS:
+            break
+    return [*ready, *waiting][:MAX_TASKS], view.vault.count(active)
+
+
+def _open_dependency(view: RepoView, task: Record) -> Record | None:
+    # A dependency whose file is damaged must not cost the whole briefing.
+    with suppress(ToolError):
+        other = view.vault.get(key) if (key := task.text("depends_on")) else None
+        if other and other.status in ACTIVE and not (other.superseded or other.rejected):
+            return other
+    return None
+
+
+def _rank(record: Record) -> tuple[int, bool, int]:
+    return -record.importance, record.type not in LESSONS, -record.order
+
+
+def _stale_last(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: bool(record.stale))
