@@ -147,7 +147,9 @@ class World:
         return [item for item in handoffs if not (item.read or item.forgotten or item.marks)]
 
     def titles(self, tool, **arguments):
-        return set(TITLE.findall(without_archives(self.box.ok(tool, **arguments))))
+        # A briefing also recalls the handoff last taken, which no longer waits.
+        text = re.sub(r"== Last Handoff Taken ==\n.*", "", self.box.ok(tool, **arguments))
+        return set(TITLE.findall(without_archives(text)))
 
     def check(self):
         current = [item for item in self.items if item.current]
