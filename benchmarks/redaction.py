@@ -31,7 +31,10 @@ FOLDERS = (
     Path("/usr/share/perl5"),
     *Path("/usr/share/perl").glob("*.*.*"),
 )
-SUFFIXES = ".py .pyi .js .mjs .ts .h .hpp .c .pm .pod .md .rst .txt .yml .yaml .toml .json .sh"
+SUFFIXES = """
+    .py .pyi .js .mjs .ts .h .hpp .c .pm .pod .go .rs .java .rb .php .sh
+    .md .rst .txt .yml .yaml .toml .json
+"""
 SKIPPED = ("site-packages", "test", "crystal_host")
 PACKAGE_BYTES = 1_000_000  # So that no package outweighs the rest.
 ALPHABETS = {

@@ -25,10 +25,11 @@ _LINK = rf"""(?x)
     (?: (?P<hint> \\?["']?,?\s{{1,40}}\\?["']?(?i:value)\\?["']?[ ]?[:=][ ]?  # name=… value=…
                 | :-(?=\S) | \)?[ ](?:\|\||\?\?|or|[=!]==?)[ ](?=["'])       # a default
                 | (?:,[ ]?(?:default[ ]?=[ ]?)?|\()(?=["'])                  # an argument
+                | </key>\s{{0,40}}<string> | [ ]--(?:body|value)[ =]         # a plist, a command
                 | :[ ]?\r?\n[ \t]{{0,40}} )
       | [ \t]{{0,40}}+
-        (?P<sign> (?::[ ]?&?|[ ])(?:str|string|String)[ ]?= | [:?]= | => | =(?![=~])
-                | :(?!:)(?:\*\*(?=[ ]))? | \uff1a | >(?=[^<>\n]{{1,500}}</) )
+        (?P<sign> (?::[ ]?&?|[ ])(?:str|string|String)[ ]?= | (?:[:?]|\|\||\?\?)= | =>
+                | =(?![=~]) | :(?!:)(?:\*\*(?=[ ]))? | \uff1a | >(?=[^<>\n]{{1,500}}</) )
         {_COLOUR} [ \t]{{0,40}}+ {_COLOUR}
       | (?P<phrase> (?:[ ](?:for|of|on|to|in)(?:[ ][\w.@-]{{1,30}}){{1,4}}?|[ ]\([\w ]{{1,30}}\))?
                     (?::|[ ](?:is|was)(?:[ ]now)?:?|(?:[ ][a-z]{{2,8}}){{0,2}}[ ]to|[ ](?i:by))[ ] )
@@ -48,6 +49,7 @@ _CLOSERS = ",;:.)}\"'`\\"
 # A call, or a name in a list of names, that happens to follow a secret's name.
 _ARGUMENT_CODE = r"""[a-z]{2}\(|\A[a-z]+\d*(?:[_.-][a-z]+\d*){1,9}\Z"""
 _CAMEL_VARIABLE = r"[a-z]+(?:[A-Z][a-z]+)+\d?[,;)]+"
+_RECEIVER = r"(?:self|this|(?<![\w.-])[a-z])\.\Z"  # Minified code has names of one letter.
 _LINE_START = r"""[ \t>]*+(?:[-*][ \t]++|export[ ])?["'*`]{0,2}(?!self\.|this\.)[\w.-]*+"""
 _LINE_END = r"[ \t]*+(?:[\r\n#]|\Z)"
 _BLOCK = r"[|>][+-]?[ \t]*+\r?\n([ \t]++)"
@@ -164,9 +166,14 @@ def _is_bare_secret(text: str, word: re.Match[str], mention: _Mention) -> bool:
     if is_expression(value):
         is_dotted_word = compiled(r"[\w.-]+").fullmatch(word[0]) and not mention.is_indented
         is_plain = is_dotted_word and mention.claim > Claim.WEAK and _is_setting(mention)
-        return is_noise(value) or bool(is_plain and not echoes(mention.name, value))
+        if is_noise(value) and (mention.link["sign"] or _speaks_for_itself(value, mention)):
+            return True
+        return bool(is_plain and not echoes(mention.name, value))
     if value[0] in ")]}" or compiled(_CAMEL_VARIABLE).fullmatch(word[0]):
         return False
+    is_assignment = mention.before.endswith((".", "->")) and mention.link[0] == " = "
+    if is_assignment and compiled(r"[a-z]+\d?;").fullmatch(word[0]):
+        return False  # state.secret = next1;
     last_word = words_of(mention.name)[-1]
     is_namesake = value.lower().endswith(last_word) and len(words_of(value)) > 1
     if is_namesake and value.isidentifier() and not mention.is_tight:
@@ -177,7 +184,7 @@ def _is_bare_secret(text: str, word: re.Match[str], mention: _Mention) -> bool:
         return False
     if mention.is_tight:
         is_code = word[0].endswith((",", ")")) and not mention.before.strip()
-        is_code |= mention.before.endswith(("self.", "this."))
+        is_code |= bool(compiled(_RECEIVER).search(mention.before))
         is_code |= mention.before.endswith(".") and word[0].endswith(";")
         is_code |= mention.is_indented and echoes(mention.name, value)
         return not is_code and _is_setting(mention)

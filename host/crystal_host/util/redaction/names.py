@@ -24,7 +24,7 @@ _STRONG_PAIRS = ("apikey", "clientsecret", "secretkey", *_STRONG_TOKENS)
 _SECRET_KEYS = ("access", "private", "signing", "encryption", "master", "account")
 _OPEN_KEYS = """
     public pub publishable cache primary foreign sort partition row object idempotency routing
-    host socket gpg pgp issue project page next continuation design
+    host socket gpg pgp issue project page next continuation design verifier blob
 """
 # After the secret word, these make it the name of something else: `token_url`, `key_id`.
 _ABOUT = """

@@ -1,4 +1,4 @@
-"""Secrets that are known by their place: in a URL, a header or a command's login option."""
+"""Secrets that are known by their place: in a URL, a header, a command or a login call."""
 
 import re
 
@@ -23,6 +23,12 @@ _LOGIN_OPTION = r"""(?x)
     | \bredis-cli\b .{0,200}? [ ]-a[ ]["']? )
     ([^\s"'`]++)
 """
+# `auth=("ann", "hunter2")` and `BasicAuth("ann", "hunter2")`.
+_LOGIN_PAIR = r"""(?x)
+    ( (?:[aA]uth|Credentials?) [ ]?=?[ ]? \(
+      (?:"[^"\n]{1,80}"|'[^'\n]{1,80}'|[\w.]{1,40}),[ ]?["'] )
+    ([^\s"']{1,200}+)(?=["']\))
+"""
 _STAND_IN = r"(?i)\W*(?:my|your)?[_-]?(?:pass(?:word|wd)?|pwd?|token)\W*"
 
 
@@ -35,7 +41,9 @@ def redact_logins(text: str) -> str:
     if "=" in text and "cookie" in lower:
         text = compiled(_COOKIE).sub(_cookie, text)
     if " -" in text and any(command in text for command in _COMMANDS):
-        text = compiled(_LOGIN_OPTION).sub(_login_option, text)
+        text = compiled(_LOGIN_OPTION).sub(_login_password, text)
+    if "auth" in lower or "credential" in lower:
+        text = compiled(_LOGIN_PAIR).sub(_login_password, text)
     return text
 
 
@@ -56,7 +64,7 @@ def _is_unusual(value: str) -> bool:
     return not is_placeholder(value) and (looks_generated(value) or looks_chosen(value))
 
 
-def _login_option(match: re.Match[str]) -> str:
+def _login_password(match: re.Match[str]) -> str:
     return match[1] + SECRET if _is_unusual(match[2]) else match[0]
 
 

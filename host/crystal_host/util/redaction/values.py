@@ -19,13 +19,14 @@ _PLACEHOLDER = r"""(?x)
     | <[A-Za-z][\w .-]{0,80}> | <[a-z]{1,20} | \[[A-Za-z _-]{1,80}\] | %\w{1,80}% | @[A-Z_]{1,80}@
     | %(?:\(\w{1,80}\))?[srvq] | [\w-]{0,12}(?:\*{3,80}|\.{3}|…|[xX]{3,80}) | \?
     | (?i:<?your[_ -][a-z_ -]{1,60}>?) | [A-Z]{1,20}\d{0,3}(?:_[A-Z]{1,20}\d{0,3}){0,8}_[A-Z]{1,20}
-    | [A-Z]{1,20}(?:_[A-Z]{0,20}\d{0,3}){3,12}
+    | [A-Z]{1,20}(?:_[A-Z]{0,20}\d{0,3}){3,12} | \*{4}.{0,200}
 """
 # Terms such as `sha256`, which would pass for `hunter2`, and the joints of a camelCase name.
 _TECHNICAL = r"""(?x)
-    (?i:u?int|float|utf-?|base|sha-?|md|oauth|pkcs\#?|aes-?|rsa|ipv|http|[hre]s|ed|latin)
-    (?:8|16|32|64|128|256|384|512|2048|25519|1[12]?|[24567])(?!\d)
+    (?i:u?int|float|utf-?|base|sha-?|md|oauth|pkcs\#?|aes-?|pbkdf|rsa|ipv|http|[hre]s|ed|latin)
+    (?:8|16|32|64|128|224|256|384|512|2048|25519|1[12]?|[24567])(?!\d)
     | [xX]509 | (?<![a-z])[vV]\d(?!\d) | \d-(?:bit|byte|char|digit)
+    | (?<=[a-z]{2})[UI](?:8|16|32|64)(?![a-z\d]) | \\u[0-9A-Fa-f]{4}  # `VecU8`, an escaped letter.
     | (?<=[a-z]{3})(?=[A-Z][a-z]{2}) | (?<=[A-Z]{2})(?=[A-Z][a-z]{4})
 """
 _LITERAL = r"""(?x)
@@ -71,7 +72,8 @@ def is_location(value: str) -> bool:
     """Whether this is a URL, a path or a file name, which says where a secret is kept."""
     if compiled(r"[a-z]{2,12}://|arn:|[.~]{1,2}/|[A-Z]:\\").match(value):
         return True
-    path = r"(?:/[a-z_.-]{2,40}){2}|[\w./-]{1,100}\.(?:json|pem|key|txt|ya?ml|p12|env)\Z"
+    path = r"""(?x) (?:/[a-z_.-]{2,40}){2} | (?:/[\w-]{1,40}){2,12}\.[a-z]{1,4}\Z
+        | [\w./-]{1,100}\.(?:json|pem|key|txt|ya?ml|p12|env)\Z"""
     return bool(compiled(path).match(value))
 
 
