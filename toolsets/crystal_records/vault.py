@@ -1,6 +1,6 @@
 """The vault as one call sees it. This is what the tool sets use."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,8 @@ from crystal_records.backend import AnyOf, Backend, Index, Links, Order, Phrase
 from crystal_records.local.connection import FolderBackend
 from crystal_records.local.store import open_store
 from crystal_records.markdown.links import Wikilink, replace_wikilinks
-from crystal_records.model.record import Record
+from crystal_records.markdown.yaml_text import Value
+from crystal_records.model.record import USER_NAMESPACE, Record, strings
 from crystal_records.model.where import Where
 from crystal_records.namespace import default_namespace
 from crystal_records.search import candidates, ranking
@@ -80,7 +81,45 @@ class Vault:
 
     def checked(self, records: Iterable[Record]) -> list[Record]:
         """The same records, with `stale` and `other_branch` filled in from the checkout."""
-        return list(records)
+        records = list(records)
+        if not (any("git_repo" in record.fields for record in records) and self.checkout):
+            return records
+        from crystal_records.code import grounds
+
+        # Several repos may share one namespace, so the record itself must name this one.
+        repo = (self.context.repository or "").casefold()
+        return [
+            grounds.checked(self.checkout, record)
+            if repo and record.text("git_repo").casefold() == repo
+            else record
+            for record in records
+        ]
+
+    def grounds(
+        self, namespace: str, text: str, files: Sequence[str], old: Record | None = None
+    ) -> dict[str, Value]:
+        """The frontmatter that ties a record to the checkout. Empty if it is another repo's."""
+        repo = self.context.repository
+        if not (self.checkout and repo):
+            return {}
+        if old and old.text("git_repo"):
+            is_own = old.text("git_repo").casefold() == repo.casefold()
+        else:
+            is_own = namespace in (repo, f"project/{repo}") or namespace == self.namespace()
+        if not is_own or namespace == USER_NAMESPACE:
+            return {}
+        from crystal_records.code import grounds
+
+        return grounds.noted(self.checkout, repo, self.redact(text), files, old)
+
+    def renewed_grounds(
+        self, old: Record, fields: Mapping[str, Value], content: str | None
+    ) -> dict[str, Value]:
+        """The same for an update. Away from the record's checkout, its old evidence is dropped."""
+        text = f"{fields.get('title', old.title)}\n{content or old.content}"
+        files = strings(fields.get("related_files", old.items("related_files")))
+        dropped: dict[str, Value] = {"evidence": None} if "git_repo" in old.fields else {}
+        return self.grounds(old.namespace, text, files, old) or dropped
 
     # The index
 

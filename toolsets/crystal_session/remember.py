@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field
 
 from crystal_host import Context, Result, ToolError
-from crystal_records import Record, Value, Writer, record_lines
+from crystal_records import Record, Value, Writer, record_lines, strings
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100
 from crystal_records.markdown.splices import with_section
 from crystal_records.model.record import USER_NAMESPACE
@@ -49,11 +49,12 @@ def remember(
     files: Paths | None = None,
     pinned: bool | None = None,
     is_global: bool | None = None,
+    confirm: bool = False,
 ) -> Result:
     """Save a memory (English) for later sessions and other agents: a decision, fact, fix or
     pitfall, with title and content. Or update one by id or code. A decision may add context,
     rationale, alternatives; a task_archive, key_decisions, next_steps. files: those it rests on.
-    pinned: always briefed. is_global: for every repo."""
+    pinned: always briefed. is_global: for every repo. confirm: a stale one still holds."""
     view = RepoView(call, owner, repo)
     if key := id or code or supersedes:
         is_global = _is_global(view, key, is_global)
@@ -77,7 +78,9 @@ def remember(
     if key := id or code:
         if supersedes:
             raise ToolError("supersedes belongs to a new memory. Leave out id and code.")
-        text, data = _update(view, key, type, fields, content, parts)
+        text, data = _update(view, key, type, fields, content, parts, confirm)
+    elif confirm:
+        raise ToolError("confirm needs the id or code of the memory that still holds.")
     else:
         fields.setdefault("agent", call.client[:100])
         text, data = _create(view, type, fields, content, parts, supersedes)
@@ -132,6 +135,8 @@ def _create(
     if looks_around := not supersedes and type != "task_archive":
         where = view.current(not_kinds=["handoff", "task", "receipt"])
         similar = vault.similar(where, str(fields["title"]), body)
+    cited = strings(fields.get("related_files"))
+    fields |= vault.grounds(namespace, f"{fields['title']}\n{body}", cited)
     with vault.writing(reads=bool(supersedes)) as writer:
         if supersedes:
             supersedes = _load(view, writer, supersedes).id
@@ -177,13 +182,14 @@ def _update(
     fields: dict[str, Value],
     content: str | None,
     parts: dict[str, Parts],
+    confirm: bool,
 ) -> tuple[str, dict[str, Any]]:
     with view.vault.writing() as writer:
         old = _load(view, writer, key)
         refuse_retired(old)
         if old.kind == "task":
             raise ToolError(f"{old.code} is a task. Change it with task-write.")
-        changed = list(fields)
+        changed = ["files" if name == "related_files" else name for name in fields]
         if type and type != old.type:
             if old.kind != "note" or type == "decision":
                 raise ToolError(
@@ -196,6 +202,12 @@ def _update(
         if (sections := _sections(view, type or old.type, parts)) or content:
             body = _joined(content or old.content, sections)
             changed.append("content")
+        if confirm or body or "files" in changed:
+            grounds = view.vault.renewed_grounds(old, fields, body)
+            if confirm and "git_repo" not in grounds:
+                raise ToolError(f"{old.code} can be confirmed only in a checkout of its repo.")
+            fields |= grounds
+            changed += ["evidence"] * confirm
         if not changed:
             raise ToolError("nothing to update: pass at least one field to change.")
         writer.update(old, fields, body)

@@ -6,6 +6,7 @@ from crystal_host import Context, ToolError, one_line
 from crystal_records import Record, Vault, read_card, record_lines, replies, show_time
 from crystal_records.arguments import Id, Limit, Offset, Text100
 from crystal_records.model import visibility
+from crystal_records.model.record import CODE_KEYS
 from crystal_vault.searching import filters
 from crystal_vault.writing import NOT_FOUND
 
@@ -22,16 +23,19 @@ def read_record(call: Context, id: Id, offset: Offset = 0) -> str:
         return NOT_FOUND
     if offset > len(record.content):
         raise ToolError(f"offset is past the end: the record has {len(record.content)} characters.")
+    (record,) = vault.checked([record])
     lines = [
         _heading(vault, record),
         f"ID: {record.id}",
         f"Revision: {record.revision}",
     ]
     room = call.max_output_chars // 3
+    lines += filter(None, [_origin(record), record_lines.stale_advice([record])])
+    hidden = (*_IN_HEADING, *CODE_KEYS) if "git_repo" in record.fields else _IN_HEADING
     for key in record.fields if offset == 0 else ():
         value = vault.without_private_links(_shown(record, key), record.path)
         line = f"{one_line(key, 50)}: {one_line(value, 1000)}"
-        if key not in _IN_HEADING and (room := room - replies.size(line)) > 0:
+        if key not in hidden and (room := room - replies.size(line)) > 0:
             lines.append(line)
     return replies.page(record, call.max_output_chars, offset, "\n".join(lines) + "\n\n")
 
@@ -45,8 +49,8 @@ def read_latest_context(
     """Read the newest record that is not a handoff."""
     vault = Vault(call)
     where = filters(vault, namespace, agent, None, "context", None, include_private)
-    for record in vault.newest(where, 1):
-        head = f"{_heading(vault, record)}\n\n"
+    for record in vault.checked(vault.newest(where, 1)):
+        head = f"{_heading(vault, record)}{_advice([record])}\n\n"
         return replies.page(record, call.max_output_chars, head=head)
     return "No context found."
 
@@ -65,7 +69,9 @@ def get_project_brief(call: Context, namespace: Text100 | None = None, limit: Li
         return replies.page(snapshot, room, head=head) + ending
     head = f"**Project brief for {namespace}** - {namespace} - {show_time(datetime.now(UTC))}\n\n"
     recent = vault.newest(visibility.current(namespace, not_kinds=["handoff"]), int(limit))
-    body = _brief_lines(recent, room - replies.size(head))
+    recent = vault.checked(recent)
+    advice = _advice(recent)
+    body = _brief_lines(recent, room - replies.size(head + advice)) + advice
     return head + (body or f"No saved memory found for namespace: {namespace}") + ending
 
 
@@ -100,6 +106,17 @@ def list_issues(call: Context, offset: Offset = 0) -> str:
 
 def _heading(vault: Vault, record: Record) -> str:
     return record_lines.heading(record, record.agent, vault.settings.features.visibility)
+
+
+def _origin(record: Record) -> str:
+    parts = {"by": "git_author", "on": "git_branch", "at": "git_commit"}
+    known = [f"{word} {record.text(key)}" for word, key in parts.items() if record.text(key)]
+    return one_line(f"Saved {' '.join(known)}", 300) if known else ""
+
+
+def _advice(records: list[Record]) -> str:
+    advice = record_lines.stale_advice(records)
+    return f"\n{advice}" if advice else ""
 
 
 def _shown(record: Record, key: str) -> str:

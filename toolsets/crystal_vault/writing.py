@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from crystal_host import Context, Result, ToolError
-from crystal_records import Kind, Record, Value, Vault, forget, restore
+from crystal_records import Kind, Record, Value, Vault, forget, restore, strings
 from crystal_records.arguments import (
     Content,
     Id,
@@ -22,6 +22,9 @@ from crystal_records.model.outcomes import Changed, Unchanged
 from crystal_records.task_moves import update_task
 
 NOT_FOUND = "Memory not found."
+
+# The kinds that can go stale. A task or a snapshot expects the code to change.
+_ABOUT_CODE = ("note", "decision", "assumption", "risk")
 
 
 def _point_to_own_tool(kind: Any) -> Any:
@@ -128,6 +131,8 @@ def update_memory(
         if record.kind == "task":
             record = update_task(vault, writer, record, fields, content, agent=call.client[:100])
         else:
+            if content and content != record.content and record.kind in _ABOUT_CODE:
+                fields |= vault.renewed_grounds(record, fields, content)
             record = writer.update(record, fields, content)
     text = vault.saved(f"Memory updated. ID: {record.id}. Revision: {record.revision}")
     return Result(text, value=Changed(record, vault.access.has_redacted))
@@ -160,6 +165,9 @@ def _save(
 ) -> str:
     vault = Vault(call)
     namespace = vault.namespace(namespace)
+    if kind in _ABOUT_CODE:
+        cited = strings(fields.get("related_files"))
+        fields |= vault.grounds(namespace, f"{fields['title']}\n{content}", cited)
     with vault.writing(reads=bool(supersedes)) as writer:
         record = writer.create(namespace, kind, fields, content, supersedes=supersedes or ())
     return vault.saved(f"{done} with ID: {record.id}")

@@ -49,6 +49,7 @@ class Checkout:
 
     @classmethod
     def holding(cls, workspace: Path) -> Self | None:
+        workspace = workspace.resolve()
         for folder in (workspace, *workspace.parents):
             if os.path.exists(folder / ".git"):
                 return cls(folder, workspace)
@@ -85,6 +86,14 @@ class Checkout:
         if not _BRANCH.fullmatch(branch):
             return ""
         return self._ref(f"refs/heads/{branch}") or self._ref(f"refs/remotes/origin/{branch}")
+
+    def is_starting_elsewhere(self, branch: str) -> bool:
+        """Whether another worktree has this branch, and has not committed to it yet."""
+        log = _text(self.common_dir / "logs/refs/heads" / branch) if self.tip(branch) else ""
+        if not log or "\n" in log:
+            return False
+        heads = [self.common_dir / "HEAD", *self.common_dir.glob("worktrees/*/HEAD")]
+        return any(_text(head) == f"ref: refs/heads/{branch}" for head in heads)
 
     def changed_files(self) -> list[str]:
         """Uncommitted files, then those changed since this branch left the default one."""

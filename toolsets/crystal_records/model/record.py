@@ -21,7 +21,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 USER_NAMESPACE = "user"
 """Where the memories that hold in every repo are kept."""
 
-CODE_KEYS = ("author", "git_branch", "git_commit", "evidence")
+CODE_KEYS = ("git_repo", "git_branch", "git_commit", "git_author", "evidence")
 """What saving notes about the checkout. Search skips these, as not the record's own words."""
 
 _REFERENCES = ("related_files", "refs", "commit", "branch")
@@ -172,7 +172,7 @@ class Record:
     def files(self) -> list[str]:
         """The files that it rests on: those it was given, then those that its text named."""
         given = (path.replace("\\", "/").removeprefix("./") for path in self.items("related_files"))
-        named = (entry.partition(" | ")[0] for entry in self.items("evidence"))
+        named = (entry.partition(" | ")[0] for entry in self.items("evidence") if " | " in entry)
         return list(dict.fromkeys([*given, *named]))
 
     @property
