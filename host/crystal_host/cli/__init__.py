@@ -1,9 +1,16 @@
 """The `crystal-host` command."""
 
+import gc
+import os
 import sys
 
 
 def main() -> None:
+    # Start-up makes many objects and little garbage; collecting less often saves a tenth of it.
+    gc.set_threshold(50_000, 20, 100)
+    if "hook" in sys.argv:
+        # A session is waiting, and pydantic would read every package's metadata to find these.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     front = None
     # The front must answer the client before anything slow is imported.
     if "serve" in sys.argv:

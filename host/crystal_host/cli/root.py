@@ -1,6 +1,5 @@
 """The root command, which gathers the built-in commands and the plugins'."""
 
-import gc
 import io
 import logging
 import os
@@ -90,8 +89,6 @@ class _Warnings(logging.Formatter):
 
 def run(front: object = None) -> None:
     """Run the command line. `serve` finds the front, if one has started, in `ctx.obj`."""
-    # Start-up makes many objects and little garbage; collecting less often saves a tenth of it.
-    gc.set_threshold(50_000, 20, 100)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
+from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,9 +16,16 @@ from crystal_host import hooks
 from crystal_host.api.manifest import MANIFEST_FILE
 from crystal_host.errors import HostError, describe
 from crystal_host.hooks import hookimpl
+from crystal_host.util.stamps import Stamps, stamps
 from crystal_host.util.text import one_line
 
 log = logging.getLogger(__name__)
+
+
+@lru_cache(1)
+def _entries(import_path: Stamps) -> list[EntryPoint]:
+    """Finding them reads every package's metadata, and a plugin's command needs them twice."""
+    return sorted(entry_points(group=hooks.PROJECT), key=lambda entry: entry.name)
 
 
 class Plugins:
@@ -33,7 +41,7 @@ class Plugins:
         self._manager.register(self, __name__)
         # pluggy's own entry point loader stops at the first broken import.
         with redirect_stdout(sys.stderr):
-            for entry in sorted(entry_points(group=hooks.PROJECT), key=lambda entry: entry.name):
+            for entry in _entries(stamps(map(Path, sys.path))):
                 self._load(entry)
 
     @property
