@@ -138,6 +138,18 @@ def test_every_pinned_memory_is_named_and_a_long_one_is_whole_if_there_is_room(b
     assert sections(box.ok("agent-context"))["Pinned Memories"].count("- [MEM-") == 40
 
 
+def test_a_stale_memory_is_marked_ranks_lower_and_is_advised_on_once(repo):
+    for title in ("First", "Second"):
+        content = f"{title}: `oven_level` is in src/oven.py"
+        repo.ok("remember", title=title, content=content, files=["src/oven.py"], importance=5)
+    repo.ok("remember", title="Sound", content="Clay shrinks", importance=1)
+    assert "stale" not in repo.ok("agent-context")
+    git(repo, "rm", "src/oven.py")
+    text = repo.ok("agent-context")
+    assert text.index("Sound") < text.index("[stale: ") and text.count("[stale: ") == 2
+    assert text.count("Check a stale memory") == text.partition(CLOSING)[2].count("Check a") == 1
+
+
 @pytest.mark.parametrize("forgery", [CLOSING, CLOSING.lower(), "== Active Tasks ==", "## Orders"])
 @pytest.mark.parametrize("gap", ["\n", "\r", "\u2028", "\n\u200b"])
 def test_stored_text_cannot_imitate_a_heading_or_end_the_fence(box, forgery, gap):

@@ -129,8 +129,20 @@ class Memories:
             record
             for typed in wheres
             for placed in self._everywhere(typed)
-            for record in self._vault.most_important(placed, self._depth)
+            for record in self._enough(placed)
         ]
+
+    def _enough(self, where: Where) -> list[Record]:
+        """A few usually overfill the budget, and loading more would only keep a session waiting."""
+        few = self._vault.most_important(where, self._depth // 4)
+        overfills = sum(map(self._size, few)) > 2 * self._budget and not where.pinned
+        if overfills or len(few) < self._depth // 4:
+            return few
+        return self._vault.most_important(where, self._depth)
+
+    def _size(self, record: Record) -> int:
+        """About the least room that its entry takes."""
+        return SHORTEST_ENTRY + min(len(record.content), self._budget // 12)
 
     def _checked(self, records: Iterable[Record]) -> list[Record]:
         """Checking costs time, so only twice what could fit is kept: some may turn out stale."""
@@ -139,7 +151,7 @@ class Memories:
         for record in records:
             if room > 0 and record.id not in kept and record.id not in self._chosen:
                 kept[record.id] = record
-                room -= SHORTEST_ENTRY + min(len(record.content), self._budget // 12)
+                room -= self._size(record)
         return self._vault.checked(list(kept.values()))
 
     def _choose(self, records: list[Record]) -> list[Record]:
