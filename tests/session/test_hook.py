@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from crystal_records.local.glance import FEW_FILES
-from support import COMMAND, write
+from crystal_records.local.scan import stamp_of
+from support import COMMAND, eventually, write
 
 HOOK = ("hook", "session-start", "--client", "codex")
 
@@ -163,3 +164,19 @@ def test_a_large_vault_is_briefed_as_its_files_now_are(box):
     put("added")
     put("decided", "decision")
     assert shown() == {"added", "decided", "kept", "reopened"}
+
+
+def test_a_server_spares_the_hook_listing_a_folder_that_it_saved_to(box):
+    folder = box.home / "data/tools/vault/records/default/note"
+    for number in range(FEW_FILES + 1):
+        write(folder / f"{number}.txt", "")
+    box.host.serve()
+    box.ok("remember", title="Saved", content="By the server")
+
+    def remembered():
+        files = box.home.glob("cache/vault/*/text/*/folders.json")
+        return [json.loads(file.read_text())["folders"].get("default/note") for file in files]
+
+    eventually(lambda: remembered() == [stamp_of(folder.stat())])
+    box.close()
+    assert "By the server" in briefing(box.run(*HOOK).stdout)

@@ -19,6 +19,9 @@ from crystal_records.local.scan import is_visible, stamp_of
 FEW_FILES = 2000
 """Comparing this many takes no time worth saving."""
 
+HEARD_NS = 1_000_000_000
+"""A watcher has heard of any change that is this old."""
+
 ALWAYS_COMPARED = ("handoff", "task")
 
 
@@ -55,6 +58,15 @@ class Glance:
             with suppress(HostError, OSError):
                 atomic_write(self._file, json.dumps(seen).encode())
 
+    def remember_watched(self) -> bool:
+        """For a watcher with nothing left to index. False if a folder has only just changed."""
+        if not self.is_worthwhile():
+            return True
+        self._generation = self._database.generation()
+        self._stamps = {folder: self._stamp(folder, HEARD_NS) for folder in self._kind_folders()}
+        self.remember()
+        return all(self._stamps.values())
+
     def _remembered(self) -> dict[str, str]:
         with suppress(HostError, OSError):
             seen = read_json(self._file)
@@ -80,11 +92,11 @@ class Glance:
             return list(filter(is_visible, folders))
         return []
 
-    def _stamp(self, folder: str) -> str:
-        """Empty if the folder could change again and keep its stamp."""
+    def _stamp(self, folder: str, min_age_ns: int = RACY_NS) -> str:
+        """Empty if the folder changed too recently for its stamp to be relied on."""
         with suppress(OSError):
             status = os.lstat(self._root / folder)
-            return stamp_of(status) if time.time_ns() - status.st_ctime_ns > RACY_NS else ""
+            return stamp_of(status) if time.time_ns() - status.st_ctime_ns > min_age_ns else ""
         return ""
 
     def _outdated_in(self, folder: str) -> list[str]:

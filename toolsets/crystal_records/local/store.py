@@ -186,9 +186,13 @@ class Store:
 
     def _follow(self) -> None:
         notes_due, last_failure = 0.0, ""
+        glance, remembered = Glance(self.root, self.database, self._indexer), False
         for paths in watcher.changes(self.root, self._stop):
             try:
                 self._apply(paths)
+                # So that the next session's hook need not list a folder that was only saved to.
+                is_idle = paths == set() and self.is_fresh
+                remembered = is_idle and (remembered or glance.remember_watched())
                 if not self._stale_folders:
                     notes_due = time.monotonic() + NOTES_SECONDS / 3
                 elif time.monotonic() > notes_due:
