@@ -163,6 +163,14 @@ def test_renames_are_followed(project, is_committed, fact):
     assert project.marks(id) == "[stale: src/cache.py was deleted]"
 
 
+def test_a_shared_file_name_means_the_file_that_holds_the_name(project):
+    project.write("a/settings.json", '{\n  "retry_limit": 4,\n  "port": 1\n}\n')
+    project.write("b/settings.json", "{}\n")
+    id = project.save("retry_limit is 4 in settings.json")
+    project.write("a/settings.json", '{\n  "retry_limit": 5,\n  "port": 4\n}\n')
+    assert project.marks(id) == "[stale: 4 is no longer in retry_limit]"
+
+
 def test_a_moved_definition_is_followed_but_not_a_namesake(project):
     id = project.save()
     project.write("src/cache.py", CACHE.replace(REFRESH, ""))

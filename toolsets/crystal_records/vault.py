@@ -13,7 +13,7 @@ from crystal_records.local.connection import FolderBackend
 from crystal_records.local.store import open_store
 from crystal_records.markdown.links import Wikilink, replace_wikilinks
 from crystal_records.markdown.yaml_text import Value
-from crystal_records.model.record import USER_NAMESPACE, Record, strings
+from crystal_records.model.record import Record, strings
 from crystal_records.model.where import Where
 from crystal_records.namespace import default_namespace
 from crystal_records.search import candidates, ranking
@@ -86,30 +86,19 @@ class Vault:
             return records
         from crystal_records.code import grounds
 
-        # Several repos may share one namespace, so the record itself must name this one.
-        repo = (self.context.repository or "").casefold()
-        return [
-            grounds.checked(self.checkout, record)
-            if repo and record.text("git_repo").casefold() == repo
-            else record
-            for record in records
-        ]
+        repo = self.context.repository
+        return [grounds.checked(self.checkout, repo, record) for record in records]
 
     def grounds(
         self, namespace: str, text: str, files: Sequence[str], old: Record | None = None
     ) -> dict[str, Value]:
         """The frontmatter that ties a record to the checkout. Empty if it is another repo's."""
-        repo = self.context.repository
-        if not (self.checkout and repo):
-            return {}
-        if old and old.text("git_repo"):
-            is_own = old.text("git_repo").casefold() == repo.casefold()
-        else:
-            is_own = namespace in (repo, f"project/{repo}") or namespace == self.namespace()
-        if not is_own or namespace == USER_NAMESPACE:
+        if not (self.checkout and (repo := self.context.repository)):
             return {}
         from crystal_records.code import grounds
 
+        if not grounds.belongs_to(repo, self.namespace(), namespace, old):
+            return {}
         return grounds.noted(self.checkout, repo, self.redact(text), files, old)
 
     def renewed_grounds(

@@ -15,9 +15,13 @@ from crystal_records.code.source import Source
 MAX_RENAMES = 5
 MAX_CANDIDATES = 50
 
-MIN_LIKENESS = 0.5
-MIN_LIKENESS_WITH_WORDS = 0.2
+MIN_LIKENESS = 0.25
+MIN_LIKENESS_WITH_WORDS = 0.15
 """While a definition keeps the names and values that a memory cites, more of it may change."""
+
+MIN_LIKENESS_WHEN_MOVED = 0.5
+SHORT_TOKENS = 6
+"""In a definition this short, such as a constant's, any change is a rewrite."""
 
 
 class _Home(NamedTuple):
@@ -70,6 +74,8 @@ def _change(defined: Defined, home: _Home) -> str:
         if word not in home.file.definition(home.name):
             return f"{word} is no longer in {defined.name}"
     least = MIN_LIKENESS_WITH_WORDS if defined.words else MIN_LIKENESS
+    if len(home.file.definition(home.name)) <= SHORT_TOKENS and not defined.words:
+        least = 1
     is_alike = likeness(defined.sketch, home.file.sketch(home.name)) >= least
     return "" if is_alike else f"{defined.name} was rewritten"
 
@@ -88,7 +94,7 @@ def _home(checkout: Checkout, defined: Defined, file: Source | None) -> _Home | 
             return _Home(other, defined.name)
         for name in filter(other.definition, (defined.name, member)):
             # A namesake that does not resemble it is another thing.
-            if likeness(defined.sketch, other.sketch(name)) >= MIN_LIKENESS:
+            if likeness(defined.sketch, other.sketch(name)) >= MIN_LIKENESS_WHEN_MOVED:
                 return _Home(other, name)
     return None
 

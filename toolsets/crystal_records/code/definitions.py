@@ -21,7 +21,7 @@ _OPENINGS = (
     rf"[ \t]*{_MODIFIERS}(?:const|static|final|#define) (?:\w+ )?§",
     # An assignment at the top of a file or a class, or a key in a file of settings.
     r"""(?: {0,4}|\t)(?:export )?(?:let |var )?"?§"?(?::[^=\n]+)? = """,
-    r'"?§"?[:=]',
+    r"""§[:=]|[ \t]*["']§["']:""",
     # A method or function without a keyword, as in Java, C and TypeScript.
     r"[ \t]*(?!return|if|else|new|await)(?:[\w<>\[\],*&:]+ ){0,6}\*?§\([^;()]*\)[^;(){}=]*\{",
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from crystal_records.code import listing, source
-from crystal_records.code.checkout import Checkout
+from crystal_records.code.checkout import SECONDS, Checkout
 from crystal_records.code.evidence import MAX_FILES, MAX_ITEMS, Defined, Evidence
 from crystal_records.code.mentions import Mentions
 from crystal_records.code.source import Source
@@ -21,16 +21,17 @@ _TOO_COMMON = {"self", "this", "cls", "None", "True", "False", "return", "if", "
 def gather(checkout: Checkout, text: str, cited: Sequence[str]) -> list[Evidence]:
     """The evidence in the cited files, and in those that the text names."""
     mentions = Mentions.of(text)
-    sources = dict(_named_files(checkout, [*cited[:MAX_FILES], *mentions.paths]))
+    sources = dict(_named_files(checkout, [*cited[:MAX_FILES], *mentions.paths], mentions.names))
     file_names = {path.rpartition("/")[2] for path in [*sources, *mentions.paths] if "/" in path}
     file_names |= {path.rpartition("/")[2] for path in sources}
     names = [name for name in mentions.names if name not in file_names]
     sources |= _defining_files(checkout, names, list(sources.values()))
     files = list(sources.items())[:MAX_FILES]
+    until = time.monotonic() + SECONDS
     defined = {
         path: _defined(file, names, mentions.capitalized)
         for path, file in files
-        if time.monotonic() < checkout.until
+        if time.monotonic() < until
     }
     subjects = _subjects(text, defined)
     words = [part for name in names for part in name.split(".") if len(part) > 1]
@@ -45,22 +46,33 @@ def gather(checkout: Checkout, text: str, cited: Sequence[str]) -> list[Evidence
         noted = {word for item in found.defined for word in (*item.name.split("."), *item.words)}
         others = (word for word in dict.fromkeys(words) if word not in noted | _TOO_COMMON)
         found.names = [word for word in others if word in file.words][:MAX_ITEMS]
-        quotes = (quote for quote in mentions.quotes if "|" not in quote and quote not in sources)
+        quoted = dict.fromkeys([*mentions.quotes, *filter(file.has_in_code, mentions.snippets)])
+        quotes = (quote for quote in quoted if "|" not in quote and quote not in sources)
         found.quotes = [quote for quote in quotes if file.quotes(quote)][:MAX_ITEMS]
         evidence.append(found)
     return evidence
 
 
-def _named_files(checkout: Checkout, named: list[str]) -> Iterator[tuple[str, Source]]:
+def _named_files(
+    checkout: Checkout, named: list[str], names: list[str]
+) -> Iterator[tuple[str, Source]]:
     for written in named:
         path = written.replace("\\", "/").removeprefix("./")
         with suppress(ValueError):
             whole = os.path.relpath(checkout.workspace / path, checkout.root).replace(os.sep, "/")
             places = [whole] if source.read(checkout, whole) else listing.with_name(checkout, path)
+            if 1 < len(places) <= MAX_FILES:
+                places = [place for place in places if _holds_any(checkout, place, names)]
             file = source.read(checkout, places[0]) if len(places) == 1 else None
             # An ignored file is missing from other checkouts, and may hold secrets.
             if file and "|" not in places[0] and not listing.is_ignored(checkout, places[0]):
                 yield places[0], file
+
+
+def _holds_any(checkout: Checkout, path: str, names: list[str]) -> bool:
+    """Tells which of several files with one name is meant."""
+    file = source.read(checkout, path)
+    return bool(file and file.words.intersection(names))
 
 
 def _defining_files(checkout: Checkout, names: list[str], known: list[Source]) -> dict[str, Source]:

@@ -14,6 +14,8 @@ _VARIABLES = {
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_ALLOW_PROTOCOL": "none",
     "GIT_LITERAL_PATHSPECS": "1",
+    # Matching bytes makes `git grep` much faster.
+    "LC_ALL": "C",
 }
 
 

@@ -11,10 +11,24 @@ from crystal_records.code.checkout import Checkout
 from crystal_records.code.evidence import parse_all
 from crystal_records.code.gathering import gather
 from crystal_records.markdown.yaml_text import Value
-from crystal_records.model.record import Record
+from crystal_records.model.record import USER_NAMESPACE, Record
 
 UNKNOWN_BRANCH_LIFE = timedelta(days=30)
 """A branch that git does not know may be unpushed. After this long it counts as merged."""
+
+
+def belongs_to(repo: str, default_namespace: str, namespace: str, old: Record | None) -> bool:
+    """Whether a record that is being saved in this namespace is about this repo."""
+    if namespace == USER_NAMESPACE:
+        return False
+    if old and old.text("git_repo"):
+        return _names_repo(old, repo)
+    return namespace in (default_namespace, repo, f"project/{repo}")
+
+
+def _names_repo(record: Record, repo: str) -> bool:
+    """Several repos may share one namespace, so the record itself says which is its own."""
+    return record.text("git_repo").casefold() == repo.casefold()
 
 
 def noted(
@@ -39,7 +53,9 @@ def noted(
     }
 
 
-def checked(checkout: Checkout, record: Record) -> Record:
+def checked(checkout: Checkout, repo: str | None, record: Record) -> Record:
+    if not (repo and _names_repo(record, repo)) or record.namespace == USER_NAMESPACE:
+        return record
     branch, commit = record.text("git_branch"), record.text("git_commit")
     is_elsewhere = branch not in ("", checkout.branch)
     is_side_branch = is_elsewhere and branch != checkout.default_branch

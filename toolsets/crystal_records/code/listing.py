@@ -11,8 +11,6 @@ from crystal_records.code.checkout import SECONDS, Checkout, stamp
 from crystal_records.code.definitions import KEYWORDS
 
 KEPT_SECONDS = 30
-SAVE_SECONDS = 0.5
-"""How long a save waits for each question about the whole checkout."""
 
 _DEFINITION = rf"^\s*(([a-z]+ )*({KEYWORDS}|const) [A-Za-z0-9_]+)|^[A-Z][A-Z0-9_]+( =|:)"
 
@@ -94,5 +92,5 @@ def _definitions(root: Path, _state: object) -> dict[str, set[str]]:
 def _within_a_save(root: Path, *arguments: str) -> str:
     """Without an answer, the memory is saved with less evidence."""
     with suppress(git.NoAnswer):
-        return git.run(root, time.monotonic() + SAVE_SECONDS, *arguments)
+        return git.run(root, time.monotonic() + SECONDS, *arguments)
     return ""

@@ -27,6 +27,9 @@ class Mentions:
     """Words such as `Parser`, which count only where the code defines them."""
 
     quotes: list[str]
+    snippets: list[str]
+    """Flags and backticked commands. Unlike quotes, they do not count in a comment."""
+
     values: list[str]
 
     @classmethod
@@ -42,14 +45,15 @@ class Mentions:
             elif name[0].isupper() and len(name) > 2:
                 capitalized.append(name)
         paths = (word.rstrip(".").replace("\\", "/") for word in _PATH.findall(text))
-        quotes = ["".join(groups) for groups in _QUOTED.findall(text)] + _FLAG.findall(text)
+        quotes = ["".join(groups) for groups in _QUOTED.findall(text)]
         # A call or an assignment changes with its type hints, so only its names count.
-        quotes += [span for span in spans if not (_NAME.fullmatch(span) or {*"(="} & {*span})]
+        snippets = [span for span in spans if not (_NAME.fullmatch(span) or {*"(="} & {*span})]
         return cls(
             _first([path for path in paths if _FILE_NAME.fullmatch(path)]),
             _first(names),
             _first(capitalized),
             _first([quote.strip() for quote in quotes if 3 <= len(quote.strip()) <= 100]),
+            _first([item for item in snippets + _FLAG.findall(text) if 3 <= len(item) <= 100]),
             _first(_VALUE.findall(text)),
         )
 

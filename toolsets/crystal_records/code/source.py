@@ -42,6 +42,9 @@ class Source:
         """Whether it holds the text, however that is wrapped or quoted."""
         return _squashed(text) in self._squashed
 
+    def has_in_code(self, text: str) -> bool:
+        return text in self._code
+
     def definition(self, name: str) -> list[str]:
         """The tokens of the name's definition, or none if it is not defined here."""
         if self._suffix in _PROSE or not self.words.issuperset(name.split(".")):
