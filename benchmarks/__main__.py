@@ -7,10 +7,21 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import http_load, locomo, redaction, report, soak, speed, start, survival
+from benchmarks import (
+    http_load,
+    large_records,
+    locomo,
+    recall,
+    redaction,
+    report,
+    soak,
+    speed,
+    start,
+    survival,
+)
 from benchmarks.servers import PEERS, Crystal, CrystalWithModel
 
-PARTS = ("start", "speed", "survival", "recall", "http", "soak", "redaction")
+PARTS = ("start", "speed", "large", "survival", "recall", "http", "soak", "redaction")
 SIZES = (1000, 10_000, 100_000)
 
 
@@ -18,9 +29,19 @@ SIZES = (1000, 10_000, 100_000)
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--size", "sizes", type=click.IntRange(1), multiple=True, default=SIZES)
 @click.option("--locomo", "folder", type=click.Path(True, path_type=Path), help="LoCoMo's files.")
+@click.option(
+    "--labelled",
+    type=click.Path(True, path_type=Path),
+    multiple=True,
+    help="A folder with records.jsonl and questions.jsonl.",
+)
 @click.option("--plot", type=click.Path(path_type=Path), help="Where to write the speed plot.")
 def main(
-    parts: tuple[str, ...], sizes: tuple[int, ...], folder: Path | None, plot: Path | None
+    parts: tuple[str, ...],
+    sizes: tuple[int, ...],
+    folder: Path | None,
+    labelled: tuple[Path, ...],
+    plot: Path | None,
 ) -> None:
     """Measure crystal-host, the SDK's floor, and whichever peers are on the PATH."""
     parts = parts or PARTS
@@ -44,19 +65,16 @@ def main(
             for server_type in (Crystal, *peers)
         )
         report.print_table("Concurrent saves", counts)
-    if "recall" in parts and folder:
-        installed = [
-            server_type
-            for server_type in (Crystal, CrystalWithModel, *peers)
-            if server_type.is_installed()
-        ]
-        scores = (
-            {"Server": server_type.name, "Recall@5": locomo.recall_at_5(server_type, folder)}
-            for server_type in installed
-        )
-        report.print_table("LoCoMo", scores)
-    elif "recall" in parts:
-        print("Recall was not measured: give --locomo FOLDER.", file=sys.stderr)
+    if "large" in parts:
+        report.print_table("200 records of 200,000 characters", [large_records.measure()])
+    if "recall" in parts:
+        sets = [(path, recall.from_json_lines) for path in labelled]
+        sets += [(folder, locomo.conversations)] if folder else []
+        if not sets:
+            print("Recall was not measured: give --locomo or --labelled.", file=sys.stderr)
+        subjects = [kind for kind in (Crystal, CrystalWithModel, *peers) if kind.is_installed()]
+        for path, read in sets:
+            report.print_table(path.name, (recall.measure(kind, read(path)) for kind in subjects))
     if "http" in parts:
         with TemporaryDirectory() as home:
             report.print_table("HTTP", [http_load.measure(Path(home))])

@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate, product
@@ -35,10 +36,10 @@ def sample(number: int) -> Sample:
     return Sample(" ".join(words[:5]), " ".join(sentences))
 
 
-def write_vault(home: Path, size: int) -> None:
+def write_vault(home: Path, size: int, make: Callable[[int], Sample] = sample) -> None:
     """Fill the default vault with files, as a clone or a copy would."""
     for number in range(size):
-        record, record_id = sample(number), uuid.UUID(int=random.Random(number).getrandbits(128))
+        record, record_id = make(number), uuid.UUID(int=random.Random(number).getrandbits(128))
         kind = "decision" if number % 10 == 0 else "note"
         created = datetime(2026, 1, 1) + timedelta(minutes=number)
         path = (

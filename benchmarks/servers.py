@@ -1,6 +1,7 @@
 """The servers under test, each with its documented settings and a scratch home."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -41,6 +42,10 @@ class Server(ABC):
     def ask(self, server: Connection, question: str) -> str:
         return self.search(server, question)
 
+    def mark(self, record: Sample, saved: str) -> str:
+        """What shows a record in a search's reply, given the reply to saving it."""
+        return record.title
+
     def brief(self, server: Connection) -> str | None:
         return None
 
@@ -72,6 +77,9 @@ class Crystal(Server):
     def ask(self, server: Connection, question: str) -> str:
         return server.call("recall", query=question)
 
+    def mark(self, record: Sample, saved: str) -> str:
+        return "id: " + re.findall(r"[0-9a-f]{8}-[0-9a-f-]{27}", saved)[0]
+
     def brief(self, server: Connection) -> str:
         return server.call("agent-context")
 
@@ -100,7 +108,7 @@ class CrystalWithModel(Crystal):
 
         from crystal_host import Host
         from crystal_records import Vault
-        from crystal_records.search.passages import passages
+        from crystal_records.search.passages import to_embed
 
         random = np.random.default_rng(0)
         with Host(self.home, self.home) as host:
@@ -110,7 +118,7 @@ class CrystalWithModel(Crystal):
             assert meaning
             sql = "SELECT digest, title, content FROM records JOIN texts USING (n)"
             for digest, title, content in store.database.rows(sql):
-                shape = len(passages(title, content)), len(meaning.vector)
+                shape = len(to_embed(title, content)), len(meaning.vector)
                 vectors = random.standard_normal(shape, np.float32) / shape[1] ** 0.5
                 meaning.vectors.add(digest, vectors)
 

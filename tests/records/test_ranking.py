@@ -5,6 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from crystal_host import Host
+from crystal_records import Record, Vault
+from crystal_records.model.where import Where
 from crystal_records.search.passages import MAX_SENTENCE_CHARS, passages, sentences
 from crystal_records.search.periods import Period, named_period
 from support import write
@@ -104,3 +107,99 @@ async def test_the_whole_tool_list_fits_in_22_kb(box):
         listed = await client.list_tools()
     assert len(listed.tools) == 33
     assert len(listed.model_dump_json(by_alias=True, exclude_none=True)) <= 22_000
+
+
+def recalled(box, query, limit=5, extra=(), **where):
+    with Host(box.home, box.home) as host:
+        return Vault(host.context("vault")).recall(Where("default", **where), query, limit, extra)[
+            0
+        ]
+
+
+def ids(hits):
+    return [hit.record.id for hit in hits]
+
+
+@pytest.mark.parametrize(("token", "holders"), [("2.0", 1), ("log4j", 6)])
+def test_a_number_or_a_common_identifier_is_not_decisive(box, add, token, holders):
+    for n in range(holders):
+        add(f"other{n}", f"The logo came with {token} in it.")
+    add("right", "Upgrade snakeyaml for its parser fix.", title="Upgrade snakeyaml")
+    assert found(box, f"upgrade snakeyaml to {token}")[0] == "right"
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("Call refreshInvoiceCache first.", "invoice cache"),
+        ("We sign with Bouncy Castle.", "BouncyCastle"),
+        ("We sign with BouncyCastle.", "Bouncy Castle"),
+        ("The HTTPServer hangs.", "server"),
+        ("The filesystem is full.", "file system"),
+    ],
+)
+def test_words_are_found_joined_or_apart(box, add, text, query):
+    add("a", text)
+    add("b", "Something else.")
+    assert [(hit.record.id, hit.weak) for hit in recalled(box, query)] == [("a", False)]
+
+
+def test_pages_are_stable_and_counted(box, add):
+    for n in range(80):
+        add(f"r{n}", "kiln " * (n % 7 + 1) + "glaze " * (n % 3) + "filler " * (n % 11))
+    add("other", "Something else.")
+    whole = ids(recalled(box, "kiln glaze", 200))
+    assert len(set(whole)) == len(whole) == 80
+    for limit in (1, 31, 47, 79):
+        hits = recalled(box, "kiln glaze", limit)
+        assert (ids(hits)[:limit], hits.total) == (whole[:limit], 80)
+    reply = box.ok("recall", query="kiln glaze", limit=3, offset=60)
+    assert "80 memories" in reply
+    assert re.findall(r"id: (\S+)\)", reply) == whole[60:63]
+
+
+def test_what_we_decided_today_is_todays_decisions(box, add):
+    today, decision = datetime.now(UTC).date(), "memory_type: decision\n"
+    add("old", "Use MySQL.", more=decision)
+    add("chore", "Swept the logs.", created=today)
+    add("new", "Use Postgres.", created=today, more=decision)
+    assert [(hit.record.id, hit.weak) for hit in recalled(box, "what did we decide today")] == [
+        ("new", False)
+    ]
+    assert set(found(box, "what happened today")) == {"chore", "new"}
+
+
+def test_a_persons_properties_are_searched_and_ours_are_not(box, add):
+    add("a", "Text.", more="aliases: [Kiln]\ncustomer: Acme\ngit_branch: zelda\nevidence: [quartz]\n")
+    assert found(box, "kiln") == found(box, "acme") == ["a"]
+    assert "id: a" in box.ok("search_memory", query="acme")
+    assert found(box, "zelda quartz") == []
+
+
+@pytest.mark.parametrize(("saved", "asked"), [("#oven", "oven"), ("oven", "#oven")])
+def test_a_tag_is_the_same_with_or_without_its_hash(box, add, saved, asked):
+    add("a", "Hot.", more=f'tags: ["{saved}"]\n')
+    add("b", "Hot.")
+    assert ids(recalled(box, "hot", tags=[asked])) == ["a"]
+
+
+def test_a_chance_word_makes_a_weak_hit(box, add):
+    add("a", "The request goes through the proxy.")
+    assert [hit.weak for hit in recalled(box, "What wine goes with salmon?")] == [True]
+    assert [hit.weak for hit in recalled(box, "Which proxy do requests use?")] == [False]
+
+
+def test_other_namespaces_and_unindexed_records_share_one_ranking(box, add):
+    add("here", "Push on Fridays.")
+    box.ok("save_context", agent="a", namespace="user", title="Git", content="A force push hurts.")
+    note = Record("n.md", {"id": "note", "title": "Rule"}, "Never force push to main.", 0)
+    hits = recalled(box, "never force push main", extra=[note], also_in=["user", "absent"])
+    assert [hit.record.title for hit in hits] == ["Rule", "Git", "Entry"]
+
+
+def test_the_answer_is_shown_from_deep_in_a_long_record(box, add):
+    filler = "The upload went well again. " * 3000
+    add("long", f"{filler}The upload retries after a timeout. {filler}")
+    [hit] = recalled(box, "upload retry timeout")
+    assert "The upload retries after a timeout." in hit.passage
+    assert not hit.weak

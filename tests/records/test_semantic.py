@@ -1,5 +1,6 @@
 """Search by meaning, with the real model."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -13,7 +14,7 @@ import pytest
 from filelock import FileLock
 
 from crystal_records.local.index.embedder import is_installed
-from support import text_of
+from support import text_of, write
 
 NAME = "Xenova/all-MiniLM-L6-v2"
 QUESTION = "which database do we use"
@@ -226,3 +227,25 @@ host.close()
 print(sorted({"numpy", "onnxruntime", "tokenizers", "huggingface_hub"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script, box.home]).strip() == b"[]"
+
+
+def test_a_paraphrase_is_a_close_match_and_a_chance_word_is_not(box, ids):
+    assert "No close match" not in box.ok("recall", query="which SQL database stores our data")
+    assert box.ok("recall", query="which ships did Columbus sail").startswith("No close match")
+
+
+def test_a_model_that_finds_everything_alike_is_refused(box, folder):
+    # The same long opening before every text crowds the vectors together, as E5's are.
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    opening = {"type": "Prepend", "prepend": "a passage of text " * 20}
+    tokenizer["normalizer"] = {
+        "type": "Sequence",
+        "normalizers": [opening, tokenizer["normalizer"]],
+    }
+    write(box.home / "alike/tokenizer.json", json.dumps(tokenizer))
+    shutil.copy(folder / "onnx/model_quantized.onnx", box.home / "alike")
+    box.configure(settings={"vault": {"semantic_model": "./alike"}})
+    fill(box)
+    reply = box.ok("recall", query="orders")
+    assert "Postgres" in reply
+    assert "rates unrelated texts" in reply

@@ -4,7 +4,7 @@ The stored unit is a Markdown file's bytes under a path. A backend keeps those, 
 questions about them from an index. `local` is the backend for a folder.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
@@ -125,8 +125,8 @@ class Meaning(Protocol):
     def nearest(self) -> list[Row]:
         """Records that may be close, roughly best first."""
 
-    def similarities(self, records: Mapping[Row, Record]) -> dict[Row, list[float]]:
-        """The cosine of each passage, for the records that have been embedded."""
+    def similarities(self, rows: Sequence[Row]) -> dict[Row, list[float]]:
+        """The cosine of each text of `passages.to_embed`, for the records that are embedded."""
 
 
 class Backend(Protocol):

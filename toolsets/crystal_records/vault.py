@@ -17,7 +17,7 @@ from crystal_records.model.record import Record, strings
 from crystal_records.model.where import Where
 from crystal_records.namespace import default_namespace
 from crystal_records.search import candidates, ranking
-from crystal_records.search.ranking import Hit
+from crystal_records.search.ranking import Hit, Hits
 from crystal_records.search.terms import terms
 from crystal_records.settings import Settings
 from crystal_records.writing.writer import Writer
@@ -215,7 +215,7 @@ class Vault:
 
     def recall(
         self, where: Where, query: str, limit: int, extra: Sequence[Record] = ()
-    ) -> tuple[list[Hit], str | None]:
+    ) -> tuple[Hits, str | None]:
         """The records that best answer a question, by its words and its meaning.
 
         There may be more than `limit`. The second value is a sentence for the reply, if the

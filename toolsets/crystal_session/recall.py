@@ -8,6 +8,7 @@ from crystal_records import Hit, Record, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
 from crystal_records.model.record import USER_NAMESPACE
 from crystal_records.model.where import Where
+from crystal_records.search.ranking import MAX_HITS, Hits
 from crystal_session import searching
 from crystal_session.arguments import PageSize, Repo
 from crystal_session.repo_view import RepoView
@@ -49,10 +50,10 @@ def recall(
     at_hand = AtHand(current_tags or (), searching.in_workspace(call, current_file_path))
     if query:
         hits, caveat = searching.search(view, where, query, offset + limit, searching.notes(view))
-        hits = searching.for_the_work(view, hits, at_hand)
+        hits = Hits(searching.for_the_work(view, hits, at_hand), hits.total)
         found = _results(view, query, hits, caveat, limit, offset)
     elif at_hand.file:
-        hits = _citing(view, where, at_hand)
+        hits = Hits(_citing(view, where, at_hand))
         found = _results(view, at_hand.file, hits, None, limit, offset)
     else:
         found = _recap(view, where, min(limit, MAX_RECAP), offset)
@@ -84,26 +85,27 @@ def _described(view: RepoView, record: Record) -> dict[str, Any]:
 
 
 def _results(
-    view: RepoView, query: str, hits: list[Hit], caveat: str | None, limit: int, offset: int
+    view: RepoView, query: str, hits: Hits, caveat: str | None, limit: int, offset: int
 ) -> Found:
     shown, asked = searching.checked(view, hits[offset : offset + limit]), one_line(query, 200)
     passages = [one_line(hit.passage, PASSAGE_CHARS) for hit in shown]
     rows = [[*_row(hit.record), passage] for hit, passage in zip(shown, passages, strict=True)]
-    data = table([*_COLUMNS, "passage"], rows) | _paging(len(shown), len(hits), limit, offset)
+    data = table([*_COLUMNS, "passage"], rows) | _paging(len(shown), hits.total, limit, offset)
     data |= _stale([hit.record for hit in shown])
     if not hits and not view.vault.store.embedder:
         caveat = "Matched by words only, so other wording may find more."
     ending = _ending(record_lines.stale_advice(hit.record for hit in shown), caveat)
     if not hits:
         return Found(f'No memories found for "{asked}" in repo "{view.repo}".{ending}', data, [])
-    head = f'### Results: {len(hits)} memories for "{asked}" (showing {len(shown)})\n'
+    count = f"{hits.total} or more" if hits.total == MAX_HITS else hits.total
+    head = f'### Results: {count} memories for "{asked}" (showing {len(shown)})\n'
     if all(hit.weak for hit in hits):
         head, data["no_close_match"] = f"{NO_CLOSE_MATCH}\n{head}", True
     lines = (
         f"#{rank} {_line(view, hit.record)}\n   {passage}"
         for rank, (hit, passage) in enumerate(zip(shown, passages, strict=True), offset + 1)
     )
-    text = head + paged(view, "recall", head + ending, lines, offset, len(hits)) + ending
+    text = head + paged(view, "recall", head + ending, lines, offset, hits.total) + ending
     return Found(text, data, [hit.record for hit in shown])
 
 

@@ -8,6 +8,7 @@ from crystal_host import Context
 from crystal_records import Hit, Record
 from crystal_records.model.record import USER_NAMESPACE
 from crystal_records.model.where import Where
+from crystal_records.search.ranking import Hits
 from crystal_session.repo_view import RepoView
 
 MAX_DEPTH = 500
@@ -51,11 +52,11 @@ def notes(view: RepoView) -> list[Record]:
 
 def search(
     view: RepoView, where: Where, query: str, depth: int, extra: Sequence[Record] = ()
-) -> tuple[list[Hit], str | None]:
+) -> tuple[Hits, str | None]:
     """Ranked hits, and a caveat if search by meaning was not fully available."""
     named = (view.with_code(query) or view.vault.get(query)) if " " not in query else None
     if named and view.vault.count(replace(where, id=named.id)):
-        return [Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)], None
+        return Hits([Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)]), None
     return view.vault.recall(where, query, min(depth, MAX_DEPTH), extra)
 
 

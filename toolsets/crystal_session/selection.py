@@ -65,8 +65,8 @@ class Memories:
     def _search(self, query: str, limit: int | None) -> list[Record]:
         where = replace(self._where, also_in=[USER_NAMESPACE])
         depth = limit or self._budget // 300
-        hits, _ = search(self._view, where, query, depth + len(self._chosen))
-        hits = [hit for hit in hits if hit.record.id not in self._chosen]
+        found, _ = search(self._view, where, query, depth + len(self._chosen))
+        hits = [hit for hit in found if hit.record.id not in self._chosen]
         self._matches = len(hits)
         best = sorted(
             hits[:depth],

@@ -77,7 +77,7 @@ def _list(view: RepoView, where: Where, limit: int, offset: int) -> Found:
 def _search(view: RepoView, where: Where, query: str, limit: int, offset: int) -> Found:
     hits, caveat = search(view, where, query, offset + limit)
     shown = hits[offset : offset + limit]
-    head = f'### Results: {len(hits)} tasks for "{one_line(query, 200)}" (showing {len(shown)})'
+    head = f'### Results: {hits.total} tasks for "{one_line(query, 200)}" (showing {len(shown)})'
     head += f"\n{caveat}" if caveat else ""
     lines = [
         f"#{rank} {record_lines.task_in_search(hit.record, hit.relevance)}"
@@ -85,8 +85,8 @@ def _search(view: RepoView, where: Where, query: str, limit: int, offset: int) -
     ]
     rows = [[*_row(hit.record), round(hit.relevance, 2)] for hit in shown]
     data = {"schema": "task-read/search", "results": table([*_COLUMNS, "score"], rows)}
-    text = _fitted(view, head, lines, offset, len(hits))
-    return Found(text, data | {"total": len(hits)}, [hit.record for hit in shown])
+    text = _fitted(view, head, lines, offset, hits.total)
+    return Found(text, data | {"total": hits.total}, [hit.record for hit in shown])
 
 
 def _detail(view: RepoView, key: str, room: int, offset: int) -> Found:

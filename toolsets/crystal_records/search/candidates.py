@@ -1,33 +1,34 @@
 """Picking, through the index, the few dozen records that are worth scoring closely."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from crystal_records.backend import AllOf, AnyOf, Index, Match, Phrase, Row
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
-from crystal_records.search.question import Question, forms_of
+from crystal_records.search.forms import forms_of
+from crystal_records.search.question import Question
 from crystal_records.search.terms import meaningful_terms, query_terms
 
+CANDIDATES, SHORTLISTED, BY_MEANING = 30, 60, 15
 # Scoring costs time for each row that holds a word, and the commonest words decide least.
 MAX_ROWS_SCORED = 3000
 SIMILAR = 0.7
 
 
-def frequencies(index: Index, namespaces: Sequence[str], words: Iterable[str]) -> dict[str, int]:
+def frequencies(index: Index, namespaces: Sequence[str], words: Iterable[str]) -> Counter[str]:
     """How many records of these namespaces hold each word. A word that none holds is left out."""
-    counts = {word: index.frequency(namespaces, _any_form(word)) for word in set(words)}
-    return {word: count for word, count in sorted(counts.items()) if count}
+    return +Counter({word: index.frequency(namespaces, _any_form(word)) for word in sorted(words)})
 
 
-def by_text(
-    index: Index, where: Where, question: Question, holding: dict[str, int], limit: int
-) -> list[Row]:
+def by_text(index: Index, where: Where, question: Question, holding: Counter[str]) -> list[Row]:
     """The records that the question's identifiers, words and dates point to."""
     found = []
+    per_name = CANDIDATES // max(len(question.identifiers), 1)
     for name in question.identifiers:
-        found += index.find(where, Phrase(query_terms(name)), limit)
+        found += index.find(where, Phrase(query_terms(name)), per_name)
     rarest_first = sorted(holding, key=holding.__getitem__)
     words = list(map(_any_form, rarest_first))
     rows, rare = 0, 0
@@ -35,15 +36,37 @@ def by_text(
         rows += holding[word]
         rare += rows <= MAX_ROWS_SCORED or not rare
     if words:
-        found += index.find(where, AnyOf(words[:rare]), limit)
+        found += index.find(where, AnyOf(words[:rare]), CANDIDATES)
     if words[rare:]:
-        found += index.find(where, AllOf(words[: rare + 2]), limit)
-        if len(found) < limit // 4:
-            found += index.find(where, AnyOf(words), limit)
+        found += index.find(where, AllOf(words[: rare + 2]), CANDIDATES)
+        if len(found) < CANDIDATES // 4:
+            found += index.find(where, AnyOf(words), CANDIDATES)
     if (period := question.period) and (words or question.only_a_period):
         dated = replace(where, created_within=(period.first, period.last))
-        found += index.find(dated, None if question.only_a_period else AnyOf(words), limit)
+        if question.types and where.types is None:
+            dated = replace(dated, types=question.types)
+        found += index.find(dated, None if question.only_a_period else AnyOf(words), CANDIDATES)
     return found
+
+
+def any_word(
+    index: Index, where: Where, words: Iterable[str], limit: int, ranked: bool
+) -> list[Row]:
+    matches = list(map(_any_form, words))
+    return index.find(where, AnyOf(matches), limit, ranked) if matches else []
+
+
+def by_meaning(similarities: Mapping[Row, list[float]], total: int) -> list[Row]:
+    """The closest records, if they are related at all."""
+    # The more records there are, the closer chance brings one.
+    floor = 0.25 + 0.025 * math.log10(total)
+    close = [row for row, cosines in similarities.items() if max(cosines) >= floor]
+    return sorted(close, key=lambda row: -similarity(similarities[row]))[:BY_MEANING]
+
+
+def similarity(cosines: list[float]) -> float:
+    """Halfway between that of a record's best passage and that of its whole text."""
+    return (max(cosines) + cosines[-1]) / 2
 
 
 def similar(index: Index, where: Where, title: str, content: str) -> Record | None:

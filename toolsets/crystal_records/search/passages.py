@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 PASSAGE_CHARS = 220
 MAX_SENTENCE_CHARS = 400
+MAX_EMBEDDED_PASSAGES, MAX_EMBEDDED_CHARS = 256, 100_000
+# More than a model reads of one text.
+MAX_WHOLE_CHARS = 2000
 
 _SENTENCE_ENDS = (". ", "! ", "? ", "\u3002", "\uff01", "\uff1f")
 
@@ -34,6 +37,13 @@ def passages(title: str, content: str) -> list[str]:
     parts = sentences(content)
     first, *rest = (" ".join(parts[window]) for window in windows(parts))
     return [f"{title[:MAX_SENTENCE_CHARS]}\n{first}", *rest]
+
+
+def to_embed(title: str, content: str) -> list[str]:
+    """The first passages, then the whole record. A record of one passage is only that."""
+    found = passages(title, content[:MAX_EMBEDDED_CHARS])[:MAX_EMBEDDED_PASSAGES]
+    whole = f"{title[:MAX_SENTENCE_CHARS]}\n{content[:MAX_WHOLE_CHARS]}"
+    return [*found, whole] if found[1:] else found
 
 
 def _pieces(sentence: str) -> Iterator[str]:

@@ -1,73 +1,128 @@
 """What a question asks for: its words, any exact identifiers, and any dates."""
 
+import math
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Self
 
+from crystal_records.model.record import Record
+from crystal_records.search.forms import forms_of
 from crystal_records.search.periods import Period, named_period, relative_period
-from crystal_records.search.terms import MAX_QUERY_TERMS, meaningful_terms, query_terms
+from crystal_records.search.terms import (
+    MAX_QUERY_TERMS,
+    meaningful_terms,
+    query_terms,
+    respellings,
+    terms,
+)
 
 MAX_IDENTIFIERS = 8
+RARE_HOLDERS, MAX_POINTED_TOPICS = 2, 12
+RESPELT_WEIGHT = 0.5
 
-# A question says "did we choose" where the record says "chose", and no stemmer joins those.
-_IRREGULAR = """
-    become/became begin/began/begun break/broke/broken bring/brought build/built buy/bought
-    catch/caught child/children choose/chose/chosen come/came draw/drew/drawn drive/drove/driven
-    eat/ate/eaten fall/fell/fallen feel/felt find/found fly/flew/flown forget/forgot/forgotten
-    freeze/froze/frozen get/got/gotten give/gave/given go/went/gone/goes grow/grew/grown hang/hung
-    hear/heard hide/hid/hidden hold/held keep/kept know/knew/known lead/led learn/learnt leave/left
-    lose/lost make/made mean/meant meet/met pay/paid person/people ride/rode run/ran say/said
-    see/saw/seen sell/sold send/sent show/shown sing/sang/sung sleep/slept speak/spoke/spoken
-    spend/spent steal/stole/stolen take/took/taken teach/taught tell/told think/thought
-    throw/threw/thrown wake/woke wear/wore/worn win/won write/wrote/written
-"""
+# "What did we decide today" asks for a type of record, and "what happened today" for any.
+_TYPE_WORDS = {
+    "decision": "decide decision choose chose agree",
+    "assumption": "assume assumption",
+    "mistake": "mistake",
+    "risk": "risk",
+    "task": "task",
+    "handoff": "handoff",
+}
+_FRAMING = "happen work done make made save learn learnt note memory know remember use"
 
 # snake_case, paths, dotted.names, camelCase, -flags, C#, and letters mixed with digits.
 _CODE_LIKE = re.compile(
     r"\w[_/\\:@]+\w|\w\w\.\w|\d\.\d|[a-z][A-Z]|^[-_.]+\w|[#+]$|[A-Za-z]-?\d|\d[A-Za-z]"
 )
+_VERSION = re.compile(r"[\d.]+")
 _ORDINARY = re.compile(r"\d+(st|nd|rd|th|s|am|pm)|and/or", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Question:
-    text: str
-    words: list[str]
-    """Its meaningful terms, in order."""
+    weights: dict[str, float]
+    """What each term to look for counts: its own words, and their other spellings."""
 
+    topics: set[str]
+    """Its own words, without those that only frame a question."""
+
+    respellings: list[tuple[set[str], set[str]]]
     identifiers: list[str]
+    only_identifiers: bool
     period: Period | None
     only_a_period: bool
+    types: list[str]
+    """The types of record that it asks for, if it names little else but a period."""
 
     @classmethod
     def read(cls, text: str) -> Self:
-        period, undated = relative_period(text)
+        period, worded = relative_period(text)
         # A named date stays among the words, since a title may spell it out.
-        words = meaningful_terms(undated)[:MAX_QUERY_TERMS]
+        words = meaningful_terms(worded)[:MAX_QUERY_TERMS]
+        respelt = respellings(worded)
+        weights = {term: RESPELT_WEIGHT for _, others in respelt for term in others}
+        weights |= dict.fromkeys(words, 1)
+        undated = worded
         if period is None:
             period, undated = named_period(text)
-        only_a_period = period is not None and not meaningful_terms(undated)
-        return cls(text, words, _identifiers(undated), period, only_a_period)
-
-    def exact_matches(self, text: str) -> int:
-        """How many of the identifiers stand whole in the text."""
-        return sum(
-            re.search(rf"(?<!\w){re.escape(name)}(?![\w#+]|[.-]\w)", text, re.IGNORECASE)
-            is not None
-            for name in self.identifiers
+        said = set(meaningful_terms(undated))
+        framing = set(terms(" ".join([_FRAMING, *_TYPE_WORDS.values()])))
+        only_a_period = period is not None and said <= framing
+        types = [name for name, asking in _TYPE_WORDS.items() if said.intersection(terms(asking))]
+        identifiers = _identifiers(undated)
+        return cls(
+            weights={forms_of(word)[0]: weight for word, weight in weights.items()},
+            topics=_first_forms(set(words) - framing or words),
+            respellings=[(_first_forms(own), _first_forms(others)) for own, others in respelt],
+            identifiers=identifiers,
+            only_identifiers=len(identifiers) == len(text.split()),
+            period=period,
+            only_a_period=only_a_period,
+            types=types if only_a_period else [],
         )
 
+    def topics_in(self, held: Iterable[str]) -> set[str]:
+        """The topics that a text with these terms speaks of, in either spelling."""
+        found = set(held)
+        respelt = (own for own, others in self.respellings if others <= found)
+        return found.union(*respelt) & self.topics
 
-def forms_of(word: str) -> list[str]:
-    """The terms that count as this one."""
-    return _irregular_forms().get(word, [word])
+    def is_decisive(self, identifier: str, holders: int) -> bool:
+        """Whether holding it puts a record first. A pasted log names much that is incidental."""
+        is_rare = holders <= RARE_HOLDERS and not _VERSION.fullmatch(identifier)
+        return self.only_identifiers or (is_rare and len(self.topics) <= MAX_POINTED_TOPICS)
+
+    def wanted(self, holding: Mapping[str, int]) -> dict[str, str]:
+        """Each term to look for and the word that it counts as, those of rarer words first."""
+        words = sorted(self.weights, key=lambda word: holding.get(word) or math.inf)
+        return {form: word for word in words for form in forms_of(word)}
+
+    def identifiers_in(self, *texts: str) -> list[str]:
+        """Those of its identifiers that stand whole in the texts."""
+        if not self.identifiers:
+            return []
+        text = "\n".join(texts).lower()
+        return [name for name in self.identifiers if _whole(name).search(text)]
+
+    def nearness_in_time(self, record: Record) -> float:
+        """From 0 to 1, by the day when the record was made or a day in its title."""
+        if self.period is None or (self.types and record.type not in self.types):
+            return 0
+        titled, _ = named_period(record.title)
+        days = [record.created.date(), *([titled.first] if titled else [])]
+        return max(map(self.period.closeness, days))
 
 
-@cache
-def _irregular_forms() -> dict[str, list[str]]:
-    families = [query_terms(family) for family in _IRREGULAR.split()]
-    return {form: family for family in families for form in family}
+def _whole(name: str) -> re.Pattern[str]:
+    # With the name first and the look back after it, the search can skip ahead.
+    literal = re.escape(name.lower())
+    return re.compile(rf"{literal}(?<!\w{literal})(?![\w#+]|[.-]\w)")
+
+
+def _first_forms(words: Iterable[str]) -> set[str]:
+    return {forms_of(word)[0] for word in words}
 
 
 def _identifiers(text: str) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 import threading
 from functools import cache, lru_cache
+from itertools import pairwise
 
 import Stemmer
 
@@ -14,10 +15,14 @@ _UNSPACED += "\U00020000-\U0003134f"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"
 _SIGNS = r"(?:(?:\+\+|#)(?![\w#+]))?"  # as in C++ and C#
 _ASCII_WORD = re.compile(f"[a-z0-9]++{_SIGNS}")
+_HUMP = re.compile("[A-Z](?:(?<=[a-z0-9][A-Z])|(?<=[A-Z][A-Z])[a-z]{2})")
+_CAMEL_PART = re.compile("[A-Z]?[a-z]+[0-9]*|[A-Z]+(?![a-z])[0-9]*")
+_CASED_WORD = re.compile("(?<![A-Za-z0-9])[a-z0-9]*+[A-Z][A-Za-z0-9]*+")
 _BARE_LETTERS = str.maketrans("łøđħıðŧ", "lodhidt") | dict.fromkeys(range(0x300, 0x370))
 
 MAX_TERM_CHARS = 100
 MAX_QUERY_TERMS = 64
+MAX_RESPELLINGS = 12
 
 STOP_WORDS = frozenset(
     """a about after all also am an and any are as at be been before being between both but by
@@ -47,10 +52,36 @@ def meaningful_terms(text: str) -> list[str]:
     return _stems([word for word in _words(text, for_query=True) if word not in STOP_WORDS])
 
 
+def camel_parts(text: str) -> list[str]:
+    """The terms inside each word like `refreshInvoiceCache` or `HTTPServer`."""
+    if not _HUMP.search(text):
+        return []
+    humped = filter(_HUMP.search, _CASED_WORD.findall(text))
+    return [part for word in humped for part in _parts_of(word[:MAX_TERM_CHARS])]
+
+
+def respellings(query: str) -> list[tuple[list[str], list[str]]]:
+    """Terms of the query, each with the terms of another way to write the same.
+
+    `BouncyCastle` is also "Bouncy Castle", and "file system" is also "filesystem".
+    """
+    cased = _CASED_WORD.findall(query)
+    apart = [(terms(word), parts) for word in cased if (parts := camel_parts(word))]
+    pairs = filter(STOP_WORDS.isdisjoint, pairwise(_ASCII_WORD.findall(query.lower())))
+    joined = [(_stems(list(pair)), [_stem("".join(pair))]) for pair in pairs]
+    return apart[:MAX_RESPELLINGS] + joined[:MAX_RESPELLINGS]
+
+
 def compounds(query: str) -> list[list[str]]:
     """The terms of each word that has several, such as `src/app.py` or `pre-push`."""
     words = query.split()[:MAX_QUERY_TERMS]
     return [parts[:MAX_QUERY_TERMS] for word in words if len(parts := query_terms(word)) > 1]
+
+
+@lru_cache(5000)
+def _parts_of(word: str) -> list[str]:
+    parts = map(str.lower, _CAMEL_PART.findall(word))
+    return _stems([part for part in parts if part[1:] and part not in STOP_WORDS])
 
 
 def _stems(words: list[str]) -> list[str]:

@@ -22,7 +22,10 @@ def condition_of(where: Where, in_tallies: bool = False) -> tuple[str, list[Any]
     """Tallies know no links, so they also count the archive of a private task."""
     conditions: list[tuple[str, Sequence[Any]]] = [
         (f"namespace IN ({marks(where.namespaces)}) AND NOT duplicate", where.namespaces),
-        *(("? IN (SELECT value FROM json_each(records.tags))", [tag]) for tag in where.tags),
+        *(
+            ("? IN (SELECT value FROM json_each(records.tags))", [tag.lstrip("#")])
+            for tag in where.tags
+        ),
     ]
     for column, wanted, unwanted in (
         ("kind", where.kinds, where.not_kinds),

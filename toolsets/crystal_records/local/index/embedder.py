@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING
 from crystal_host import Deadline, HostError, LockBusy, locked, one_line
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.download import model_files
-from crystal_records.search.passages import passages
+from crystal_records.search.passages import to_embed
 
 if TYPE_CHECKING:
     from crystal_records.local.index.embedding_model import Model
     from crystal_records.local.index.shortlist import EmbeddedQuestion, Shortlister
     from crystal_records.local.index.vectors import Vectors
 
-MAX_PASSAGES = 256
 IDLE_SECONDS = 0.3
 RETRY_SECONDS = 300
 TURN_SECONDS = 1
@@ -53,7 +52,7 @@ class Embedder:
                 from crystal_records.local.index.vectors import Vectors
 
                 model = Model(*files, threads)
-                model.embed(["A model that cannot embed this is of no use."])
+                model.check()
             except Exception as error:
                 self.failure = one_line(str(error) or type(error).__name__, 200).rstrip(".")
                 return False
@@ -171,7 +170,7 @@ class Embedder:
                     "WHERE n = ? AND digest = ?",
                     [n, digest],
                 ):
-                    vectors.add(digest, model.embed(passages(title, content)[:MAX_PASSAGES]))
+                    vectors.add(digest, model.embed(to_embed(title, content)))
                     known.add(digest)
             if generations == self._generations:
                 self._done = n

@@ -11,7 +11,11 @@ import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
+from crystal_host import HostError
+
 MAX_TOKENS = 256
+_UNRELATED = ("The build fails on Windows.", "Tulips flower in spring.", "She plays the cello.")
+MAX_UNRELATED_SIMILARITY = 0.3
 
 
 class Model:
@@ -35,6 +39,15 @@ class Model:
         # One at a time: padding wastes a CPU's work, and would make results depend on the batch.
         vectors = np.stack([self._mean_of_tokens(text) for text in texts])
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), np.float32)
+
+    def check(self) -> None:
+        """Refuse a model by whose cosines every record would be close to every question."""
+        first, *others = self.embed(_UNRELATED)
+        if (similarity := float(np.mean(others @ first))) > MAX_UNRELATED_SIMILARITY:
+            raise HostError(
+                f"this model rates unrelated texts as {similarity:.0%} alike, as E5 models do; "
+                "set semantic_model to one like Xenova/all-MiniLM-L6-v2"
+            )
 
     def start_embedding(self, text: str) -> Future[NDArray[np.float32]]:
         """One text's unit vector, made on another thread."""

@@ -115,7 +115,7 @@ class SqliteIndex:
     def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
         if match is None:
             return self._rows(where, "newest", limit, 0)
-        order = "bm25(search, 2, 1, 1), created DESC" if ranked else "search.rowid DESC"
+        order = "bm25(search, 2, 1, 1), created DESC, n" if ranked else "search.rowid DESC"
         return self._search(where, fts_query(where.namespaces, match), order, [limit, 0])
 
     def among(self, where: Where, rows: Sequence[Row]) -> list[Row]:

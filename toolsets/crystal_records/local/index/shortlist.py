@@ -1,9 +1,10 @@
 """Comparing a question's embedding with the records'."""
 
+import json
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ from numpy.typing import NDArray
 from crystal_records.local.index.conditions import marks
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.vectors import Vectors, sign_bits
-from crystal_records.model.record import Record
 
 SHORTLIST = 400
 PAGE = 2000
@@ -31,7 +31,7 @@ class Shortlister:
         self.lost = False
         self._index, self._vectors = index, vectors
         self._lock = threading.Lock()
-        self._last_row = 0
+        self._last_row, self._stopped_short = 0, False
         self._bits: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._owners: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
 
@@ -52,7 +52,13 @@ class Shortlister:
         closest = np.argsort(distances, kind="stable")[:SHORTLIST]
         return list(dict.fromkeys(owners[closest].tolist()))
 
+    def digests(self, rows: Sequence[int]) -> dict[int, int]:
+        sql = "SELECT n, digest FROM records WHERE n IN (SELECT value FROM json_each(?))"
+        return dict(self._index.rows(sql, [json.dumps(rows)]))
+
     def is_behind(self, namespaces: Sequence[str]) -> bool:
+        if not self._stopped_short:
+            return self.lost
         sql = f"SELECT 1 FROM records WHERE n > ? AND +namespace IN ({marks(namespaces)}) LIMIT 1"
         with suppress(DatabaseLost):
             return self.lost or bool(self._index.rows(sql, [self._last_row, *namespaces]))
@@ -64,10 +70,12 @@ class Shortlister:
             signs = self._vectors.signs(digest for _, digest, _ in rows)
             for n, digest, namespace in rows:
                 if digest not in signs:
+                    self._stopped_short = True
                     return
                 self._bits[namespace] += signs[digest]
                 self._owners[namespace].extend([n] * (len(signs[digest]) // width))
                 self._last_row = n
+        self._stopped_short = False
 
 
 @dataclass(frozen=True)
@@ -87,9 +95,9 @@ class EmbeddedQuestion:
         """Row numbers of records that may be close, roughly best first."""
         return self.shortlister.nearest(self.vector, self.namespaces)
 
-    def similarities(self, records: Mapping[int, Record]) -> dict[int, list[float]]:
-        """The cosine of each passage, for the records that have been embedded."""
-        digests = {n: record.digest for n, record in records.items()}
+    def similarities(self, rows: Sequence[int]) -> dict[int, list[float]]:
+        """The cosine of each embedded text, for the records that have been embedded."""
+        digests = self.shortlister.digests(rows)
         try:
             found = self.vectors.get(digests.values())
         except DatabaseLost:

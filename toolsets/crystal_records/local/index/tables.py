@@ -10,7 +10,8 @@ from crystal_records.model.copies import precedence
 from crystal_records.model.names import link_key
 from crystal_records.model.parse import VaultFile
 from crystal_records.model.record import Record
-from crystal_records.search.terms import terms
+from crystal_records.search.properties import own_properties
+from crystal_records.search.terms import camel_parts, terms
 
 # Raise this with any change to the tables or to how their values are derived.
 VERSION = 5
@@ -66,7 +67,7 @@ CREATE TRIGGER changed AFTER UPDATE ON records BEGIN {_tally("old", -1)}; {_tall
 
 CREATE TABLE texts (n INTEGER PRIMARY KEY, title TEXT, fields TEXT, content TEXT);
 CREATE VIRTUAL TABLE search USING fts5 (
-    title, content, tags, refs, tokenize = "ascii tokenchars '#+'"
+    title, content, tags, refs, more, tokenize = "ascii tokenchars '#+'"
 );
 INSERT INTO search (search, rank) VALUES ('automerge', 8);
 
@@ -135,7 +136,7 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
         "id": record_id,
         "code": record.code.upper(),
         "agent": record.agent,
-        "tags": json.dumps(tags),
+        "tags": json.dumps([tag.lstrip("#") for tag in tags]),
         "recipient": record.text("to").casefold(),
         "pending": record.pending,
         "owner": record.text("owner"),
@@ -156,10 +157,13 @@ def _insert_record(db: Connection, n: int | None, record: Record) -> None:
     )
     fields = json.dumps(record.fields, ensure_ascii=False)
     db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", [n, title, fields, record.content])
-    in_refs = terms(" ".join(record.references))
+    references, properties = " ".join(record.references), own_properties(record)
+    # The parts of camelCase words have a column of their own, so that they break up no phrase.
+    in_more = terms(properties) + camel_parts(" ".join([title, record.content, *tags, properties]))
+    columns = in_title, in_content, in_tags, terms(references) + camel_parts(references), in_more
     db.execute(
-        "INSERT INTO search (rowid, title, content, tags, refs) VALUES (?, ?, ?, ?, ?)",
-        [n, *(scoped(namespace, words) for words in (in_title, in_content, in_tags, in_refs))],
+        "INSERT INTO search (rowid, title, content, tags, refs, more) VALUES (?, ?, ?, ?, ?, ?)",
+        [n, *(scoped(namespace, words) for words in columns)],
     )
     if is_copy:
         _choose_among_copies(db, record_id)

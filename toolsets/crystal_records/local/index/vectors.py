@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from crystal_records.local.index.database import Database
 
 # Raise this with any change to how passages are cut.
-VERSION = 1
+VERSION = 2
 
 # `signs` has a table of its own because all of it is read, and `vectors` only here and there.
 SCHEMA = """

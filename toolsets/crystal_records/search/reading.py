@@ -1,0 +1,62 @@
+"""Finding a question's words in one record."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+
+from crystal_records.model.record import Record
+from crystal_records.search.passages import PASSAGE_CHARS, sentences, windows
+from crystal_records.search.properties import own_properties
+from crystal_records.search.terms import camel_parts, terms
+
+MAX_READ_CHARS = 10_000
+SKIMMED_WORDS, PLACES_TRIED = 6, 8
+
+
+class Reading:
+    """How often a question's words occur in one record, and in each of its passages."""
+
+    def __init__(self, record: Record, wanted: Mapping[str, str]) -> None:
+        """`wanted` maps each term to the question's word that it counts as, rarest first."""
+        self.record = record
+        self.skimmed = len(record.content) > MAX_READ_CHARS
+        text = _skim(record.content, list(wanted)) if self.skimmed else record.content
+        self.length = min(len(record.content), MAX_READ_CHARS) + len(record.title)
+        self.sentences = sentences(text)
+        self.windows = windows(self.sentences)
+        self.heading = "\n".join(
+            [record.title, *record.tags, *record.references, own_properties(record)]
+        )
+        in_heading, *found = (
+            [wanted[term] for term in terms(part) + camel_parts(part) if term in wanted]
+            for part in (self.heading, *self.sentences)
+        )
+        self.counts = Counter(chain(in_heading, in_heading, *found))
+        self.passages = [list(chain(*found[window])) for window in self.windows]
+        self.passages[0] += in_heading
+
+    def passage(self, position: int) -> str:
+        return " ".join(self.sentences[self.windows[position]])
+
+
+def _skim(content: str, stems: Sequence[str]) -> str:
+    """The stretch of a long text where the rarest words stand closest together."""
+    lowered = content.lower()
+    # A stem may end in a letter that the word lacks, as "retri" does for "retry".
+    beginnings = [stem[:-1] if stem[3:] and stem[-1] in "ie" else stem for stem in stems]
+    merits: dict[int, float] = {}
+    for beginning in beginnings[:SKIMMED_WORDS]:
+        for place in islice(_places(lowered, beginning), PLACES_TRIED):
+            start = max(place - PASSAGE_CHARS, 0)
+            near = lowered[start : place + PASSAGE_CHARS]
+            merits[start] = sum(1 + 1 / n for n, word in enumerate(beginnings, 1) if word in near)
+    best = max(merits, key=merits.__getitem__, default=0)
+    start = content.rfind(" ", max(best - 30, 0), best) + 1 or best
+    return content[start : best + 3 * PASSAGE_CHARS]
+
+
+def _places(text: str, word: str) -> Iterator[int]:
+    place = text.find(word)
+    while place >= 0:
+        yield place
+        place = text.find(word, place + PASSAGE_CHARS)

@@ -1,0 +1,64 @@
+"""How well a record's words answer a question."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from crystal_records.search.question import Question
+from crystal_records.search.reading import Reading
+
+K1, B = 1.2, 0.75
+# The share of a question that a record must cover, by how many of its topics the record holds.
+ENOUGH_COVERED = {1: 0.5, 2: 0.28, 3: 0.25}
+
+
+class WordScorer:
+    """BM25, in units of one hit on a word that only one record holds."""
+
+    def __init__(
+        self, question: Question, holding: Mapping[str, int], total: int, sample: Sequence[Reading]
+    ) -> None:
+        self._question, self._total = question, total
+        self._weights = {
+            word: weight * self.rarity(holding.get(word, 0))
+            for word, weight in question.weights.items()
+        }
+        self._mean_length = sum(reading.length for reading in sample) / len(sample) or 1
+        # The index counts records, so how words spread over passages is judged from the sample.
+        passages = total * sum(len(reading.passages) for reading in sample) / len(sample)
+        in_records = Counter(word for reading in sample for word in reading.counts)
+        in_passages = Counter(
+            word for reading in sample for passage in reading.passages for word in set(passage)
+        )
+        self._passage_weights = self._weights | {
+            word: question.weights[word]
+            * _rarity(holding[word] * in_passages[word] / records, passages)
+            / _rarity(1, total)
+            for word, records in in_records.items()
+        }
+
+    def rarity(self, holders: int) -> float:
+        return _rarity(max(holders, 1), self._total) / _rarity(1, self._total)
+
+    def whole(self, reading: Reading) -> float:
+        damping = K1 * (1 - B + B * reading.length / self._mean_length)
+        return _bm25(reading.counts, self._weights, damping)
+
+    def passages(self, reading: Reading) -> list[float]:
+        weights = self._passage_weights
+        return [_bm25(Counter(found), weights, K1) if found else 0 for found in reading.passages]
+
+    def is_close(self, reading: Reading) -> bool:
+        """Whether the record shares more with the question than a chance word or two."""
+        held = self._question.topics_in(reading.counts)
+        asked = math.fsum(self._weights[word] for word in self._question.topics)
+        covered = math.fsum(self._weights[word] for word in held)
+        return bool(held) and covered >= asked * ENOUGH_COVERED.get(len(held), 0)
+
+
+def _rarity(holders: float, total: float) -> float:
+    return math.log(1 + (max(total - holders, 0) + 0.5) / (holders + 0.5))
+
+
+def _bm25(counts: Counter[str], weights: Mapping[str, float], damping: float) -> float:
+    return sum(weights[word] * n * (K1 + 1) / (n + damping) for word, n in counts.items())
