@@ -170,7 +170,11 @@ def test_what_we_decided_today_is_todays_decisions(box, add):
 
 
 def test_a_persons_properties_are_searched_and_ours_are_not(box, add):
-    add("a", "Text.", more="aliases: [Kiln]\ncustomer: Acme\ngit_branch: zelda\nevidence: [quartz]\n")
+    add(
+        "a",
+        "Text.",
+        more="aliases: [Kiln]\ncustomer: Acme\ngit_branch: zelda\nevidence: [quartz]\n",
+    )
     assert found(box, "kiln") == found(box, "acme") == ["a"]
     assert "id: a" in box.ok("search_memory", query="acme")
     assert found(box, "zelda quartz") == []
