@@ -79,8 +79,9 @@ def test_saving_notes_the_checkout_and_keeps_it_out_of_search(project, box):
     shown = box.ok("read_record", id=id)
     assert f"Saved by Ada Byron on main at {commit}\n" in shown
     assert "evidence" not in shown
-    assert id not in box.ok("search_memory", query="Byron")
-    assert id not in box.ok("search_memory", query=commit)
+    for tool in ("search_memory", "recall"):
+        assert id in box.ok(tool, query="refresh_cache")
+        assert id not in box.ok(tool, query=f"Byron {commit} main")
 
 
 @pytest.mark.parametrize(
