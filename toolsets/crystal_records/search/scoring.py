@@ -10,6 +10,7 @@ from crystal_records.search.reading import Reading
 K1, B = 1.2, 0.75
 # The share of a question that a record must cover, by how many of its topics the record holds.
 ENOUGH_COVERED = {1: 0.5, 2: 0.28, 3: 0.25}
+SMALL_STORE_CHARS = 10_000
 
 
 class WordScorer:
@@ -51,6 +52,10 @@ class WordScorer:
     def is_close(self, reading: Reading) -> bool:
         """Whether the record shares more with the question than a chance word or two."""
         held = self._question.topics_in(reading.counts)
+        # In a small store few words match by chance, and most of any question's are missing.
+        is_small = self._total * self._mean_length <= SMALL_STORE_CHARS
+        if is_small and (len(held) > 1 or any(reading.counts[word] > 1 for word in held)):
+            return True
         asked = math.fsum(self._weights[word] for word in self._question.topics)
         covered = math.fsum(self._weights[word] for word in held)
         return bool(held) and covered >= asked * ENOUGH_COVERED.get(len(held), 0)
