@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks.corpus import Sample, sample, write_vault
 from benchmarks.servers import Crystal
+from benchmarks.speed import wait_for_index
 from benchmarks.timing import latency
 from benchmarks.wire import FLOOR, Connection
 
@@ -26,7 +27,7 @@ def measure() -> dict[str, Any]:
         write_vault(Path(folder), RECORDS, long_sample)
         subject = Crystal(Path(folder))
         with subject.start() as server, Connection(FLOOR) as floor:
-            server.settle()
+            wait_for_index(server)
             subject.ask(server, "warm up")
             recall = latency(partial(subject.ask, server), questions)
             echo = latency(lambda _: floor.call("echo"), range(200))

@@ -40,7 +40,7 @@ def crystal(size: int) -> Iterator[Row]:
             # Flush the new files now, or the first saves would be timed doing it.
             os.sync()
         with subject.start() as server:
-            first_index = seconds(lambda: _wait_for_index(server))
+            first_index = seconds(lambda: wait_for_index(server))
         hook = partial(
             subprocess.run, ours(home, "hook", "session-start"), input=b"{}", capture_output=True
         )
@@ -89,7 +89,7 @@ def _load_by_saving(subject: Server, size: int) -> bool:
     return True
 
 
-def _wait_for_index(server: Connection) -> None:
+def wait_for_index(server: Connection) -> None:
     for _ in range(20):
         with suppress(RuntimeError):
             server.call("list_contexts")

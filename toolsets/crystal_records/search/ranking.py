@@ -76,6 +76,7 @@ def rank(
     # Rows below zero cannot be the index's.
     readings = {-n: reading for n, reading in enumerate(unindexed, 1) if reading.counts}
     holding.update(word for reading in readings.values() for word in reading.counts)
+    wanted = {term: word for term, word in wanted.items() if word in holding}
     similarities: dict[Row, list[float]] = {}
     if meaning and total:
         nearest = index.among(where, meaning.nearest())[: candidates.SHORTLISTED]

@@ -10,7 +10,7 @@ from crystal_records.search.properties import own_properties
 from crystal_records.search.terms import camel_parts, terms
 
 MAX_READ_CHARS = 10_000
-SKIMMED_WORDS, PLACES_TRIED = 6, 8
+SKIMMED_WORDS, PLACES_TRIED = 3, 8
 
 
 class Reading:
