@@ -87,6 +87,12 @@ class _Warnings(logging.Formatter):
         return printable(f"{PROGRAM}: {record.getMessage()}{detail}")
 
 
+def _words() -> list[str]:
+    """Windows shells leave `~` to us. Left to click, %NAME%, $NAME and * in text would go too."""
+    homes = ("~/", "~\\") if sys.platform == "win32" else ()
+    return [os.path.expanduser(word) if word.startswith(homes) else word for word in sys.argv[1:]]
+
+
 def run(front: object = None) -> None:
     """Run the command line. `serve` finds the front, if one has started, in `ctx.obj`."""
     for stream in (sys.stdout, sys.stderr):
@@ -100,7 +106,7 @@ def run(front: object = None) -> None:
         handler.setFormatter(_Warnings())
     logging.getLogger().addHandler(handler)
     try:
-        root(prog_name=PROGRAM, obj=front)
+        root(_words(), prog_name=PROGRAM, obj=front)
     except Exception as error:
         if debug:
             raise
