@@ -105,7 +105,14 @@ def check_version(folder: Path) -> None:
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """Send SIGTERM before killing git, so that it can remove its lock files."""
+    """End git and what it started, such as ssh. SIGTERM lets git remove its lock files."""
+    if sys.platform == "win32":
+        import psutil
+
+        with suppress(psutil.Error):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    child.kill()
     with suppress(OSError, subprocess.TimeoutExpired):
         if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGTERM)
