@@ -59,7 +59,7 @@ def test_an_example_prints_what_the_manual_says(box, blocks):
             assert title, "give the block a title, so that it is written to a file"
             path = write(box.home / title, text)
             if text.startswith("#!"):
-                if os.name == "nt":
+                if os.name == "nt" and path.suffix != ".py":
                     pytest.skip("Windows does not run scripts by their first line")
                 path.chmod(0o755)
             continue

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -122,7 +123,7 @@ class ExecTool(Tool):
         ]
         as_content = self.keys.output == "content"
         finished = run_process(
-            [self._executable(), *self.command[1:], *flags],
+            [*_launch(self._executable()), *self.command[1:], *flags],
             cwd=context.workspace,
             env=self._environment(context),
             stdin=json.dumps(arguments, ensure_ascii=False).encode() if self.sends_stdin else b"",
@@ -185,6 +186,12 @@ class ExecTool(Tool):
             # A bytecode cache would change the folder, and so end its trust.
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
         return environment
+
+
+def _launch(program: str) -> list[str]:
+    """Windows does not run a script by its first line, so a Python script gets our Python."""
+    is_script = sys.platform == "win32" and program.lower().endswith(".py")
+    return [sys.executable, program] if is_script else [program]
 
 
 def _flag_values(flag: str, value: Any) -> list[str]:
