@@ -94,6 +94,8 @@ def test_a_suspended_holder_is_named_and_a_killed_one_frees_the_lock(start, lock
     holder = start("a", keeps=True)
     eventually(lambda: order(lock))
     pid = signal_tree(holder, "suspend")
+    if sys.platform == "win32" and psutil.Process(pid).status() != psutil.STATUS_STOPPED:
+        pytest.skip("Wine does not say that a process is suspended")
     named = f"the vault: process {pid} .* is suspended"
     with pytest.raises(LockBusy, match=named), locked(lock, Deadline(1), "the vault"):
         pass
