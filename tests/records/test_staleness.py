@@ -332,3 +332,45 @@ def test_any_text_can_be_read_as_a_memory_as_evidence_or_as_code(text):
     evidence = Evidence.parse(f"a.py | 0123abcd | {text}")
     assert evidence is None or Evidence.parse(str(evidence)) == evidence
     assert Source(".py", f"def ab():\n    {text}").definition("ab")[:2] == ["def", "ab"]
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "after", "fact"),
+    [
+        ("req.txt", "django==4.2", "django==5.1", "req.txt pins `django==4.2`."),
+        ("ci.yml", "time-limit: 15", "time-limit: 30", "`time-limit` in ci.yml is 15."),
+    ],
+)
+def test_a_changed_pin_or_setting_is_stale(project, path, before, after, fact):
+    project.write(path, f"{before}\n")
+    project.commit()
+    id = project.save(fact)
+    project.write(path, f"# A comment\n{before}\n")
+    assert project.marks(id) == ""
+    project.write(path, f"{after}\n")
+    assert f'"{before}" is no longer in {path}' in project.marks(id)
+
+
+def test_a_side_branchs_memory_of_code_that_it_did_not_touch_can_go_stale(project):
+    project.git("checkout", "-qb", "side")
+    project.write("src/new.py", "NEW_LIMIT = 1\n")
+    project.commit()
+    shared, own = project.save(), project.save("NEW_LIMIT in src/new.py is 1.")
+    project.git("checkout", "-q", "main")
+    assert project.marks(shared) == "[from unmerged branch side]"
+    project.write("src/cache.py", CACHE.replace(REFRESH, REWRITTEN))
+    project.commit()
+    assert project.marks(shared).startswith("[stale: ")
+    assert project.marks(own) == "[from unmerged branch side]"
+
+
+def test_a_renamed_file_keeps_its_memories_and_confirming_a_deleted_one_warns(project):
+    id = project.save()
+    project.git("mv", "src/cache.py", "src/core.py")
+    project.commit()
+    assert id in project.box.ok("recall", current_file_path="src/core.py")
+    project.git("rm", "-q", "src/core.py")
+    project.commit()
+    review = project.box.run("vault", "review").stdout
+    assert "Stale (1)" in review and "confirm=true" in review
+    assert "can no longer be checked" in project.box.ok("remember", id=id, confirm=True)

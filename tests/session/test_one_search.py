@@ -68,8 +68,11 @@ CORRECTIONS = [
     ("The build requires Python 3.9.", "The build now requires Python 3.11."),
     ("Always squash commits before merging.", "Never squash commits before merging."),
     ("Sessions are cached in Redis.", "Sessions are cached in Memcached instead of Redis."),
+    ("We use npm to install packages.", "We use pnpm to install packages."),
 ]
 NO_CORRECTIONS = [
+    ("Fixed flaky login test in PR 101.", "Fixed flaky login test in PR 117."),
+    ("We use pytest for the backend tests.", "We use vitest for the frontend tests."),
     ("The read timeout limit is 5 seconds.", "The write timeout limit is 30 seconds."),
     ("Uploads retry three times.", "Uploads are compressed with zstd level 3."),
     ("Never commit generated files.", "Generated files live in the build folder of each package."),

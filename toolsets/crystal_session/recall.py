@@ -58,13 +58,19 @@ def recall(
     else:
         found = _recap(view, where, min(limit, MAX_RECAP), offset)
     notice = "" if all_repos else view.namesake_notice
+    if all_repos and not found.data["total"]:
+        notice = "\n\nThe other repos were searched too."
     return reply(found.text + notice, found.data, json, found.records)
 
 
 def _citing(view: RepoView, where: Where, at_hand: AtHand) -> list[Hit]:
-    named = view.vault.rank(where, f"`{at_hand.file}`", MAX_CITING)
-    citing = [replace(hit, weak=False) for hit in named if at_hand.is_cited_by(hit.record)]
-    return searching.for_the_work(view, citing, at_hand)
+    path, checkout = at_hand.file or "", view.vault.checkout
+    citing: dict[str, Hit] = {}
+    for name in [path, *(checkout.former_paths(path) if checkout else ())]:
+        hits = view.vault.rank(where, f"`{name}`", MAX_CITING)
+        for hit in (hit for hit in hits if AtHand(file=name).is_cited_by(hit.record)):
+            citing.setdefault(hit.record.id, replace(hit, weak=False))
+    return searching.for_the_work(view, list(citing.values()), at_hand)
 
 
 def _described(view: RepoView, record: Record) -> dict[str, Any]:

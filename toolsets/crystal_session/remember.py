@@ -213,7 +213,10 @@ def _update(
         writer.update(old, fields, body)
     data = _identity(view, old) | {"updatedFields": changed}
     named = f'[{old.code}] "{record_lines.title(old)}"'
-    return f'Updated {named} in "{data["repo"]}" — {", ".join(changed)}.', data
+    text = f'Updated {named} in "{data["repo"]}" — {", ".join(changed)}.'
+    if confirm and old.items("evidence") and not fields.get("evidence"):
+        text += "\nThe code that it named is gone, so it can no longer be checked. Correct it."
+    return text, data
 
 
 def _load(view: RepoView, writer: Writer, key: str) -> Record:

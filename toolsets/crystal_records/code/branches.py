@@ -4,7 +4,7 @@ import time
 from functools import lru_cache
 from pathlib import Path
 
-from crystal_records.code import git
+from crystal_records.code import git, source
 from crystal_records.code.checkout import COMMIT, SECONDS, Checkout
 
 MIN_SQUASHED_SHARE = 0.8
@@ -33,6 +33,18 @@ def holds(checkout: Checkout, commit: str) -> bool | None:
     if not COMMIT.fullmatch(commit) or time.monotonic() > checkout.until:
         return None
     return checkout.commit.startswith(commit) or _holds(checkout.root, checkout.commit, commit)
+
+
+def digest_at_fork(checkout: Checkout, commit: str, path: str) -> str | None:
+    """A file's digest in the last commit that this checkout shares with that one."""
+    if not (COMMIT.fullmatch(commit) and source.place(checkout, path)):
+        return None
+    try:
+        base = git.run(checkout.root, checkout.until, "merge-base", "HEAD", commit).strip()
+        text = git.run(checkout.root, checkout.until, "cat-file", "blob", f"{base}:{path}")
+    except git.NoAnswer:
+        return None
+    return source.Source("", text).digest if base else None
 
 
 @lru_cache(maxsize=1024)

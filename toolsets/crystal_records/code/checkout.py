@@ -107,6 +107,14 @@ class Checkout:
             changed = git.uncommitted(self.root, until) + changed
         return list(dict.fromkeys(changed))[:MAX_CHANGED_FILES]
 
+    def former_paths(self, path: str) -> list[str]:
+        """The paths that this file had before it was renamed, in commits."""
+        if not (self.commit and stamp(self.root / path)) or ".." in path or os.path.isabs(path):
+            return []
+        log = ("log", "--follow", "--diff-filter=R", "--name-status", "--format=", "-z", "-n5")
+        # Each rename is its status, the old path and the new one.
+        return self._ask(*log, "--", path).split("\0")[1::3]
+
     def _ref(self, name: str) -> str:
         commit = _text(self.common_dir / name)
         if not commit and (line_end := f" {name}\n") in self._packed_refs:

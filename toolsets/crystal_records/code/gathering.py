@@ -1,6 +1,7 @@
 """Finding the evidence for a memory that is being saved."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -46,11 +47,21 @@ def gather(checkout: Checkout, text: str, cited: Sequence[str]) -> list[Evidence
         noted = {word for item in found.defined for word in (*item.name.split("."), *item.words)}
         others = (word for word in dict.fromkeys(words) if word not in noted | _TOO_COMMON)
         found.names = [word for word in others if word in file.words][:MAX_ITEMS]
-        quoted = dict.fromkeys([*mentions.quotes, *filter(file.has_in_code, mentions.snippets)])
+        snippets = list(filter(file.has_in_code, mentions.snippets))
+        settings = _settings(file, snippets, mentions.values)
+        quoted = dict.fromkeys([*mentions.quotes, *snippets, *settings])
         quotes = (quote for quote in quoted if "|" not in quote and quote not in sources)
         found.quotes = [quote for quote in quotes if file.quotes(quote)][:MAX_ITEMS]
         evidence.append(found)
     return evidence
+
+
+def _settings(file: Source, keys: list[str], values: list[str]) -> Iterator[str]:
+    """Each key with the value that the text and the file both give it: `timeout-minutes: 15`."""
+    for key in keys:
+        for setting in re.finditer(rf"""{re.escape(key)}["']? *[:=] *["']?([\w.]+)""", file.text):
+            if setting[1] in values:
+                yield setting[0]
 
 
 def _named_files(

@@ -60,9 +60,17 @@ def checked(checkout: Checkout, repo: str | None, record: Record) -> Record:
     is_elsewhere = branch not in ("", checkout.branch)
     is_side_branch = is_elsewhere and branch != checkout.default_branch
     is_merged = branches.is_merged(checkout, branch, commit) if is_side_branch else True
+    evidence = parse_all(record.items("evidence"))
     if is_merged is False:
-        return replace(record, other_branch=branch)
-    reason = checking.reason(checkout, parse_all(record.items("evidence")))
+        # What the branch left untouched is this checkout's code too, and can go stale here.
+        shared = [
+            item
+            for item in evidence
+            if checking.reason(checkout, [item])
+            and branches.digest_at_fork(checkout, commit, item.path) == item.digest
+        ]
+        return replace(record, other_branch=branch, stale=checking.reason(checkout, shared))
+    reason = checking.reason(checkout, evidence)
     if not reason:
         return record
     if is_merged is None and datetime.now(UTC) - record.updated < UNKNOWN_BRANCH_LIFE:

@@ -14,6 +14,7 @@ _CODE_LIKE = re.compile(r"_|[a-z][A-Z]|[A-Z]{2}[a-z]{2}|\w\w\.\w\w")
 _BACKTICKED = re.compile(r"`([^`\n]{1,200})`")
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"\n]*)"|'([^'\n]*)'|“([^”\n]*)”)(?!\w)""")
 _FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]{1,40}")
+_PIN = re.compile(r"[\w.\[\]-]+ ?[=<>~!]= ?\d[\w.,<>=!* ]*")
 _VALUE = re.compile(r"(?<![\w.])(?:\d{1,12}(?:\.\d{1,6})?|True|False|None)(?!\.?\w)")
 
 
@@ -47,7 +48,11 @@ class Mentions:
         paths = (word.rstrip(".").replace("\\", "/") for word in _PATH.findall(text))
         quotes = ["".join(groups) for groups in _QUOTED.findall(text)]
         # A call or an assignment changes with its type hints, so only its names count.
-        snippets = [span for span in spans if not (_NAME.fullmatch(span) or {*"(="} & {*span})]
+        snippets = [
+            span
+            for span in spans
+            if _PIN.fullmatch(span) or not (_NAME.fullmatch(span) or {*"(="} & {*span})
+        ]
         return cls(
             _first([path for path in paths if _FILE_NAME.fullmatch(path)]),
             _first(names),

@@ -25,6 +25,10 @@ _AFFIRMATION = re.compile(r"(?i)\b(?:always|must|now|only|enabled?|true|still)\b
 _NUMBER = re.compile(
     r"(?i)(?<![\w.-])v?\d+(?:[.,]\d+)*|\b(?:once|twice|two|three|four|five|six|seven|eight|ten)\b"
 )
+_LABELLED_NUMBER = re.compile(
+    r"(?i)(?:#|\b(?:pr|issue|ticket|bug|note|step|part|item|case|phase|sprint|adr) #?)(\d+)"
+)
+_CHOICE = re.compile(r"(?i)\b(?:uses?|prefers?|chose|(?:is|are) (?:written|stored) in) +(\S+)")
 _GIVEN_UP = re.compile(
     r"(?i)\b(?:instead of|rather than|no longer \w+|(?:switch|mov|migrat)\w* (?:away )?from"
     r"|replace[sd]?|dropped) +(?:the )?([^\s,;]+)"
@@ -38,20 +42,30 @@ class _Claim:
     subject: frozenset[str]
     numbers: frozenset[str]
     negated: bool
+    choice: frozenset[str]
+    """What it says to use: the `npm` of "we use npm to install packages"."""
 
     @classmethod
     def of(cls, sentence: str) -> Self:
+        # A label's number names something, as in "PR 101", and so belongs to the subject.
+        sentence = _LABELLED_NUMBER.sub(r"number\1", sentence)
         rest = _AFFIRMATION.sub(" ", _NEGATION.sub(" ", _NUMBER.sub(" ", sentence)))
-        numbers = frozenset(number.lower() for number in _NUMBER.findall(sentence))
-        return cls(frozenset(meaningful_terms(rest)), numbers, bool(_NEGATION.search(sentence)))
+        return cls(
+            frozenset(meaningful_terms(rest)),
+            frozenset(number.lower() for number in _NUMBER.findall(sentence)),
+            bool(_NEGATION.search(sentence)),
+            frozenset(meaningful_terms(" ".join(_CHOICE.findall(sentence)))),
+        )
 
     def contradicts(self, other: Self) -> bool:
         shared = len(self.subject & other.subject)
         if shared < 2 or 2 * shared < SAME_SUBJECT * (len(self.subject) + len(other.subject)):
             return False
-        # If each has words of its own, they may be about two things: "the read/write timeout".
-        if self.subject - other.subject and other.subject - self.subject and shared < 4:
-            return False
+        mine, theirs = self.subject - other.subject, other.subject - self.subject
+        if mine and theirs:
+            # Words of their own mean two subjects, such as the read and the write timeout, unless
+            # those words are what each one chooses.
+            return mine <= self.choice and theirs <= other.choice and self.negated == other.negated
         other_numbers = self.numbers - other.numbers and other.numbers - self.numbers
         return bool(other_numbers) or self.negated != other.negated
 

@@ -11,7 +11,9 @@ from crystal_vault.commands.opening import open_vault
 from crystal_vault.progress import progress_bar
 
 HEADINGS = {"contradiction": "Likely contradictions", "duplicate": "Likely duplicates"}
-RETIRE = "To retire one: crystal-host vault forget CODE"
+NEXT_STEPS = """If one still holds: crystal-host call remember code=CODE confirm=true
+To correct it:      crystal-host call remember code=CODE content='...'
+To retire it:       crystal-host call remember code=CODE status=archived"""
 
 
 @click.command()
@@ -34,14 +36,13 @@ def review(host: Host, namespace: str | None, as_json: bool) -> None:
         return
     if found.stale:
         echo("\n".join([f"Stale ({len(found.stale)})", *map(_line, found.stale), ""]))
-        echo(record_lines.stale_advice(found.stale).strip() + "\n")
     for name, heading in HEADINGS.items():
         if pairs[name]:
             echo(f"{heading} ({len(pairs[name])}), the older first")
             echo("\n".join(f"{_line(older)}\n{_line(newer)}\n" for older, newer in pairs[name]))
     count = vault.count(reviewing.memories(namespace))
     nothing = f"Nothing to review among the {count:,} memories of {one_line(namespace)}."
-    echo(RETIRE if found.stale or found.pairs else nothing)
+    echo(NEXT_STEPS if found.stale or found.pairs else nothing)
     if vault.checkout is None or namespace != vault.namespace():
         echo("Staleness was not checked: run this in that repository's checkout.")
 
