@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from crystal_host import Caller, Host, Remote
+from crystal_host import Caller, Host, Remote, atomic_write
 from crystal_records import Vault
 from support import eventually, write
 from vault.helpers import by_hand, configure, hand, save
@@ -48,8 +48,17 @@ def test_a_missing_vault_is_an_error_until_it_is_back(box, root, serving, mount_
         assert "is missing" in box.error(tool, **arguments)
     assert not list(root.glob("*"))
     shutil.rmtree(root, ignore_errors=True)
+    # Windows keeps the name of a removed folder until the watcher has let go of it.
+    eventually(lambda: root not in root.parent.iterdir())
     away.rename(root)
     assert key in box.ok("recall", query="otter")
+
+
+def test_a_write_to_a_drive_that_has_just_gone_leaves_its_mount_point_empty(root):
+    root.mkdir(parents=True, exist_ok=True)
+    with pytest.raises(FileNotFoundError):
+        atomic_write(root / "default/default.md", b"Index", staging=root / "gone")
+    assert not list(root.iterdir())
 
 
 def test_doctor_and_the_hook_report_a_missing_vault_and_init_starts_anew(box, root):

@@ -23,7 +23,8 @@ def atomic_write(
     The bytes are staged in `staging` (by default beside `path`). `before_commit` runs
     at the last moment and may raise to leave the old file in place.
     """
-    make_dirs(path.parent)
+    if not staging:
+        make_dirs(path.parent)
     staged = (staging or path.parent) / f".{os.urandom(8).hex()}.tmp"
 
     def commit() -> None:
@@ -38,6 +39,9 @@ def atomic_write(
             file.write(data)
             file.flush()
             _flush(file.fileno())
+        # If the drive has gone, so has the staged file, and its mount point must stay empty.
+        if staging and staged.exists():
+            make_dirs(path.parent)
         retry_while_open(commit)
     except BaseException:
         with suppress(OSError):
