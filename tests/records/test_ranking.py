@@ -193,6 +193,11 @@ def test_a_chance_word_makes_a_weak_hit(box, add):
     assert [hit.weak for hit in recalled(box, "Which proxy do requests use?")] == [False]
 
 
+def test_one_telling_word_is_enough_in_a_small_store(box, add):
+    add("a", "The cursor is closed after each batch.")
+    assert [hit.weak for hit in recalled(box, "fetch query results from a cursor")] == [False]
+
+
 def test_other_namespaces_and_unindexed_records_share_one_ranking(box, add):
     add("here", "Push on Fridays.")
     box.ok("save_context", agent="a", namespace="user", title="Git", content="A force push hurts.")

@@ -136,7 +136,7 @@ class _Judge:
         exact = sum(question.is_decisive(name, self._holders[name]) for name in names)
         is_close = (
             exact
-            or self._words.is_close(reading)
+            or self._words.is_close(reading, embedded=bool(cosines))
             or max(cosines or [0]) >= CLOSE_SIMILARITY
             or (question.only_a_period and question.nearness_in_time(record) == 1)
         )

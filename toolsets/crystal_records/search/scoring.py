@@ -4,13 +4,23 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from crystal_records.search.forms import forms_of
 from crystal_records.search.question import Question
 from crystal_records.search.reading import Reading
+from crystal_records.search.terms import terms
 
 K1, B = 1.2, 0.75
 # The share of a question that a record must cover, by how many of its topics the record holds.
 ENOUGH_COVERED = {1: 0.5, 2: 0.28, 3: 0.25}
 SMALL_STORE_CHARS = 10_000
+# These fit any subject, so sharing one says nothing.
+_EVERYDAY = {
+    forms_of(word)[0]
+    for word in terms(
+        """best come get give go good keep long make need new no not off one out put take up
+        use want way work"""
+    )
+}
 
 
 class WordScorer:
@@ -49,12 +59,15 @@ class WordScorer:
         weights = self._passage_weights
         return [_bm25(Counter(found), weights, K1) if found else 0 for found in reading.passages]
 
-    def is_close(self, reading: Reading) -> bool:
+    def is_close(self, reading: Reading, embedded: bool) -> bool:
         """Whether the record shares more with the question than a chance word or two."""
         held = self._question.topics_in(reading.counts)
         # In a small store few words match by chance, and most of any question's are missing.
         is_small = self._total * self._mean_length <= SMALL_STORE_CHARS
         if is_small and (len(held) > 1 or any(reading.counts[word] > 1 for word in held)):
+            return True
+        # Only a model can tell whether one shared word is meant in the same sense.
+        if is_small and not embedded and held - _EVERYDAY:
             return True
         asked = math.fsum(self._weights[word] for word in self._question.topics)
         covered = math.fsum(self._weights[word] for word in held)
