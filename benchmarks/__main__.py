@@ -23,6 +23,7 @@ from benchmarks.servers import PEERS, Crystal, CrystalWithModel
 
 PARTS = ("start", "speed", "large", "survival", "recall", "http", "soak", "redaction")
 SIZES = (1000, 10_000, 100_000)
+SERVERS = (Crystal, CrystalWithModel, *PEERS)
 
 
 @click.command()
@@ -35,12 +36,20 @@ SIZES = (1000, 10_000, 100_000)
     multiple=True,
     help="A folder with records.jsonl and questions.jsonl.",
 )
+@click.option(
+    "--server",
+    "names",
+    type=click.Choice([kind.name for kind in SERVERS]),
+    multiple=True,
+    help="Measure the recall of only this server.",
+)
 @click.option("--plot", type=click.Path(path_type=Path), help="Where to write the speed plot.")
 def main(
     parts: tuple[str, ...],
     sizes: tuple[int, ...],
     folder: Path | None,
     labelled: tuple[Path, ...],
+    names: tuple[str, ...],
     plot: Path | None,
 ) -> None:
     """Measure crystal-host, the SDK's floor, and whichever peers are on the PATH."""
@@ -72,7 +81,12 @@ def main(
         sets += [(folder, locomo.conversations)] if folder else []
         if not sets:
             print("Recall was not measured: give --locomo or --labelled.", file=sys.stderr)
-        subjects = [kind for kind in (Crystal, CrystalWithModel, *peers) if kind.is_installed()]
+        subjects = [kind for kind in SERVERS if kind.is_installed()]
+        if missing := set(names) - {kind.name for kind in subjects}:
+            raise click.UsageError(
+                f"Install {' and '.join(missing)} first: see docs/benchmarks.md."
+            )
+        subjects = [kind for kind in subjects if kind.name in names or not names]
         for path, read in sets:
             report.print_table(path.name, (recall.measure(kind, read(path)) for kind in subjects))
     if "http" in parts:

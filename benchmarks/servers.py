@@ -203,15 +203,44 @@ class MemoryService(Server):
         return server.call("memory_search", query=query)
 
 
+class MemPalace(Server):
+    name, program, files = "MemPalace", "mempalace-mcp", "chroma.sqlite3*"
+
+    def start(self) -> Connection:
+        # Chroma downloads its own copy unless this folder holds every file.
+        _copy_model(self.home / ".cache/chroma/onnx_models/all-MiniLM-L6-v2/onnx")
+        settings = {
+            "CONFIG_DIR": str(self.home / "config"),
+            "PALACE_PATH": str(self.home / "palace"),
+            "EMBEDDING_MODEL": "minilm",
+        }
+        env = {f"MEMPALACE_{key}": value for key, value in settings.items()}
+        env |= {"HOME": str(self.home), "ANONYMIZED_TELEMETRY": "False", "HF_HUB_OFFLINE": "1"}
+        return Connection([self.program], env)
+
+    def save(self, server: Connection, record: Sample) -> str:
+        content = f"{record.title}\n{record.content}"
+        reply = server.call("mempalace_add_drawer", wing="project", room="notes", content=content)
+        if not json.loads(reply).get("success"):
+            raise RuntimeError(f"mempalace_add_drawer failed: {reply}")
+        return reply
+
+    def search(self, server: Connection, query: str) -> str:
+        return server.call("mempalace_search", query=query)
+
+    def mark(self, record: Sample, saved: str) -> str:
+        return str(json.loads(saved)["drawer_id"])
+
+
 def _copy_model(folder: Path) -> None:
     """Copy our embedding model to the folder where a peer looks for its own."""
     from huggingface_hub import hf_hub_download
 
     folder.mkdir(parents=True, exist_ok=True)
     configs = ("config.json", "tokenizer_config.json", "special_tokens_map.json")
-    for file in ("onnx/model.onnx", "tokenizer.json", *configs):
+    for file in ("onnx/model.onnx", "tokenizer.json", "vocab.txt", *configs):
         if not (target := folder / Path(file).name).exists():
             shutil.copy(hf_hub_download(MODEL, file), target)
 
 
-PEERS: tuple[type[Server], ...] = (Reference, MemoryService, BasicMemory)
+PEERS: tuple[type[Server], ...] = (Reference, MemoryService, BasicMemory, MemPalace)
