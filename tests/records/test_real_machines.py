@@ -48,8 +48,6 @@ def test_a_missing_vault_is_an_error_until_it_is_back(box, root, serving, mount_
         assert "is missing" in box.error(tool, **arguments)
     assert not list(root.glob("*"))
     shutil.rmtree(root, ignore_errors=True)
-    # Windows keeps the name of a removed folder until the watcher has let go of it.
-    eventually(lambda: root not in root.parent.iterdir())
     away.rename(root)
     assert key in box.ok("recall", query="otter")
 

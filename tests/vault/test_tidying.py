@@ -157,6 +157,7 @@ def test_purging_the_trash_erases_vectors_and_keeps_what_is_live(box, root):
 def test_a_purged_task_takes_its_archive_along(box, root):
     code = task(box, "Zyzzyva")
     box.ok("task-write", code=code, status="completed", comment="Done", force=True)
+    box.close()  # Windows cannot remove an index that is open.
     assert "Purged 2 record(s)" in vault(box, "purge", code, "--yes").stdout
     assert holding(box, b"zyzzyva") == []
 
