@@ -214,6 +214,8 @@ class Store:
         else:
             # A folder that is moved, deleted or replaced by a file is reported without its files.
             inside = [path for folder in paths for path in self._indexer.outdated(folder)]
+            # A vault that has gone missing must not be indexed as an empty one.
+            self.disk.check_identity()
             changed = self._indexer.update([*paths, *inside], lambda _: not self._stop.is_set())
         if was_fresh:
             # Reading changes nothing: only a live edit refreshes a note, and only one that exists.
