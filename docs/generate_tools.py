@@ -80,12 +80,12 @@ def section(hosted):
 
 def render():
     with tempfile.TemporaryDirectory() as empty, Host(Path(empty, "home"), Path(empty)) as host:
-        tools = [one for one in host.catalog().tools if one.tool_set.name in PAGES]
+        tools = [tool for tool in host.catalog().tools if tool.tool_set.name in PAGES]
     tools.sort(key=lambda one: (one.tool_set.name, one.name))
     index, body = ["| Set | Tools | Guide |", "|---|---|---|"], []
     for name, group in groupby(tools, lambda one: one.tool_set.name):
         own = list(group)
-        links = ", ".join(f"[{one.name}](#{one.name})" for one in own)
+        links = ", ".join(f"[{tool.name}](#{tool.name})" for tool in own)
         index.append(f"| `{name}` | {links} | {PAGES[name]} |")
         body += [f"## The {name} set\n", *map(section, own)]
     return "\n".join([HEAD, *index, "", *body])

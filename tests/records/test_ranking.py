@@ -212,3 +212,12 @@ def test_the_answer_is_shown_from_deep_in_a_long_record(box, add):
     [hit] = recalled(box, "upload retry timeout")
     assert "The upload retries after a timeout." in hit.passage
     assert not hit.weak
+
+
+def test_a_version_counts_less_than_the_name_that_it_belongs_to(box, add):
+    add("release", "We shipped version 2.0 of the app.", title="Release 2.0")
+    add("api", "The public API is now at 2.0.", title="API")
+    add("right", "Upgrade snakeyaml because of a CVE.", title="YAML upgrade")
+    add("bump", "snakeyaml 1.33 has a CVE, so bump it.", title="Bump snakeyaml")
+    order = found(box, "upgrade snakeyaml to 2.0")
+    assert order[0] == "right" and order.index("bump") < order.index("api")

@@ -94,6 +94,11 @@ class Question:
         is_rare = holders <= RARE_HOLDERS and not _VERSION.fullmatch(identifier)
         return self.only_identifiers or (is_rare and len(self.topics) <= MAX_POINTED_TOPICS)
 
+    def shares_only_a_version(self, held: Iterable[str]) -> bool:
+        """Anything may have a version 2.0, so that says little without a word beside it."""
+        has_version = any(map(_VERSION.fullmatch, self.identifiers))
+        return has_version and not self.only_identifiers and all(map(str.isdigit, held))
+
     def wanted(self, holding: Mapping[str, int]) -> dict[str, str]:
         """Each term to look for and the word that it counts as, those of rarer words first."""
         words = sorted(self.weights, key=lambda word: holding.get(word) or math.inf)

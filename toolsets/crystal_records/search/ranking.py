@@ -21,7 +21,7 @@ from crystal_records.search.scoring import WordScorer
 MAX_HITS = 500
 # In units of one hit on a word that only one record holds.
 DATE_WEIGHT, IDENTIFIER_WEIGHT, MEANING_WEIGHT = 3, 1, 15
-PASSAGE_WEIGHT = 0.75
+PASSAGE_WEIGHT, VERSION_SHARE = 0.75, 0.25
 USUAL_TOPICS = 6
 CLOSE_SIMILARITY, MAX_SIMILARITY_GAP = 0.4, 0.2
 
@@ -163,7 +163,8 @@ class _Judge:
         named = sum(self._words.rarity(self._holders[name]) for name in self._names[reading])
         # With nothing else to go by, the date decides and the words only break ties.
         date_weight = DATE_WEIGHT * (4 if self._question.only_a_period else 1)
-        return (
+        share = VERSION_SHARE if self._question.shares_only_a_version(reading.counts) else 1
+        return share * (
             self._words.whole(reading)
             + PASSAGE_WEIGHT * max(self._passages[reading])
             + IDENTIFIER_WEIGHT * named
