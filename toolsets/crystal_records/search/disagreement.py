@@ -4,16 +4,18 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations, product
+from itertools import accumulate, product
 from typing import Literal, Self
 
 from crystal_records.backend import AllOf, AnyOf, Index, Phrase
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
+from crystal_records.search.candidates import frequencies
 from crystal_records.search.passages import sentences
 from crystal_records.search.terms import meaningful_terms
 
 MAX_CHARS, MAX_SENTENCES = 2000, 8
+NEIGHBOURS, MAX_ROWS_SCORED = 5, 400
 SAME_SUBJECT, SAME_TEXT = 0.6, 0.7
 
 Relation = Literal["duplicate", "contradiction"]
@@ -71,12 +73,19 @@ class _Claim:
 
 
 def neighbours(index: Index, where: Where, title: str, content: str) -> list[Record]:
-    """A few records that share some of the words with which this text begins."""
+    """A few records that share the rarer words with which this saved record begins."""
     opening = dict.fromkeys(meaningful_terms(_NUMBER.sub(" ", f"{title} {content[:200]}")))
-    # Long words tend to be rare, and asking for pairs keeps the common ones cheap.
-    words = [Phrase([word]) for word in sorted(opening, key=len, reverse=True)[:7]]
-    pairs = [AllOf(pair) for pair in combinations(words, 2)]
-    return list(index.load(index.find(where, AnyOf(pairs), 6)).values()) if pairs else []
+    # Long words tend to be rare, so only those are counted.
+    holding = frequencies(index, where.namespaces, sorted(opening, key=len, reverse=True)[:8])
+    # A word that one record holds is in no other.
+    shared = sorted((word for word in holding if holding[word] > 1), key=holding.__getitem__)
+    words = [Phrase([word]) for word in shared]
+    rare = sum(rows <= MAX_ROWS_SCORED for rows in accumulate(holding[word] for word in shared))
+    if rare:
+        rows = index.find(where, AnyOf(words[:rare]), NEIGHBOURS)
+    else:
+        rows = index.find(where, AllOf(words[:3]), NEIGHBOURS, ranked=False) if words else []
+    return list(index.load(rows).values())
 
 
 def relation(older: Record, newer: Record) -> Relation | None:
