@@ -187,7 +187,7 @@ class Store:
     def _follow(self) -> None:
         notes_due, last_failure = 0.0, ""
         glance, remembered = Glance(self.root, self.database, self._indexer), False
-        for paths in watcher.changes(self.root, self._stop):
+        for paths in watcher.changes(self.root, self._stop, self._is_there):
             try:
                 self._apply(paths)
                 # So that the next session's hook need not list a folder that was only saved to.
@@ -203,6 +203,13 @@ class Store:
                 self._complete = None
                 if last_failure != (last_failure := str(error)):
                     log.warning("The vault's index fell behind: %s", error)
+
+    def _is_there(self) -> bool:
+        try:
+            self.disk.check_identity()
+        except HostError:
+            return False
+        return os.path.isdir(self.root)
 
     def _apply(self, paths: set[str] | None) -> None:
         was_fresh = self.is_fresh

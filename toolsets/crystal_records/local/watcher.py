@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from crystal_records.local.disk import STATE
@@ -22,12 +22,15 @@ RESCAN_SECONDS = 300
 log = logging.getLogger(__name__)
 
 
-def changes(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
+def changes(
+    root: Path, stop: threading.Event, is_there: Callable[[], bool]
+) -> Iterator[set[str] | None]:
     """Yield the changed paths, or none, several times a second. None means: check everything."""
     while not stop.is_set():
-        if not os.path.isdir(root):
+        # An empty folder in the vault's place is not watched: Windows could then not remove it.
+        if not is_there():
             yield None
-            while not os.path.isdir(root) and not stop.wait(0.1):
+            while not is_there() and not stop.wait(0.1):
                 pass
             continue
         try:
