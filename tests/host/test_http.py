@@ -90,7 +90,7 @@ def serving(box, address="0", command=COMMAND):
     box.configure(approval="ask")
     write(box.home / "prompt-attachments/extra/prompt.json", "{}")
     write(box.home / "prompt-attachments/extra/work.md", "Extra guidance")
-    subprocess.run(["git", "init", "-q", box.workspace], check=True)
+    (box.workspace / ".git").mkdir()
     Tokens(Places.find(box.home, box.workspace)).new("first", False, False)
     with box.server_log.open("w") as log:
         process = subprocess.Popen(
