@@ -8,10 +8,9 @@ from crystal_host import Context
 from crystal_records import Hit, Record
 from crystal_records.model.record import USER_NAMESPACE
 from crystal_records.model.where import Where
-from crystal_records.search.ranking import Hits
+from crystal_records.search.ranking import MAX_HITS, Hits
 from crystal_session.repo_view import RepoView
 
-MAX_DEPTH = 500
 PASSAGE_CHARS = 500
 AT_HAND_BOOST, STALE_SHARE = 1.2, 0.6
 # Always the same number, so that a page does not change with the limit that was asked for.
@@ -57,7 +56,7 @@ def search(
     named = (view.with_code(query) or view.vault.get(query)) if " " not in query else None
     if named and view.vault.count(replace(where, id=named.id)):
         return Hits([Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)]), None
-    return view.vault.recall(where, query, min(depth, MAX_DEPTH), extra)
+    return view.vault.recall(where, query, min(depth, MAX_HITS), extra)
 
 
 def for_the_work(view: RepoView, hits: list[Hit], at_hand: AtHand) -> list[Hit]:

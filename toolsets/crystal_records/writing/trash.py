@@ -20,9 +20,9 @@ class Trashed:
     data: bytes
 
 
-def trashed(backend: Backend, likely: str = "") -> Iterator[Trashed]:
-    """The last forgotten first. Names that hold `likely` go before all, to spare some reading."""
-    for path in sorted(backend.trashed(), key=lambda path: likely not in path):
+def trashed(backend: Backend) -> Iterator[Trashed]:
+    """The last forgotten first."""
+    for path in backend.trashed():
         with suppress(OSError, Unusable):
             if stored := backend.read(path):
                 document = Document.parse(stored[0])
