@@ -8,7 +8,9 @@ from datetime import datetime, timedelta
 from itertools import accumulate, product
 from pathlib import Path
 
-NAMESPACE = "default"
+from benchmarks.checkout import REPO, make_checkout
+
+NAMESPACE, FOLDER = f"project/{REPO}", f"project-{REPO}"
 VOCABULARY = 20_000
 # The commonest words play the part of "the" and "of", which nobody searches for.
 FUNCTION_WORDS = 50
@@ -37,18 +39,19 @@ def sample(number: int) -> Sample:
 
 
 def write_vault(home: Path, size: int, make: Callable[[int], Sample] = sample) -> None:
-    """Fill the default vault with files, as a clone or a copy would."""
+    """Fill the default vault with files, as a clone or a copy would. Each cites real code."""
+    evidence = make_checkout(home)
     for number in range(size):
         record, record_id = make(number), uuid.UUID(int=random.Random(number).getrandbits(128))
         kind = "decision" if number % 10 == 0 else "note"
         created = datetime(2026, 1, 1) + timedelta(minutes=number)
-        path = (
-            home / "data/tools/vault/records" / NAMESPACE / kind / f"{created.date()}-{number}.md"
-        )
+        path = home / "data/tools/vault/records" / FOLDER / kind / f"{created.date()}-{number}.md"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(
             f"---\nid: {record_id}\nkind: {kind}\nnamespace: {NAMESPACE}\nagent: benchmark\n"
             f"title: {record.title}\ncreated: {created:%Y-%m-%dT%H:%M:%SZ}\n"
             f"updated: {created:%Y-%m-%dT%H:%M:%SZ}\nrevision: 1\nvisibility: internal\n"
-            f"validity: valid\ntags: [benchmark]\nagent-written: true\n---\n{record.content}\n"
+            f"validity: valid\ntags: [benchmark]\nagent-written: true\n"
+            f"git_repo: {REPO}\ngit_branch: main\n"
+            f"evidence: ['{evidence[number % len(evidence)]}']\n---\n{record.content}\n"
         )

@@ -11,13 +11,17 @@ from typing import Any, Self
 
 import psutil
 
+from benchmarks.checkout import REPO
+
 FLOOR = [sys.executable, str(Path(__file__).with_name("floor.py"))]
 
 
 def ours(home: Path, *words: str) -> list[str]:
-    """A crystal-host command whose home and workspace are both `home`."""
-    home.mkdir(parents=True, exist_ok=True)
-    return [sys.executable, "-m", "crystal_host", *words, f"--home={home}", f"--workspace={home}"]
+    """A crystal-host command whose home is `home`, with the workspace inside it."""
+    workspace = home / REPO
+    workspace.mkdir(parents=True, exist_ok=True)
+    places = [f"--home={home}", f"--workspace={workspace}"]
+    return [sys.executable, "-m", "crystal_host", *words, *places]
 
 
 class Connection:
