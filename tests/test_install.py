@@ -83,6 +83,10 @@ class Installation:
         self.packages, scripts = Path(paths["purelib"]), paths["scripts"]
         # Python skips the .pth files of a folder added this way, and so an editable install.
         borrowed = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+        if os.name == "nt":
+            # What pywin32's own .pth file would have done.
+            borrowed += [path for path in sys.path if "win32" in Path(path).parts]
+            borrowed.append("import pywin32_bootstrap")
         write(self.packages / "borrowed.pth", "\n".join(borrowed))
         pip = [shutil.which("python", path=scripts), "-m", "pip"]
         run(box, *pip, "install", *OFFLINE, "--ignore-installed", "--no-compile", *requirements)

@@ -1,6 +1,7 @@
 """What `setup` and `doctor` say is what happens, also after the person has edited the files."""
 
 import json
+import sys
 
 import pytest
 
@@ -100,7 +101,7 @@ def test_doctor_starts_only_the_users_entries_for_this_program_and_home(box):
     run("install", "codex", "--profile", "core")
     run("install", "claude-code", "--project")
     run("install", "gemini", "--home", box.root / "other")
-    another = {"command": "git", "args": entry(box, "codex").args}
+    another = {"command": sys.executable, "args": entry(box, "codex").args}
     write(box.user / ".cursor/mcp.json", json.dumps({"mcpServers": {"crystal-host": another}}))
     checks = client_checks(box)
     started = [check["message"] for check in checks if "It starts" in check["message"]]

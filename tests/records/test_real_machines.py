@@ -200,6 +200,7 @@ def test_a_copy_that_arrives_after_forgetting_brings_nothing_back(box):
     assert "a copy of a record that was forgotten" in box.ok("list_issues")
     box.ok("restore_record", id=key)
     assert "new text" in box.ok("read_record", id=key)
+    box.close()  # Windows cannot erase an index that is open.
     box.run("vault", "purge", key, "--yes")
     assert not copy.exists()
 
@@ -213,4 +214,5 @@ def test_a_record_that_a_copy_made_private_is_restored_as_private(box):
         box.ok(tool, id=key)
     assert box.call("read_record", STRANGER, id=key).text == "Memory not found."
     assert "an old copy of a record that stays" in box.run("vault", "trash").stdout
+    box.close()
     assert "Purged 0 record(s)" in box.run("vault", "purge", "--all", "--yes").stdout
