@@ -128,6 +128,18 @@ class ClientEvent:
     deadline: Deadline
     """When the session stops waiting for an answer."""
 
+    transcript: Path | None = None
+    """The client's own log of the session. It may not exist yet."""
+
+    after_compaction: bool = False
+    """At "session-start": whether the session goes on, having just been summarised."""
+
+    prompt: str = ""
+    """At "prompt": what the user typed."""
+
+    files: Sequence[Path] = ()
+    """At "file-touch": the files that a tool read or changed, as absolute paths."""
+
 
 @dataclass(frozen=True)
 class EventHandler:
@@ -141,6 +153,9 @@ class EventHandler:
 
     if_late: str = ""
     """Told to the model instead, when `handle` takes longer than a session should wait."""
+
+    needs_capture: bool = False
+    """Whether `install` registers the event only with `--capture`."""
 
 
 @dataclass(frozen=True)

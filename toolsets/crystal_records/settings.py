@@ -34,6 +34,16 @@ class Briefing(Keys):
     max_chars: int = Field(default=DEFAULT_BUDGET, ge=MIN_BUDGET, le=200_000)
 
 
+class Capture(Keys):
+    enabled: bool = False
+    keep_days: int = Field(default=90, ge=1, le=36_500)
+    exclude: list[Annotated[str, StringConstraints(min_length=1)]] = []
+    """Folders in and below which no session is captured."""
+
+    share: bool = False
+    """Keep sessions in the vault itself, and so wherever the vault goes."""
+
+
 class Endpoint(Keys):
     """An OpenAI-compatible server, for `synthesize` in clients that offer no sampling."""
 
@@ -50,6 +60,7 @@ class Settings(Keys):
     features: Features = Features()
     companion: Companion = Companion()
     briefing: Briefing = Briefing()
+    capture: Capture = Capture()
     semantic: bool = True
     semantic_model: str = Field(default="Xenova/all-MiniLM-L6-v2", min_length=1)
     synthesize: Endpoint | None = None

@@ -8,10 +8,10 @@ from pydantic import Field
 from crystal_host import BriefingRequest, Context, Result, Section, one_line, tool
 from crystal_records import Record, briefing_lines, record_lines
 from crystal_records.arguments import Query, Text100
+from crystal_records.fence import fenced
 from crystal_records.settings import DEFAULT_BUDGET, MIN_BUDGET
 from crystal_session import summary
 from crystal_session.arguments import MemoryType, PageSize, Repo
-from crystal_session.fence import fenced
 from crystal_session.layout import URGENT_BELOW, Claim, fit, length
 from crystal_session.repo_view import RepoView
 from crystal_session.results import reply

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crystal_host import Section, one_line
-from crystal_session.fence import inert_lines
+from crystal_records.fence import inert_lines
 
 URGENT_BELOW = 10
 MIN_CUT = 100

@@ -1,0 +1,1 @@
+"""The `capture` set: what sessions did, and what a workspace already knows."""
