@@ -166,6 +166,9 @@ class SetupStep:
     run: Callable[[], str]
     """Returns a sentence about what it did. A HostError is reported, and `setup` goes on."""
 
+    name: str = ""
+    """Lets an option leave the step out, as `--no-adopt` does the one named "adopt"."""
+
 
 @hookspec
 def crystal_tool_sets() -> Mapping[str, Path] | None:

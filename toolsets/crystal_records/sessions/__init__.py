@@ -1,0 +1,1 @@
+"""What is kept about the sessions of clients."""
