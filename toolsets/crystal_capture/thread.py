@@ -7,6 +7,8 @@ from typing import Literal
 Ending = Literal["answered", "quota", "error", "interrupted", "mid-turn"]
 """How the last turn stands. "mid-turn" has no mark: it is still running, or it was killed."""
 
+StepStatus = Literal["pending", "in_progress", "completed"]
+
 
 @dataclass
 class Turn:
@@ -29,7 +31,7 @@ class Failure:
 @dataclass
 class PlanStep:
     text: str
-    status: Literal["pending", "in_progress", "completed"]
+    status: StepStatus
 
 
 @dataclass

@@ -1,0 +1,54 @@
+"""What may be kept of a text. It is cut last, so that no half of a secret gets past redaction."""
+
+import re
+
+from crystal_host import redact
+
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_PRIVATE_TAG = re.compile(r"<(/?)private(?:\s[^<>]{0,200})?>", re.IGNORECASE)
+# Neither can run past a second opening, which keeps the time linear.
+_INJECTED = re.compile(
+    r"<(hook_context|session_context|system-reminder)>(?:(?!<\1>).)*?</\1>"
+    r"|^[^\w\n]{0,9}begin stored text(?:(?!begin stored text).)*?end stored text[^\n]*",
+    re.DOTALL | re.IGNORECASE | re.MULTILINE,
+)
+
+
+def start_of(text: str, limit: int) -> str:
+    text = cleaned(text)
+    return text if len(text) <= limit else text[:limit].rstrip() + "..."
+
+
+def end_of(text: str, limit: int) -> str:
+    text = cleaned(text)
+    return text if len(text) <= limit else "..." + text[-limit:].lstrip()
+
+
+def both_ends_of(text: str, limit: int) -> str:
+    """After a long pasted log, the question often comes last."""
+    text = cleaned(text)
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit * 2 // 3].rstrip()}\n[...]\n{text[-(limit // 3) :].lstrip()}"
+
+
+def cleaned(text: str) -> str:
+    # JSON can spell a lone surrogate, which UTF-8 cannot store.
+    text = _TERMINAL_CODE.sub("", text.encode(errors="replace").decode())
+    return redact(_without_private(without_injected(text))).strip()
+
+
+def without_injected(text: str) -> str:
+    """Without what a client or our hooks added to it."""
+    return _INJECTED.sub("", text)
+
+
+def _without_private(text: str) -> str:
+    """Tags may nest, and one that is never closed hides the rest."""
+    public, start, depth = [], 0, 0
+    for tag in _PRIVATE_TAG.finditer(text):
+        if not depth:
+            public.append(text[start : tag.start()])
+        depth = max(0, depth - 1) if tag[1] else depth + 1
+        start = tag.end()
+    return "".join(public) + ("" if depth else text[start:])
