@@ -9,6 +9,7 @@ from crystal_host import BriefingRequest, Context, Result, Section, one_line, to
 from crystal_records import Record, briefing_lines, record_lines
 from crystal_records.arguments import Query, Text100
 from crystal_records.fence import fenced
+from crystal_records.model.adopted import ADOPTER
 from crystal_records.settings import DEFAULT_BUDGET, MIN_BUDGET
 from crystal_session import summary
 from crystal_session.arguments import MemoryType, PageSize, Repo
@@ -54,7 +55,7 @@ def agent_context(
         view.vault.glance(left / 2)
     budget = min(max_chars, call.max_output_chars)
     added = call.briefing_sections(BriefingRequest(agent or call.client, view.namespace))
-    chosen = Memories(view, query, type_filter, limit, budget)
+    chosen = Memories(view, query, type_filter, limit, budget, agent or call.client)
     active, active_count = active_tasks(view)
     own = _sections(chosen, active, active_count, budget)
     claims = _claims(own, _summary_section(view), added, chosen)
@@ -141,7 +142,9 @@ def _claims(
 ) -> list[Claim]:
     """Who gets room first. `added` holds the handoffs, the notes and other plugins' sections."""
     added = sorted(added, key=lambda section: section.order)
-    before_chores = sum(memory.type != CHORE for memory in chosen.relevant)
+    before_chores = sum(
+        memory.type != CHORE and memory.agent != ADOPTER for memory in chosen.relevant
+    )
     return [
         *(Claim(section, 1 / 2) for section in added if section.order < URGENT_BELOW),
         Claim(own.pinned, 1),

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from crystal_host import ToolError
 from crystal_records import ACTIVE, Record
+from crystal_records.model.adopted import ADOPTER, is_loaded_by
 from crystal_records.model.record import USER_NAMESPACE
 from crystal_records.model.where import Where
 from crystal_session import summary
@@ -17,6 +18,7 @@ LESSONS = ("mistake", "decision", "pattern")
 CHORE = "task_archive"
 NEW_DECISIONS = 3
 MAX_TASKS = 10
+MAX_ADOPTED, ADOPTED_CANDIDATES = 5, 60
 MAX_CANDIDATES = 300
 SHORTEST_ENTRY = 60
 RELEVANCE_SHARE, IMPORTANCE_SHARE = 0.3, 0.7
@@ -32,18 +34,21 @@ class Memories:
         type_filter: str | None,
         limit: int | None,
         budget: int,
+        reader: str,
     ) -> None:
+        self._reader = reader
         self._view, self._vault, self._budget = view, view.vault, budget
         self._depth = max(min(budget // SHORTEST_ENTRY, MAX_CANDIDATES), limit or 0)
-        self._where = view.current(
+        self._with_adopted = view.current(
             not_kinds=["task", "handoff", "receipt"],
             types=[type_filter] if type_filter else None,
             not_types=[summary.TYPE],
         )
+        self._where = replace(self._with_adopted, not_agent=ADOPTER)
         self._chosen: dict[str, Record] = {}
         self._has_decisions = type_filter in (None, "decision")
 
-        pinned = self._most_important(replace(self._where, pinned=True))
+        pinned = self._most_important(replace(self._with_adopted, pinned=True))
         self.pinned = self._choose(_stale_last(self._vault.checked(pinned)))
         self.at_hand = 0
         """How many of the relevant memories, from the first, bear on the work in the checkout."""
@@ -52,7 +57,8 @@ class Memories:
             hits = self._search(query, limit)
             self.relevant = self._choose(_stale_last(self._vault.checked(hits[:limit])))
         else:
-            self.relevant = self._choose(self._best(with_decisions=bool(type_filter))[:limit])
+            best = self._best(with_decisions=bool(type_filter))
+            self.relevant = self._choose([*best, *self._adopted()][:limit])
         self.decisions = self._choose(self._decisions()[:limit])
 
         counts = self._counts_of_unchosen()
@@ -63,10 +69,10 @@ class Memories:
             self.relevant_total = self._matches
 
     def _search(self, query: str, limit: int | None) -> list[Record]:
-        where = replace(self._where, also_in=[USER_NAMESPACE])
+        where = replace(self._with_adopted, also_in=[USER_NAMESPACE])
         depth = limit or self._budget // 300
         found, _ = search(self._view, where, query, depth + len(self._chosen))
-        hits = [hit for hit in found if hit.record.id not in self._chosen]
+        hits = [hit for hit in found if self._is_news(hit.record)]
         self._matches = len(hits)
         best = sorted(
             hits[:depth],
@@ -91,6 +97,15 @@ class Memories:
         best.sort(key=lambda record: (record.type == CHORE, bool(record.stale)))
         self.at_hand = sum(record.id in at_hand_ids and not record.stale for record in best)
         return best
+
+    def _adopted(self) -> list[Record]:
+        """Only a few, since a repository's files would outnumber what was saved on purpose."""
+        where = replace(self._with_adopted, agent=ADOPTER)
+        found = self._vault.most_important(where, ADOPTED_CANDIDATES)
+        return list(filter(self._is_news, found))[:MAX_ADOPTED]
+
+    def _is_news(self, record: Record) -> bool:
+        return record.id not in self._chosen and not is_loaded_by(record, self._reader)
 
     def _bearing_on_checkout(self) -> list[Record]:
         """Those saved on this branch, unless it is the default one, or about a changed file."""
@@ -155,12 +170,13 @@ class Memories:
         return self._vault.checked(list(kept.values()))
 
     def _choose(self, records: list[Record]) -> list[Record]:
+        records = list(filter(self._is_news, records))
         self._chosen |= {record.id: record for record in records}
         return records
 
     def _counts_of_unchosen(self) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for where in self._everywhere(self._where):
+        for where in self._everywhere(self._with_adopted):
             counts.update(self._vault.count_by_type(where))
         return counts - Counter(record.type for record in self._chosen.values())
 

@@ -55,6 +55,8 @@ class Where:
     branch: str | None = None
     """The git branch on which it was saved, or that it was given."""
 
+    not_agent: str | None = None
+
     @property
     def namespaces(self) -> list[str]:
         return list(dict.fromkeys([self.namespace, *self.also_in]))

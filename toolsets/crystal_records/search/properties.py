@@ -1,5 +1,6 @@
 """Which of a record's properties are someone's own words, and so worth searching."""
 
+from crystal_records.model.adopted import ADOPTION_KEYS
 from crystal_records.model.record import CODE_KEYS, Record
 
 _SEARCHED_APART = "title tags related_files refs commit branch"
@@ -8,7 +9,7 @@ _BOOKKEEPING = """
     status importance priority pinned memory_type task_code parent depends_on supersedes
     superseded_by to read read_at closed_by harness session imported_from import_digest
 """
-_SKIPPED = frozenset([*_SEARCHED_APART.split(), *_BOOKKEEPING.split(), *CODE_KEYS])
+_SKIPPED = frozenset([*_SEARCHED_APART.split(), *_BOOKKEEPING.split(), *CODE_KEYS, *ADOPTION_KEYS])
 
 
 def own_properties(record: Record) -> str:

@@ -9,12 +9,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from crystal_host import HostError, echo, echo_json, warn
 from crystal_records import Vault, arguments
+from crystal_records.importing.items import SourceContents
+from crystal_records.importing.notes import SUFFIXES, read_notes
 from crystal_vault.archive.format import is_archive
 from crystal_vault.archive.restoring import restore_archive
 from crystal_vault.importing.graph_file import read_graph
 from crystal_vault.importing.importer import Step, run_import
-from crystal_vault.importing.items import SourceContents
-from crystal_vault.importing.notes import SUFFIXES, read_notes
 from crystal_vault.progress import progress_bar
 
 _OUTCOMES = ("new", "changed", "present", "forgotten")

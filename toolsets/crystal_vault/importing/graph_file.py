@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from crystal_host import HostError, decode_text, one_line
 from crystal_records import MAX_BYTES, Unusable, parse_time
-from crystal_vault.importing.items import (
+from crystal_records.importing.items import (
     MAX_DEPTH,
     MAX_ITEMS,
     MAX_SOURCE_BYTES,
@@ -20,7 +20,7 @@ from crystal_vault.importing.items import (
     digest_of,
     modified,
 )
-from crystal_vault.importing.properties import properties
+from crystal_records.importing.properties import properties
 
 _BREAKS_LINK = re.compile(r"[\[\]|#%`\\\n]|\.(?=md$)", re.IGNORECASE)
 

@@ -16,9 +16,9 @@ from crystal_records import (
     record_path,
     wikilink,
 )
+from crystal_records.importing.items import Item, SourceContents
+from crystal_records.importing.relink import Relinker
 from crystal_records.writing.trash import trashed
-from crystal_vault.importing.items import Item, SourceContents
-from crystal_vault.importing.relink import Relinker
 
 # Part of every imported id: with another value, each earlier import would be repeated.
 _IDS = uuid.UUID("6d1f0c52-83b7-4a0e-9c55-2e7b41a9d3f8")

@@ -39,6 +39,8 @@ def condition_of(where: Where, in_tallies: bool = False) -> tuple[str, list[Any]
     for key, value in where.fields.items():
         stored = "SELECT json_extract(fields, ?) FROM texts WHERE texts.n = records.n"
         conditions.append((f"({stored}) = ?", [f"$.{key}", value]))
+    if where.not_agent:
+        conditions.append(("agent != ?", [where.not_agent]))
     if where.owner:
         conditions.append(("owner IN ('', ?)", [where.owner]))
     equal = {

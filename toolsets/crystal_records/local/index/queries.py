@@ -55,7 +55,8 @@ class SqliteIndex:
 
     def count_by_type(self, where: Where) -> dict[str, int]:
         untallied: tuple[object, ...]
-        untallied = (where.id, where.code, where.agent, where.recipient, where.priority)
+        named = (where.id, where.code, where.agent, where.not_agent, where.recipient)
+        untallied = (*named, where.priority)
         untallied += (where.pinned, where.branch)
         needs_rows = any(
             (*untallied, where.tags, where.fields, where.created_within, where.reaching)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from crystal_records import Value
-from crystal_vault.importing.items import clean
+from crystal_records.importing.items import clean
 
 _OURS = {
     *("id", "kind", "namespace", "agent", "title", "created", "updated", "revision", "code"),

@@ -21,8 +21,8 @@ from crystal_records import (
     strings,
     tidy,
 )
-from crystal_vault.importing.adr import Adr, number_in, read_adr
-from crystal_vault.importing.items import (
+from crystal_records.importing.adr import Adr, number_in, read_adr
+from crystal_records.importing.items import (
     MAX_DEPTH,
     MAX_ITEMS,
     MAX_SOURCE_BYTES,
@@ -32,7 +32,7 @@ from crystal_vault.importing.items import (
     digest_of,
     modified,
 )
-from crystal_vault.importing.properties import properties
+from crystal_records.importing.properties import properties
 
 SUFFIXES = (".md", ".markdown")
 
@@ -58,10 +58,10 @@ def read_notes(
         progress(done, len(paths))
         name = unicodedata.normalize("NFC", clean(path.relative_to(folder).as_posix()))
         try:
-            data = _read(path)
+            data = read_file(path)
             size += len(data)
             text = clean(decode_text(data)[0])
-            source.items.append(_item(name, text, path, source, redact))
+            source.items.append(note_item(name, text, path, source, redact))
         except UnicodeDecodeError:
             source.skipped.append((name, "not valid UTF-8 or UTF-16. Save it as UTF-8"))
         except Unusable as reason:
@@ -112,7 +112,7 @@ def _found(root: Path, source: SourceContents) -> Iterator[Path]:
         source.notices.append((".", f"{others} file(s) are not Markdown and were not copied"))
 
 
-def _read(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     status = path.lstat()
     if stat.S_ISLNK(status.st_mode):
         raise Unusable("a symbolic link, which is not followed")
@@ -123,7 +123,7 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _item(
+def note_item(
     name: str, text: str, file: Path, source: SourceContents, redact: Callable[[str], str]
 ) -> Item:
     given: dict[str, Any] = {}

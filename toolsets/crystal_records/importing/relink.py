@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
 from crystal_records import link_key
+from crystal_records.importing.items import Item
 from crystal_records.markdown.links import WIKILINK, Wikilink
-from crystal_vault.importing.items import Item
 
 _FENCE = re.compile(r"[ \t>]*+(?:[-*+] ++|\d++\. ++)?(`{3,}+|~{3,}+)(.*)")
 _LINK = re.compile(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crystal_records import parse_time
 
-_FOLDERS = {"adr", "adrs", "decisions", "decision-records", "architecture-decisions"}
+FOLDERS = {"adr", "adrs", "decisions", "decision-records", "architecture-decisions"}
 _NAMED = re.compile(r"(?i)adr[-_ ]?\d")
 _NUMBER = re.compile(r"(?i)(?:adr[-_ ]?)?0*(\d{1,6})(?!\d|-\d\d-\d\d)")
 _STATUS = re.compile(r"(?i)proposed|draft|accepted|approved|rejected|deprecated|super[sc]eded")
@@ -29,7 +29,7 @@ def read_adr(path: Path, title: str, status: str, body: str) -> Adr | None:
     head = body[:_HEAD_CHARS]
     status = status or _labelled(head, "status") or _under_heading(head, "status")
     is_named = _NAMED.match(path.stem) or _NAMED.match(title)
-    is_filed = path.parent.name.lower() in _FOLDERS or _NUMBER.match(path.stem)
+    is_filed = path.parent.name.lower() in FOLDERS or _NUMBER.match(path.stem)
     names_adr = re.search(r"(?i)\badr\b", status)
     if not (is_named or ((is_filed or names_adr) and _STATUS.search(status))):
         return None

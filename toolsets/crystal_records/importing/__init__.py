@@ -1,0 +1,1 @@
+"""Reading other tools' notes as items, for `vault import` and `adopt`."""
