@@ -2,9 +2,11 @@
 
 A dialect reads one request. `results` are the replies to our tools so far, and `call` gives the
 next step towards one more: a client that defers tools makes the model load each one first.
+`shell`, `write` and `plan` use the client's own tools.
 """
 
 import json
+from typing import ClassVar
 
 DONE = "Done."
 USAGE = {"input_tokens": 1, "output_tokens": 1}
@@ -14,6 +16,10 @@ class Anthropic:
     """Claude Code, which defers our tools, and OpenCode, which does not."""
 
     path = "/v1/messages"
+    quota_error: ClassVar = {
+        "type": "rate_limit_error",
+        "message": "You have reached your usage limit.",
+    }
 
     def __init__(self, request):
         self.offered = {tool["name"] for tool in request.get("tools", [])}
@@ -31,13 +37,25 @@ class Anthropic:
         turn = len(self.results)
         if "ToolSearch" not in self.offered:
             return self._use(f"call_{turn}", f"crystal-host_{tool}", arguments)
-        name = f"mcp__crystal-host__{tool}"
+        return self._load_and_use(f"mcp__crystal-host__{tool}", arguments)
+
+    def shell(self, command):
+        return self._load_and_use("Bash", {"command": command})
+
+    def write(self, path, text):
+        return self._load_and_use("Write", {"file_path": str(path), "content": text})
+
+    def plan(self, step):
+        return self._load_and_use("TaskCreate", {"subject": step, "description": step})
+
+    def _load_and_use(self, name, arguments):
+        turn = len(self.results)
         if name in self.offered or f"load_{turn}" in self.replies:
             return self._use(f"call_{turn}", name, arguments)
         return self._use(f"load_{turn}", "ToolSearch", {"query": f"select:{name}"})
 
-    def finish(self):
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": DONE}
+    def finish(self, text=DONE):
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
         return self._events(block, delta, "end_turn")
 
     def _use(self, call_id, name, arguments):
@@ -64,6 +82,10 @@ class OpenAI:
     path = "/v1/responses"
     namespace = "mcp__crystal_host"
     is_aside = False
+    quota_error: ClassVar = {
+        "type": "usage_limit_reached",
+        "message": "The usage limit has been reached.",
+    }
 
     def __init__(self, request):
         self.is_code_mode = not any(
@@ -93,8 +115,28 @@ class OpenAI:
             return self._events({**item, "call_id": f"load_{turn}"})
         return self._events({**item, "call_id": f"call_{turn}"})
 
-    def finish(self):
-        content = [{"type": "output_text", "text": DONE}]
+    def shell(self, command):
+        return self._use_own("exec_command", {"cmd": command})
+
+    def write(self, path, text):
+        added = "".join(f"+{line}\n" for line in text.splitlines())
+        patch = f"*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch"
+        return self._use_own("apply_patch", patch)
+
+    def plan(self, step):
+        return self._use_own("update_plan", {"plan": [{"step": step, "status": "pending"}]})
+
+    def _use_own(self, name, arguments):
+        if self.is_code_mode:
+            name, arguments = "exec", f"text(await tools.{name}({json.dumps(arguments)}));"
+        if isinstance(arguments, str):
+            item = {"type": "custom_tool_call", "input": arguments}
+        else:
+            item = {"type": "function_call", "arguments": json.dumps(arguments)}
+        return self._events({**item, "name": name, "call_id": f"call_{len(self.results)}"})
+
+    def finish(self, text=DONE):
+        content = [{"type": "output_text", "text": text}]
         return self._events({"type": "message", "role": "assistant", "content": content})
 
     def _events(self, item):
@@ -109,6 +151,17 @@ class OpenAI:
 class Gemini:
     path = ":streamGenerateContent"
     is_aside = False
+    quota_error: ClassVar = {
+        "code": 429,
+        "status": "RESOURCE_EXHAUSTED",
+        "message": "You exceeded your current quota.",
+        "details": [
+            {
+                "@type": "type.googleapis.com/google.rpc.QuotaFailure",
+                "violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}],
+            }
+        ],
+    }
 
     def __init__(self, request):
         self.results = [
@@ -119,11 +172,22 @@ class Gemini:
         ]
 
     def call(self, tool, arguments):
-        call = {"name": f"mcp_crystal-host_{tool}", "args": arguments}
-        return [self.reply({"functionCall": call})]
+        return self._use(f"mcp_crystal-host_{tool}", arguments)
 
-    def finish(self):
-        return [self.reply({"text": DONE})]
+    def shell(self, command):
+        return self._use("run_shell_command", {"command": command})
+
+    def write(self, path, text):
+        return self._use("write_file", {"file_path": str(path), "content": text})
+
+    def plan(self, step):
+        return self._use("write_todos", {"todos": [{"description": step, "status": "pending"}]})
+
+    def finish(self, text=DONE):
+        return [self.reply({"text": text})]
+
+    def _use(self, name, arguments):
+        return [self.reply({"functionCall": {"name": name, "args": arguments}})]
 
     @staticmethod
     def reply(part):

@@ -1,6 +1,6 @@
 """A scripted model on loopback.
 
-It makes the tool calls in `script`, one a turn, and then says "Done.". It is also the clients'
+It takes the steps in `script`, one a turn, and then says "Done.". It is also the clients'
 proxy, and refuses to connect them to anything else.
 """
 
@@ -9,6 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from clients.dialects import Anthropic, Gemini, OpenAI
+from clients.steps import Plan, Quota, Say, Shell, Signal, Write
 
 # Gemini CLI has a small model rate the task, and picks the session's model by the answer.
 ROUTING_PATH = ":generateContent"
@@ -23,12 +24,12 @@ class ModelApi(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def play(self, script):
-        """Begin a conversation. `script` is a list of (tool, arguments)."""
+        """Begin a conversation. `script` is a list of (tool, arguments) pairs and `steps`."""
         self.script, self.requests, self.results, self.refused = list(script), [], [], []
         self.calls_made = 0
 
     def answer(self, dialect, request):
-        """The events that the model streams in reply."""
+        """The events that the model streams in reply, or None if the quota is used up."""
         conversation = dialect(request)
         if conversation.is_aside:
             return conversation.finish()
@@ -39,7 +40,19 @@ class ModelApi(ThreadingHTTPServer):
         if not remaining:
             return conversation.finish()
         self.calls_made = len(self.results) + 1
-        return conversation.call(*remaining[0])
+        match remaining[0]:
+            case Shell(command) | Signal(command=command):
+                return conversation.shell(command)
+            case Write(path, text):
+                return conversation.write(path, text)
+            case Plan(step):
+                return conversation.plan(step)
+            case Say(text):
+                return conversation.finish(text)
+            case Quota():
+                return None
+            case tool, arguments:
+                return conversation.call(tool, arguments)
 
     def close(self):
         self.shutdown()
@@ -51,16 +64,19 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = self.path.partition("?")[0]
         dialect = next((d for d in (Anthropic, OpenAI, Gemini) if path.endswith(d.path)), None)
-        if dialect:
-            events = self.server.answer(dialect, json.loads(body))
+        if dialect and (events := self.server.answer(dialect, json.loads(body))):
             self.reply("text/event-stream", "".join(map(_streamed, events)))
+        elif dialect:
+            self.reply("application/json", json.dumps({"error": dialect.quota_error}), status=429)
         elif path.endswith(ROUTING_PATH):
             self.reply("application/json", json.dumps(Gemini.reply({"text": json.dumps(ROUTING)})))
         else:
             self.refuse()
 
-    def reply(self, content_type, text):
-        self.send_response(200)
+    def reply(self, content_type, text, status=200):
+        self.send_response(status)
+        # Claude Code would otherwise try again for minutes.
+        self.send_header("X-Should-Retry", "false")
         self.send_header("Content-Type", content_type)
         self.end_headers()
         self.wfile.write(text.encode())

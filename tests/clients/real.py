@@ -1,7 +1,8 @@
 """Runs the clients pinned in package.json, headless and cut off from the user's own set-up.
 
 An agent gets the scripted model's address and key, what a user has after logging in and trusting
-the folder, and what keeps it off the network. Nothing here allows a tool: that is up to `setup`.
+the folder, and what keeps it off the network. Nothing here allows a tool of ours: that is up to
+`setup`. A script that uses the client's own shell and editor is allowed those.
 """
 
 import json
@@ -9,12 +10,14 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from clients.steps import Plan, Quota, Shell, Signal, Write
 from support import write
 
 INSTALLED = Path(__file__).resolve().parent / ".installed"
@@ -23,6 +26,8 @@ SERVER = "crystal-host"
 DUMMY_KEY = "dummy-key"
 # Codex's default model calls tools from JavaScript. Of its bundled models, only this one does not.
 DIRECT_MODEL = "gpt-5.5"
+# Gemini CLI offers its list of todos to older models only.
+PLANNING_MODEL = "gemini-2.5-pro"
 AGENTS = ["claude-code", "codex", f"codex:{DIRECT_MODEL}", "gemini", "opencode"]
 
 
@@ -74,8 +79,11 @@ class Clients:
         # From outside the project, as when one `setup` serves all of a user's projects.
         return self.box.run("setup", *names, "--yes", cwd=self.box.user, env=env)
 
-    def run(self, program, *arguments, env=None, check=True):
-        """Run a program from node_modules in the workspace. With `check`, it must succeed."""
+    def run(self, program, *arguments, env=None, check=True, stop=None):
+        """Run a program from node_modules in the workspace. With `check`, it must succeed.
+
+        `stop` is the `Signal` step of its script.
+        """
         with subprocess.Popen(
             [PROGRAMS / program, *map(str, arguments)],
             cwd=self.box.workspace,
@@ -87,6 +95,8 @@ class Clients:
             start_new_session=True,
         ) as process:
             try:
+                if stop:
+                    self._signal_mid_command(process, stop)
                 stdout, stderr = process.communicate(timeout=180)
             except BaseException:
                 # The npm commands are launchers, so the real work is in their children.
@@ -96,14 +106,29 @@ class Clients:
         assert not check or process.returncode == 0, stdout + stderr
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
+    def _signal_mid_command(self, process, stop):
+        marker, give_up = self.box.workspace / stop.marker, time.monotonic() + 180
+        try:
+            while not marker.exists():
+                assert process.poll() is None, process.communicate()
+                assert time.monotonic() < give_up, "the command never started"
+                time.sleep(0.05)
+            # Claude Code writes its transcript in batches, a moment after the fact.
+            time.sleep(0.5)
+            # To the whole group, as a terminal sends Ctrl-C.
+            os.killpg(process.pid, stop.number)
+            process.wait(timeout=60)
+        finally:
+            marker.unlink(missing_ok=True)
+
     def ask(self, agent, prompt, *script):
-        """Run one of `AGENTS`. The model makes the (tool, arguments) calls in `script`."""
+        """Run one of `AGENTS`. The model takes the steps in `script`."""
         client, _, model = agent.partition(":")
         if model:
             return self.codex(prompt, *script, flags=["--model", model])
         return getattr(self, client.removesuffix("-code"))(prompt, *script)
 
-    def claude(self, prompt, *script):
+    def claude(self, prompt, *script, flags=()):
         env = {
             "ANTHROPIC_BASE_URL": self.api.url,
             "ANTHROPIC_API_KEY": DUMMY_KEY,
@@ -111,7 +136,10 @@ class Clients:
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
         }
-        return self._session(script, env, "claude", "-p", prompt)
+        if _uses_own_tools(script):
+            env["CLAUDE_CODE_ENABLE_TODO_TOOLS"] = "1"
+            flags = [*flags, "--allowedTools", "Bash,Write"]
+        return self._session(script, env, "claude", "-p", prompt, *flags)
 
     def codex(self, prompt, *script, flags=(), trust_hooks=True):
         settings = [
@@ -125,6 +153,8 @@ class Clients:
             "check_for_update_on_startup=false",
             "features.plugins=false",
         ]
+        if _uses_own_tools(script):
+            settings += ['sandbox_mode="workspace-write"', "tools.update_plan.enabled=true"]
         flags = [*flags, *(part for setting in settings for part in ("-c", setting))]
         if trust_hooks:
             # A user trusts the hook once with /hooks, which needs the interactive screen.
@@ -147,6 +177,9 @@ class Clients:
             # The user has trusted the folder.
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
         }
+        if _uses_own_tools(script):
+            tools = "run_shell_command,write_file,write_todos"
+            flags = [*flags, "--model", PLANNING_MODEL, "--allowed-tools", tools]
         return self._session(script, env, "gemini", *flags, "-p", prompt)
 
     def opencode(self, prompt, *script):
@@ -167,7 +200,8 @@ class Clients:
 
     def _session(self, script, env, *command):
         self.api.play(script)
-        done = self.run(*command, env=env)
+        stop = next((step for step in script if isinstance(step, Signal)), None)
+        done = self.run(*command, env=env, check=not stop and Quota() not in script, stop=stop)
         output = done.stdout + done.stderr
         assert not self.api.refused, f"the client asked for more than the model: {self.api.refused}"
         assert self.api.requests, output
@@ -177,6 +211,10 @@ class Clients:
 def client_of(agent):
     """Our name for the client that one of `AGENTS` runs in."""
     return agent.partition(":")[0]
+
+
+def _uses_own_tools(script):
+    return any(isinstance(step, Plan | Shell | Signal | Write) for step in script)
 
 
 def _unavailable(reason):

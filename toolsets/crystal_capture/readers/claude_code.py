@@ -70,8 +70,10 @@ def _read_user(record: Record, builder: Builder) -> None:
     if record.get("interruptedByCancel") or words.startswith("[Request interrupted by user"):
         builder.ended("interrupted")
     elif results := _blocks(message, "tool_result"):
-        for result in results:
-            _read_result(result, record.get("toolUseResult"), builder)
+        # A command that the user stopped stays unfinished.
+        if record.get("toolCallEnded") != "stopped_during_run":
+            for result in results:
+                _read_result(result, record.get("toolUseResult"), builder)
     elif not (record.get("isMeta") or record.get("isCompactSummary")):
         _read_request(words, builder)
 

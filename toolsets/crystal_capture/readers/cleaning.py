@@ -3,14 +3,16 @@
 import re
 
 from crystal_host import redact
+from crystal_records import fence
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _PRIVATE_TAG = re.compile(r"<(/?)private(?:\s[^<>]{0,200})?>", re.IGNORECASE)
+_OPENING, _CLOSING = re.escape(fence.OPENING), re.escape(fence.CLOSING)
 # Neither can run past a second opening, which keeps the time linear.
 _INJECTED = re.compile(
     r"<(hook_context|session_context|system-reminder)>(?:(?!<\1>).)*?</\1>"
-    r"|^[^\w\n]{0,9}begin stored text(?:(?!begin stored text).)*?end stored text[^\n]*",
-    re.DOTALL | re.IGNORECASE | re.MULTILINE,
+    rf"|{_OPENING}(?:(?!{_OPENING}).)*?{_CLOSING}",
+    re.DOTALL,
 )
 
 

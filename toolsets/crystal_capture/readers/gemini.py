@@ -23,12 +23,15 @@ from crystal_capture.readers.fields import (
     text,
 )
 from crystal_capture.readers.progress import Call
-from crystal_host import read_text
+from crystal_host import HostError, read_text
 
 _SHELL = "run_shell_command"
 _EDITORS = ("replace", "write_file")
 _QUOTA = re.compile(r"quota|usage limit|RESOURCE_EXHAUSTED|\b429\b", re.IGNORECASE)
-_EXIT_CODE = re.compile(r"^Exit Code: (-?\d{1,10})$", re.MULTILINE)
+# The report's last lines. That of a command which passed has neither an exit code nor a signal.
+_FAILURE = re.compile(
+    r"\n(Exit Code|Signal): (?!0)-?\w+(?=\n(Signal|Background PIDs|Process Group|</untrusted)|\Z)"
+)
 # In case the line that ends the repeated turns never comes.
 _LONGEST_REPEAT = timedelta(seconds=5)
 
@@ -45,7 +48,7 @@ def folder_of(path: Path) -> str:
 
 
 def _project_root(project: Path) -> str:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, HostError):
         return read_text(project / ".project_root").strip()
     return ""
 
@@ -118,6 +121,9 @@ def _read_call(call: Record, builder: Builder) -> None:
     elif tool == "write_todos":
         todos = tables(arguments, "todos")
         builder.planned((text(todo, "description"), text(todo, "status")) for todo in todos)
+    elif tool == "update_topic":
+        # Newer models have no list of todos, and say here what they are about to do.
+        builder.said(text(arguments, "summary") or text(arguments, "strategic_intent"))
     elif is_saving_tool(tool):
         builder.saved()
 
@@ -125,8 +131,8 @@ def _read_call(call: Record, builder: Builder) -> None:
 def _read_command(command: str, call: Record, builder: Builder) -> None:
     responses = (table(part, "functionResponse") for part in tables(call, "result"))
     report = "\n".join(text(table(response, "response"), "output") for response in responses)
-    output = report.partition("Output: ")[2]
-    # A command that passes is given no exit code.
-    if exit_codes := list(_EXIT_CODE.finditer(output)):
-        output = output[: exit_codes[-1].start()].strip().removesuffix("(empty)")
-    builder.ran(command, output, failed=bool(exit_codes) and exit_codes[-1][1] != "0")
+    _, has_ended, output = report.partition("Output: ")
+    if failure := _FAILURE.search(output):
+        builder.ran(command, output[: failure.start()].removesuffix("(empty)"), failed=True)
+    elif has_ended:
+        builder.ran(command, output, failed=False)
