@@ -25,6 +25,12 @@ def utf16_units(text: str) -> int:
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
+def path_arguments(tool_input: Mapping[str, Any]) -> list[str]:
+    """The file that a tool for reading or editing was given."""
+    values = map(tool_input.get, ("file_path", "notebook_path", "filePath"))
+    return [value for value in values if isinstance(value, str)]
+
+
 @dataclass(frozen=True)
 class Http:
     """How a client's entry names a server's URL."""
@@ -70,7 +76,11 @@ class Client:
     """Keys that an earlier release wrote into the entry, and that must go."""
     http: Http | None = None
     events: Mapping[str, str] = field(default_factory=dict)
-    """From our name for an event to the client's."""
+    """From our name for an event to the client's. Events that share one also share a hook."""
+    file_tools: str = ""
+    """The matcher that keeps "file-touch" to the tools that read or change files."""
+    named_files: Callable[[Mapping[str, Any]], Iterable[str]] = path_arguments
+    """Whatever in such a tool's input may be a file's path."""
     context_room: int = 10_000
     """How much of a hook's text reaches the model uncut, as `context_size` measures it."""
     context_size: Callable[[str], int] = utf16_units

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from crystal_clients.address import shown_url
 from crystal_clients.client import ENTRY, Client, Files, SettingsScope
 from crystal_clients.files.settings_file import SettingsFile
-from crystal_clients.hooks.settings import HOOKS, our_hooks
+from crystal_clients.hooks.settings import HOOKS, hooked_events, our_hooks
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import take_option
 from crystal_clients.rules import dig
@@ -98,8 +98,7 @@ def _with_server(found: InstalledEntry, client: Client, keys: dict[str, Any]) ->
 
 
 def _with_hooks(found: InstalledEntry, client: Client, file: SettingsFile) -> InstalledEntry:
-    for event in client.events.values():
-        file.get((HOOKS, event), list)  # Raises if it is anything else.
-    events = set(our_hooks(file.value))
-    unused = events - set(client.events.values())
-    return replace(found, hook=bool(events), outdated=found.outdated or bool(unused))
+    file.get((HOOKS, client.events["session-start"]), list)  # Raises if it is anything else.
+    unused = set(our_hooks(file.value)) - set(client.events.values())
+    briefs = "session-start" in hooked_events(file.value)
+    return replace(found, hook=briefs, outdated=found.outdated or bool(unused))

@@ -140,6 +140,9 @@ class ClientEvent:
     files: Sequence[Path] = ()
     """At "file-touch": the files that a tool read or changed, as absolute paths."""
 
+    subagent: str = ""
+    """Names the subagent, if it was one that acted. Its context is not the session's own."""
+
 
 @dataclass(frozen=True)
 class EventHandler:
@@ -155,7 +158,7 @@ class EventHandler:
     """Told to the model instead, when `handle` takes longer than a session should wait."""
 
     needs_capture: bool = False
-    """Whether `install` registers the event only with `--capture`."""
+    """Whether it runs only while capture is on, and only `install --capture` registers it."""
 
 
 @dataclass(frozen=True)

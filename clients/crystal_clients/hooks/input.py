@@ -1,8 +1,10 @@
-"""What a client tells a hook on standard input."""
+"""What a client tells a hook."""
 
 import json
 import os
+import re
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +12,16 @@ from typing import Any
 
 from crystal_clients.client import Client
 from crystal_clients.known import CLIENTS
+from crystal_clients.rules import dig
 from crystal_host import decode_text
 
 INPUT_SECONDS = 0.5
-# The input may hold the user's whole prompt.
+# The input may hold the user's whole prompt, or a whole file.
 MAX_INPUT_BYTES = 16 * 1024 * 1024
+MAX_FILES = 20
+
+# Gemini CLI puts what an earlier hook said into the prompt.
+_INJECTED = re.compile(r"<(hook_context|session_context)>.*?(</\1>|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -22,8 +29,15 @@ class HookInput:
     client: str
     client_event: str
     """The client's name for the event, which an answer must repeat."""
+    events: list[str]
+    """Our names for it. It may stand for two, or for none in a client that runs another's hooks."""
     folder: Path | None
     session: str
+    subagent: str
+    transcript: Path | None
+    after_compaction: bool
+    prompt: str
+    files: list[Path]
 
 
 def hook_format_of(client_name: str) -> Client:
@@ -31,37 +45,58 @@ def hook_format_of(client_name: str) -> Client:
     return CLIENTS.get(client_name, CLIENTS["claude-code"])
 
 
-def read_hook_input(client_name: str, event: str) -> HookInput:
+def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> HookInput:
     """`client_name` is whom the hook was installed for. Another client may be running it."""
-    given = _json_on_stdin()
-    folder = given.get("cwd")
+    cwd = _text(given, "cwd")
     for other in CLIENTS.values():
         if other.workspace_in_hook and (named := other.workspace_in_hook(given)) is not None:
-            client_name, folder = other.name, named or os.environ.get("CLAUDE_PROJECT_DIR")
+            client_name, cwd = other.name, named or os.environ.get("CLAUDE_PROJECT_DIR", "")
     client = hook_format_of(client_name)
+    client_event = client.events.get(event, "")
+    events = [ours for ours, theirs in client.events.items() if theirs == client_event]
     # Release 0.1 registered every client's hook under SessionStart, and those still run.
-    is_own = event in client.events and given.get("hook_event_name") == client.events[event]
+    if event == "session-start" and given.get("hook_event_name") != client_event:
+        client_event, events = "SessionStart", [event]
+    folder = Path(cwd) if os.path.isdir(cwd) else None
+    transcript = _text(given, "transcript_path")
     return HookInput(
         client_name,
-        client.events[event] if is_own else "SessionStart",
-        Path(folder) if isinstance(folder, str) and os.path.isdir(folder) else None,
-        str(given.get("session_id") or ""),
+        client_event,
+        events,
+        folder,
+        session=_text(given, "session_id", "conversation_id", "sessionId"),
+        subagent=_text(given, "agent_id"),
+        transcript=Path(transcript) if os.path.isabs(transcript) else None,
+        after_compaction=given.get("source") == "compact",
+        prompt=_INJECTED.sub("", _text(given, "prompt")).strip(),
+        files=_touched_files(client, given, folder or Path.cwd()),
     )
 
 
-def _json_on_stdin() -> dict[str, Any]:
+def _text(given: Mapping[str, Any], *keys: str) -> str:
+    return next((value for key in keys if isinstance(value := given.get(key), str) and value), "")
+
+
+def _touched_files(client: Client, given: Mapping[str, Any], folder: Path) -> list[Path]:
+    names = dict.fromkeys(client.named_files(dig(given, ["tool_input"], dict)))
+    paths = (os.path.abspath(folder / name) for name in names)
+    return [Path(path) for path in dict.fromkeys(paths) if os.path.isfile(path)][:MAX_FILES]
+
+
+def json_on_stdin() -> dict[str, Any]:
     """The client may send nothing, or never close the pipe."""
     found: dict[str, Any] = {}
 
     def read() -> None:
-        data = b""
+        data = bytearray()
         with suppress(OSError):
             while len(data) < MAX_INPUT_BYTES and (chunk := os.read(0, 1024 * 1024)):
                 data += chunk
-                with suppress(ValueError, RecursionError):
-                    value = json.loads(decode_text(data)[0])
-                    found.update(value if isinstance(value, dict) else {})
-                    return
+                # Parsing a long input after each of its chunks would take seconds.
+                if data[-64:].rstrip(b" \t\r\n\0").endswith(b"}"):
+                    with suppress(ValueError, RecursionError):
+                        found.update(json.loads(decode_text(bytes(data))[0]))
+                        return
 
     if not os.isatty(0):
         reader = threading.Thread(target=read, daemon=True)

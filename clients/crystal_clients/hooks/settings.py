@@ -5,17 +5,34 @@ from typing import Any
 
 from crystal_clients.client import Client
 from crystal_clients.files.settings_file import SettingsFile
+from crystal_clients.hooks.events import all_handlers
 from crystal_clients.launch import hook_event
 from crystal_host import Host
 
 HOOKS = "hooks"
 
 
-def wanted_events(host: Host, client: Client) -> list[str]:
-    """The events that a plugin asks for and that the client has."""
-    answers = host.plugins.each("crystal_client_events")
-    asked = {handler.event for handlers in answers for handler in handlers}
-    return [event for event in client.events if event in asked]
+def wanted_events(host: Host, client: Client, capture: bool) -> list[str]:
+    """The events that get a hook. Of those that are one event to the client, the first does."""
+    asked = {client.events.get(event) for event in _asked_events(host, capture)}
+    firsts: dict[str, str] = {}
+    for ours, theirs in client.events.items():
+        firsts.setdefault(theirs, ours)
+    return [ours for theirs, ours in firsts.items() if theirs in asked]
+
+
+def has_capture_hooks(host: Host, settings: Mapping[str, Any]) -> bool:
+    only_for_capture = _asked_events(host, capture=True) - _asked_events(host, capture=False)
+    return not only_for_capture.isdisjoint(hooked_events(settings))
+
+
+def _asked_events(host: Host, capture: bool) -> set[str]:
+    return {handler.event for handler in all_handlers(host) if capture or not handler.needs_capture}
+
+
+def hooked_events(settings: Mapping[str, Any]) -> set[str | None]:
+    """Our names for the events that have a hook of ours."""
+    return {hook_event(hook) for hooks in our_hooks(settings).values() for hook in hooks}
 
 
 def our_hooks(settings: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -31,7 +48,7 @@ def our_hooks(settings: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
 
 def set_hooks(file: SettingsFile, client: Client, lines: Mapping[str, str]) -> None:
     """Leave exactly these hooks of ours: a command line for each of our events."""
-    groups = {event: file.get((HOOKS, name), list) for event, name in client.events.items()}
+    file.get((HOOKS, client.events["session-start"]), list)  # Raises if it is anything else.
     present = our_hooks(file.value)
     kept = []
     for event, line in lines.items():
@@ -40,7 +57,9 @@ def set_hooks(file: SettingsFile, client: Client, lines: Mapping[str, str]) -> N
             # A hook that moves to another of the client's events takes the person's keys along.
             moved = (old for olds in present.values() for old in olds if hook_event(old) == event)
             ours = [{"type": "command", "command": line, **client.hook_keys, **next(moved, {})}]
-            file.put((HOOKS, name), [*(groups[event] or ()), {HOOKS: ours[:]}])
+            matcher = {"matcher": client.file_tools} if event == "file-touch" else {}
+            groups = file.get((HOOKS, name), list) or []
+            file.put((HOOKS, name), [*groups, {**matcher, HOOKS: ours[:]}])
         for hook in ours:
             hook["command"] = line
         kept += ours

@@ -11,7 +11,7 @@ from crystal_clients.address import ServerAddress
 from crystal_clients.client import ENTRY, Client, SettingsScope
 from crystal_clients.entries import inspect_entry
 from crystal_clients.files.settings_file import SettingsFile
-from crystal_clients.hooks.settings import our_hooks, set_hooks, wanted_events
+from crystal_clients.hooks.settings import has_capture_hooks, our_hooks, set_hooks, wanted_events
 from crystal_clients.installing.receipt import Receipt, receipt_path
 from crystal_clients.launch import hook_line, own_command, take_option
 from crystal_clients.permissions import allowable_tools, guarded_tools, settings_with_rules
@@ -77,12 +77,19 @@ class ClientEdit:
         file = self._settings_files[self.files.hooks]
         return our_hooks(file.value) != our_hooks(file.original)
 
-    def install(self, serve_options: Sequence[str], profile: str, allow: bool) -> None:
+    @property
+    def had_capture_hooks(self) -> bool:
+        hooks = self.files.hooks
+        return bool(hooks and has_capture_hooks(self.host, self._settings_files[hooks].original))
+
+    def install(
+        self, serve_options: Sequence[str], profile: str, allow: bool, capture: bool
+    ) -> None:
         home = ["--home", str(self.host.places.home)]
         listing = [] if profile == "full" else ["--profile", profile]
         command = [*own_command(), "serve", *home, *listing, *serve_options]
         self._set_entry(self._kept(_HTTP_ONLY) | self.client.entry(command))
-        events = wanted_events(self.host, self.client)
+        events = wanted_events(self.host, self.client, capture or self.had_capture_hooks)
         self._set_hooks({name: hook_line(self.client, name, [*listing, *home]) for name in events})
         self._update_rules(profile, allow)
 

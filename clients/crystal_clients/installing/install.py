@@ -8,6 +8,8 @@ from crystal_clients.address import TOKEN_ENV, ServerAddress, cleartext_warning
 from crystal_clients.client import Client, SettingsScope
 from crystal_clients.doctor import rule_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
+from crystal_clients.hooks.events import capture_setting
+from crystal_clients.installing import capture
 from crystal_clients.installing.edit import ClientEdit
 from crystal_clients.installing.preview import diff
 from crystal_clients.known import CLIENTS
@@ -48,6 +50,12 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change; 
     help="Let the client run the shipped tools without asking, except those that remove things.",
 )
 @click.option(
+    "--capture",
+    "with_capture",
+    is_flag=True,
+    help="Keep a record of each session, and tell agents of matching memories unasked.",
+)
+@click.option(
     "--attach",
     metavar="NAME",
     multiple=True,
@@ -74,6 +82,7 @@ def install(
     dry_run: bool,
     profile: str | None,
     allow: bool,
+    with_capture: bool,
     attach: tuple[str, ...],
     url: str | None,
     token_env: str | None,
@@ -85,8 +94,10 @@ def install(
         raise HostError("--token-env and --repo need --url.")
     if url is not None and profile:
         raise HostError("With --url, the server chooses the profile. Leave out --profile.")
+    if url is not None and with_capture:
+        raise HostError("With --url there are no hooks to capture with. Leave out --capture.")
     if client is None:
-        if project or dry_run or profile or allow or attach or url is not None:
+        if project or dry_run or profile or allow or with_capture or attach or url is not None:
             raise HostError(f"Name the client, one of: {', '.join(CLIENTS)}.")
         _list(host, as_json)
         return
@@ -96,8 +107,12 @@ def install(
     if url is None:
         options = workspace_options(host, edit.client, edit.scope)
         options += _attach_options(host, attach, project)
-        edit.install(options, profile or edit.found.profile, allow)
+        edit.install(options, profile or edit.found.profile, allow, with_capture)
+        if with_capture:
+            host.catalog()  # Bad settings must be found before anything is written.
         _apply_install(edit, dry_run, allow)
+        if with_capture:
+            _start_capture(edit, dry_run)
         return
     repo = (repository_name(host.places.workspace) or "") if repo is None else repo
     variable = TOKEN_ENV if token_env is None else token_env
@@ -105,6 +120,23 @@ def install(
     edit.install_url(address, allow)
     _apply_install(edit, dry_run, allow)
     _explain_url(edit.client, address, project)
+    _end_capture(edit, dry_run)
+
+
+def _start_capture(edit: ClientEdit, dry_run: bool) -> None:
+    if not edit.files.hooks:
+        warn(f"--capture added nothing: we have no hooks for {edit.client.name}.")
+    elif not capture_setting(edit.host):
+        if not dry_run:
+            capture.turn_on(edit.host)
+        verb = "Would set" if dry_run else "Set"
+        echo(f"{verb} {capture.SETTING} to true in {edit.host.places.config_file}.")
+        echo(f"{capture.described(edit.host)}\n  {capture.TO_STOP}")
+
+
+def _end_capture(edit: ClientEdit, dry_run: bool) -> None:
+    if edit.had_capture_hooks and not dry_run and capture.turn_off_if_unused(edit.host):
+        echo("Capture is off, since no client has its hooks now. Captured sessions stay.")
 
 
 def workspace_options(host: Host, client: Client, scope: SettingsScope) -> list[str]:
@@ -147,12 +179,13 @@ def _explain_url(client: Client, address: ServerAddress, project: bool) -> None:
 @dry_run_option
 @pass_host
 def uninstall(host: Host, client: str, project: bool, dry_run: bool) -> None:
-    """Remove the server, its hook and its rules from a client. Your memory stays."""
+    """Remove the server, its hooks and its rules from a client. Your memory stays."""
     edit = ClientEdit(CLIENTS[client], "project" if project else "user", host)
     edit.uninstall()
     where = f"{client}'s {'project' if project else 'user'} settings"
     if _apply(edit, dry_run, f"Not installed in {where}; nothing changed."):
         echo(f"Removed from {where}.")
+    _end_capture(edit, dry_run)
 
 
 def _apply_install(edit: ClientEdit, dry_run: bool, allow: bool) -> None:

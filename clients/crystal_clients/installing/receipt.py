@@ -75,6 +75,10 @@ class Receipt:
         self.files[str(file.path)] = history
 
 
+def all_receipts(host: Host) -> list[Receipt]:
+    return [Receipt.read(path) for path in (host.places.state / "installs").glob("*.json")]
+
+
 def receipt_path(
     host: Host, client: Client, scope: SettingsScope, home: Path | None = None
 ) -> Path:

@@ -9,6 +9,8 @@ import click
 
 from crystal_clients.doctor import entry_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
+from crystal_clients.hooks.events import capture_setting
+from crystal_clients.installing import capture
 from crystal_clients.installing.edit import ClientEdit
 from crystal_clients.installing.install import client_choice, dry_run_option, workspace_options
 from crystal_clients.known import CLIENTS
@@ -22,25 +24,36 @@ PROFILE = "core"
 @click.argument("clients", metavar="[CLIENT]...", nargs=-1, type=client_choice)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first. Needed without a terminal.")
 @dry_run_option
+@click.option("--no-capture", is_flag=True, help="Do not start to keep records of sessions.")
+@click.option("--no-adopt", is_flag=True, help="Do not import what this workspace already knows.")
 @pass_host
-def setup(host: Host, clients: tuple[str, ...], yes: bool, dry_run: bool) -> None:
-    """Connect the clients on this machine, or those named, and allow the memory tools."""
+def setup(
+    host: Host, clients: tuple[str, ...], yes: bool, dry_run: bool, no_capture: bool, no_adopt: bool
+) -> None:
+    """Connect the clients on this machine, or those named, allow our tools and start capture."""
     host.catalog()  # Bad settings would fail every client alike.
-    run = _Setup(host)
+    run = _Setup(host, with_capture=not no_capture and capture_setting(host) is not False)
     targets = list(_targets(host, clients))
     if not targets:
         echo(f"No client was found. To set one up anyway, name it: {', '.join(CLIENTS)}.")
     steps = [step for some in host.plugins.each("crystal_setup", host=host) for step in some]
+    steps = [step for step in steps if not (no_adopt and step.name == "adopt")]
     edits = run.plan(targets)
+    if has_hooks := any(edit.files.hooks for edit in edits):
+        echo(capture.plan(host, wanted=not no_capture))
+    starts_capture = has_hooks and run.with_capture and not capture_setting(host)
     for step in steps:
         echo(step.plan)
     if dry_run:
         echo("\nThis was a dry run; nothing changed.")
     else:
-        if (steps or any(edit.changed for edit in edits)) and not yes:
+        if (steps or starts_capture or any(edit.changed for edit in edits)) and not yes:
             _ask()
         echo("")
         saved = run.save(edits)
+        if starts_capture and any(edit.files.hooks for edit in saved):
+            capture.turn_on(host)
+            echo(f"Capture is on. {capture.TO_STOP}")
         _take(steps)
         run.check(saved)
         _say_what_is_left(saved)
@@ -85,7 +98,7 @@ def _why_not_ours(host: Host, entry: InstalledEntry) -> str | None:
     return None if home == host.places.home else f"uses another home, {home}"
 
 
-def _edit(host: Host, entry: InstalledEntry) -> ClientEdit:
+def _edit(host: Host, entry: InstalledEntry, with_capture: bool) -> ClientEdit:
     """`install --profile core --allow`, with whatever other options the entry has."""
     edit = ClientEdit(CLIENTS[entry.client], entry.scope, host)
     options = own_arguments([edit.found.command or "", *edit.found.args]) or []
@@ -95,7 +108,7 @@ def _edit(host: Host, entry: InstalledEntry) -> ClientEdit:
         options.remove("serve")
     if not edit.found.option("--workspace"):
         options += workspace_options(host, edit.client, entry.scope)
-    edit.install(options, PROFILE, allow=True)
+    edit.install(options, PROFILE, allow=True, capture=with_capture)
     return edit
 
 
@@ -106,8 +119,8 @@ def _label(entry: InstalledEntry) -> str:
 class _Setup:
     """The stages of one run. A failure is reported and remembered, and the rest go on."""
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, host: Host, with_capture: bool) -> None:
+        self.host, self.with_capture = host, with_capture
         self.failed: dict[str, None] = {}
 
     def plan(self, targets: Sequence[InstalledEntry]) -> list[ClientEdit]:
@@ -118,7 +131,7 @@ class _Setup:
                 echo(f"{_label(entry)}: left alone, since it {reason}.\n  To replace: {replace}")
                 continue
             with self._attempt(_label(entry)):
-                edit = _edit(self.host, entry)
+                edit = _edit(self.host, entry, self.with_capture)
                 edit.render()
                 echo(_described(edit))
                 edits.append(edit)
@@ -129,7 +142,7 @@ class _Setup:
         for plan in planned:
             with self._attempt(_label(plan.found)):
                 # Made afresh: a running client may have rewritten its file while we asked.
-                edit = _edit(self.host, plan.found)
+                edit = _edit(self.host, plan.found, self.with_capture)
                 if not set(edit.newly_allowed) <= set(plan.newly_allowed):
                     raise HostError("Its rules changed after the plan was shown. Run this again.")
                 edit.save()
@@ -174,7 +187,7 @@ def _described(edit: ClientEdit) -> str:
             f"change the profile from {edit.found.profile} to {PROFILE}, which lists fewer tools"
         )
     if edit.hook_changed:
-        lines.append("update its hook" if edit.found.hook else "add its hook")
+        lines.append("update its hooks" if edit.found.hook else "add its hooks")
     rules = {
         "allow without asking": edit.newly_allowed,
         "remove the rules that allow": edit.no_longer_allowed,

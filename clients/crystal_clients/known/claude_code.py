@@ -61,7 +61,14 @@ CLIENT = Client(
     project=_project_files,
     stdio_keys={"type": "stdio"},
     http=Http({"type": "http"}),
-    events={"session-start": "SessionStart"},
+    events={
+        "session-start": "SessionStart",
+        "prompt": "UserPromptSubmit",
+        "file-touch": "PostToolUse",
+        "turn-end": "Stop",
+        "before-compaction": "PreCompact",
+    },
+    file_tools="Read|Edit|MultiEdit|Write|NotebookEdit",
     hook_keys={"timeout": 10},
     rules=Rules(
         _verdict, _add, _remove, {"ask": "`permissions.ask`", "deny": "`permissions.deny`"}

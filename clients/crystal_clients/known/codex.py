@@ -1,6 +1,7 @@
 """Codex."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,18 @@ _SETTING_NAMES: dict[Verdict, str] = {
     "ask": "`approval_mode` or `default_tools_approval_mode`",
     "deny": "`disabled_tools` or `enabled_tools`",
 }
+
+MAX_COMMAND_CHARS = 4000
+_PATCHED = re.compile(r"^\*\*\* (?:Add File|Update File|Move to): (.+)", re.MULTILINE)
+_SHELL_WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'"`;&|<>()=]+)""")
+
+
+def _named_files(tool_input: Mapping[str, Any]) -> list[str]:
+    """An edit is a patch. A read is a shell command, any word of which may name a file."""
+    command = str(tool_input.get("command", ""))
+    if patched := _PATCHED.findall(command):
+        return [path.strip() for path in patched]
+    return ["".join(groups) for groups in _SHELL_WORD.findall(command[:MAX_COMMAND_CHARS])]
 
 
 def _files(folder: Path) -> Files:
@@ -63,7 +76,15 @@ CLIENT = Client(
     # With `required`, Codex does not start at all while the server is moved or down.
     dropped_keys=("required",),
     http=Http(headers_key="http_headers", token_key="bearer_token_env_var"),
-    events={"session-start": "SessionStart"},
+    events={
+        "session-start": "SessionStart",
+        "prompt": "UserPromptSubmit",
+        "file-touch": "PostToolUse",
+        "turn-end": "Stop",
+        "before-compaction": "PreCompact",
+    },
+    file_tools="^(apply_patch|Bash)$",
+    named_files=_named_files,
     hook_keys={"timeout": 10},
     context_size=lambda text: len(text.encode("utf-8", "replace")),
     powershell=True,

@@ -98,7 +98,14 @@ CLIENT = Client(
     # It fills in variables as it loads settings, before it filters token-like names.
     http=Http({"type": "http"}),
     # SessionStart's context goes in front of a `-p` prompt, and `--resume` then drops them both.
-    events={"session-start": "BeforeAgent"},
+    # PreCompress is of no use, since it fires before every request to the model.
+    events={
+        "session-start": "BeforeAgent",
+        "prompt": "BeforeAgent",
+        "file-touch": "AfterTool",
+        "turn-end": "AfterAgent",
+    },
+    file_tools="^(read_file|replace|write_file)$",
     hook_keys={"timeout": 10_000},
     powershell=True,
     rules=Rules(_verdict, _add, _remove, _SETTING_NAMES),

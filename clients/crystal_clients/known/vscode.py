@@ -23,6 +23,8 @@ CLIENT = Client(
     servers_key="servers",
     stdio_keys={"type": "stdio"},
     http=Http({"type": "http"}, variable="${env:%s}"),
+    # It passes on no answer to a prompt, and its transcript is not Claude Code's.
+    events={"session-start": "SessionStart", "file-touch": "PostToolUse"},
     workspace_in_hook=_workspace,
     starts_in_project=False,
 )

@@ -1,0 +1,126 @@
+"""Passing a client's event to the plugins that asked for it."""
+
+import hashlib
+import json
+import logging
+import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+from crystal_clients.hooks.input import HookInput, hook_format_of
+from crystal_clients.rules import dig
+from crystal_host import (
+    Caller,
+    ClientEvent,
+    Deadline,
+    EventHandler,
+    Host,
+    describe,
+    make_dirs,
+    read_json,
+)
+
+RESUMED_AFTER_SECONDS = 8 * 60 * 60
+CAPTURE_KEYS = ("settings", "vault", "capture")
+# At these, a client takes any answer as an order to stop, or to go on with another turn.
+SILENT_EVENTS = ("turn-end", "before-compaction")
+
+Profile = Literal["core", "full"]
+
+log = logging.getLogger(__name__)
+
+
+def all_handlers(host: Host) -> list[EventHandler]:
+    return list(chain.from_iterable(host.plugins.each("crystal_client_events")))
+
+
+def capture_setting(host: Host) -> bool | None:
+    """None unless it is written in `host.json`. Only the person writes `false`."""
+    value = dig(read_json(host.places.config_file), CAPTURE_KEYS, dict).get("enabled")
+    return value if isinstance(value, bool) else None
+
+
+def active_handlers(host: Host, event: str) -> list[EventHandler]:
+    capturing = capture_setting(host)
+    handlers = (handler for handler in all_handlers(host) if handler.event == event)
+    return [handler for handler in handlers if capturing or not handler.needs_capture]
+
+
+def bare_event(client_name: str, profile: Profile, deadline: Deadline) -> ClientEvent:
+    # The user installed this hook, and nobody could answer a question from it.
+    caller = Caller(client_name, approval="client", profile=profile)
+    client = hook_format_of(client_name)
+    return ClientEvent(caller, client.context_room, client.context_size, deadline)
+
+
+class Answer:
+    """What the handlers have said so far. Another thread may read it when time is up."""
+
+    def __init__(self, given: HookInput) -> None:
+        self._given = given
+        self._texts: list[str] = []
+
+    def collect(self, host: Host, profile: Profile, deadline: Deadline) -> None:
+        """Each handler gets the room that those before it left. One that fails spoils no other."""
+        given = self._given
+        events = [name for name in given.events if not _is_repeated_start(host, name, given)]
+        handlers = [handler for name in events for handler in active_handlers(host, name)]
+        self._texts = [handler.if_late for handler in handlers]
+        event = _filled(bare_event(given.client, profile, deadline), given)
+        for number, handler in enumerate(handlers):
+            try:
+                text = handler.handle(host, event) or ""
+            except Exception as error:
+                text = ""
+                log.warning("A %s hook failed: %s", handler.event, describe(error))
+            self._texts[number] = text
+            if text:
+                event = replace(event, room=event.room - event.size(f"{text}\n\n"))
+
+    def as_json(self) -> str:
+        """Empty if there is nothing to say."""
+        text = "\n\n".join(filter(None, self._texts))
+        if not text or any(name in SILENT_EVENTS for name in self._given.events):
+            return ""
+        output = {"hookEventName": self._given.client_event, "additionalContext": text}
+        return json.dumps({"hookSpecificOutput": output})
+
+
+def _filled(event: ClientEvent, given: HookInput) -> ClientEvent:
+    return replace(
+        event,
+        caller=replace(event.caller, session_id=given.session or event.caller.session_id),
+        subagent=given.subagent,
+        transcript=given.transcript,
+        after_compaction=given.after_compaction,
+        prompt=given.prompt,
+        files=given.files,
+    )
+
+
+def _is_repeated_start(host: Host, event: str, given: HookInput) -> bool:
+    """Where each prompt stands in for a session's start, only the first counts.
+
+    A session that was idle for hours starts anew, since its briefing has aged.
+    """
+    if event != "session-start" or given.client_event == "SessionStart" or not given.session:
+        return False
+    folder = host.places.state / "started"
+    mark = folder / hashlib.sha256(given.session.encode(errors="replace")).hexdigest()[:32]
+    with suppress(OSError):
+        make_dirs(folder)
+        _remove_idle(folder)
+        started = mark.exists()
+        mark.touch(0o600)
+        return started
+    return False
+
+
+def _remove_idle(folder: Path) -> None:
+    for mark in folder.iterdir():
+        with suppress(FileNotFoundError):
+            if time.time() - mark.stat().st_mtime > RESUMED_AFTER_SECONDS:
+                mark.unlink()

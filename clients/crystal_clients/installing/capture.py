@@ -1,0 +1,87 @@
+"""The setting that goes with the capture hooks: on with the first of them, off with the last."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from crystal_clients.entries import installed_entries
+from crystal_clients.files.settings_file import SettingsFile
+from crystal_clients.hooks.events import CAPTURE_KEYS, capture_setting
+from crystal_clients.hooks.settings import has_capture_hooks
+from crystal_clients.installing.receipt import all_receipts
+from crystal_clients.rules import dig
+from crystal_host import Host, HostError, update_json
+
+SETTING = ".".join([*CAPTURE_KEYS, "enabled"])
+TO_STOP = f"To stop it: crystal-host config set {SETTING} false"
+
+
+def described(host: Host) -> str:
+    """What capture keeps and where, for a person who is about to agree to it."""
+    keys = dig(host.catalog().effective_settings(), CAPTURE_KEYS, dict)
+    where = f"on this machine only, under {host.places.home}"
+    if keys.get("share"):
+        where = "in the vault, and so wherever you sync it"
+    return (
+        "Capture reads the transcripts of Claude Code, Codex and Gemini CLI, in every project.\n"
+        "  It keeps your requests, the agent's conclusions and plan, the names of changed files, "
+        "and failed commands with the end of their output.\n"
+        "  It redacts secrets, and leaves out text between <private> tags.\n"
+        f"  Sessions are kept {where}, for {keys.get('keep_days')} days.\n"
+        "  Agents are also told, unasked, of memories that match a prompt or a file."
+    )
+
+
+def plan(host: Host, wanted: bool) -> str:
+    """What `setup` says about capture. `wanted` is false with `--no-capture`."""
+    setting = capture_setting(host)
+    if setting:
+        return f"Capture is already on, and stays on. {TO_STOP}"
+    if not wanted:
+        return "Capture stays off."
+    if setting is None:
+        return f"{described(host)}\n  To set up without it, add --no-capture."
+    return (
+        f"Capture stays off, since you set {SETTING} to false. "
+        "To turn it on: crystal-host install CLIENT --capture"
+    )
+
+
+def turn_on(host: Host) -> None:
+    with update_json(host.places.config_file, host.places.lock_file) as settings:
+        for key in CAPTURE_KEYS:
+            settings = settings.setdefault(key, {})
+        settings["enabled"] = True
+
+
+def turn_off_if_unused(host: Host) -> bool:
+    """Returns whether it did. The key is removed, so that a later `setup` may set it again."""
+    if not capture_setting(host) or any(_captures(host, path) for path in set(_hook_files(host))):
+        return False
+    with update_json(host.places.config_file, host.places.lock_file) as settings:
+        _remove(settings, *CAPTURE_KEYS, "enabled")
+    return True
+
+
+def _hook_files(host: Host) -> Iterator[Path]:
+    """Those in view from here, and those that `install` wrote in other projects."""
+    for entry in installed_entries(host):
+        if entry.hook_file and entry.home == str(host.places.home):
+            yield entry.hook_file
+    for receipt in all_receipts(host):
+        yield from (Path(name) for name in receipt.files if name.endswith(".json"))
+
+
+def _captures(host: Host, path: Path) -> bool:
+    with suppress(HostError, OSError):
+        return has_capture_hooks(host, SettingsFile(path).value)
+    return False
+
+
+def _remove(settings: dict[str, Any], key: str, *inner: str) -> None:
+    """Remove a nested key, and the objects above it that then hold nothing."""
+    if inner and key in settings:
+        _remove(settings[key], *inner)
+    if not (inner and settings.get(key)):
+        settings.pop(key, None)
