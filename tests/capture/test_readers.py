@@ -178,6 +178,17 @@ def test_no_part_of_a_secret_survives_a_cut(box, name):
     assert not any(SECRET[start : start + 6] in stored for start in range(4, len(SECRET) - 6))
 
 
+def test_a_huge_output_keeps_its_end_and_no_half_secret_from_its_middle(box):
+    # Once redacted, the long value is short, which brings what stands before it into view.
+    output = f"{'word ' * 20_000}{SECRET} password={'Zx9' * 10_910} the end"
+
+    progress = read(lay_out(box, "claude-code.kill", changes={PRINTED: output}))
+
+    kept = progress.thread.failures[-1].output
+    assert kept.endswith("the end")
+    assert SECRET[-8:] not in kept
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_any_split_into_increments_gives_the_same_progress(box, name):
     transcript = lay_out(box, name)

@@ -5,13 +5,15 @@ import re
 from crystal_host import redact
 from crystal_records import fence
 
+# Redaction is slow on megabytes. It sees this much of each end, far more than any secret's length.
+_REDACTED_END = 2**15
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _PRIVATE_TAG = re.compile(r"<(/?)private(?:\s[^<>]{0,200})?>", re.IGNORECASE)
 _OPENING, _CLOSING = re.escape(fence.OPENING), re.escape(fence.CLOSING)
 # Neither can run past a second opening, which keeps the time linear.
 _INJECTED = re.compile(
-    r"<(hook_context|session_context|system-reminder)>(?:(?!<\1>).)*?</\1>"
-    rf"|{_OPENING}(?:(?!{_OPENING}).)*?{_CLOSING}",
+    r"<(hook_context|session_context|system-reminder)>(?:(?!</?\1>).)*+</\1>"
+    rf"|{_OPENING}(?:(?!{_OPENING}|{_CLOSING}).)*+{_CLOSING}",
     re.DOTALL,
 )
 
@@ -37,12 +39,20 @@ def both_ends_of(text: str, limit: int) -> str:
 def cleaned(text: str) -> str:
     # JSON can spell a lone surrogate, which UTF-8 cannot store.
     text = _TERMINAL_CODE.sub("", text.encode(errors="replace").decode())
-    return redact(_without_private(without_injected(text))).strip()
+    return redact(_without_middle(_without_private(without_injected(text)).strip())).strip()
 
 
 def without_injected(text: str) -> str:
     """Without what a client or our hooks added to it."""
     return _INJECTED.sub("", text)
+
+
+def _without_middle(text: str) -> str:
+    if len(text) <= 2 * _REDACTED_END:
+        return text
+    # The two words that are cut in half go too, since half a secret is not recognised.
+    start, end = text[:_REDACTED_END].rsplit(maxsplit=1), text[-_REDACTED_END:].split(maxsplit=1)
+    return "\n".join([*start[:-1], "[...]", *end[1:]])
 
 
 def _without_private(text: str) -> str:

@@ -95,8 +95,10 @@ def _read_command(item: Record, builder: Builder) -> None:
         raise Unreadable("an unexpected kind of value in 'command'")
     # The words before the last one start the shell.
     command = str(words[-1])
+    if not isinstance(exit_code, int | None):
+        raise Unreadable("an unexpected kind of value in 'exit_code'")
     # Without an exit code of its own, it was refused or stopped.
-    if isinstance(exit_code, int) and exit_code >= 0:
+    if exit_code is not None and exit_code >= 0:
         builder.finished(command)
         builder.ran(command, text(item, "aggregated_output"), failed=exit_code != 0)
 
