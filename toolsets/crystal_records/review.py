@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from crystal_records.backend import Progress
 from crystal_records.model import visibility
-from crystal_records.model.record import Record
+from crystal_records.model.record import SESSION_TYPE, Record
 from crystal_records.model.where import Where
 from crystal_records.search.disagreement import Relation, neighbours, relation
 from crystal_records.vault import Vault
@@ -25,7 +25,7 @@ def memories(namespace: str, owner: str | None = None) -> Where:
         namespace,
         owner=owner,
         not_kinds=["task", "handoff", "receipt", "snapshot"],
-        not_types=["task_archive"],
+        not_types=["task_archive", SESSION_TYPE],
     )
 
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from crystal_host import Context, Result, one_line
+from crystal_host import Context, Result, ToolError, one_line
 from crystal_records import Hit, Record, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
-from crystal_records.model.record import USER_NAMESPACE
+from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 from crystal_records.model.where import Where
 from crystal_records.search.ranking import MAX_HITS, Hits
-from crystal_session import searching
+from crystal_session import past_sessions, searching
 from crystal_session.arguments import PageSize, Repo
 from crystal_session.repo_view import RepoView
 from crystal_session.results import Found, labelled_lines, paged, reply, table
@@ -60,7 +60,10 @@ def recall(
     notice = "" if all_repos else view.namesake_notice
     if all_repos and not found.data["total"]:
         notice = "\n\nThe other repos were searched too."
-    return reply(found.text + notice, found.data, json, found.records)
+    found = replace(found, text=found.text + notice)
+    if query and not offset:
+        found = past_sessions.added_to(found, view, query, all_repos)
+    return reply(found.text, found.data, json, found.records)
 
 
 def _citing(view: RepoView, where: Where, at_hand: AtHand) -> list[Hit]:
@@ -116,7 +119,7 @@ def _results(
 
 
 def _recap(view: RepoView, where: Where, limit: int, offset: int) -> Found:
-    where = replace(where, not_types=["task_archive"])
+    where = replace(where, not_types=[*where.not_types, "task_archive"])
     counts = view.vault.count_by_type(where)
     records = view.vault.checked(view.vault.newest(where, limit, offset))
     total = sum(counts.values())
@@ -138,6 +141,9 @@ def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
     room -= replies.size(ending)
     pages = []
     for record in records:
+        if record.type == SESSION_TYPE:
+            pages.append(past_sessions.page(record, room // len(records) - 2, offset))
+            continue
         labelled = {
             "Code": record.code,
             "ID": record.id,
@@ -161,7 +167,14 @@ def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
 
 def _named(view: RepoView, key: str) -> Record:
     notes = searching.notes(view) if "/" in key else []
-    return next((note for note in notes if note.id == key), None) or view.get(key, "Memory")
+    if note := next((note for note in notes if note.id == key), None):
+        return note
+    try:
+        return view.get(key, "Memory")
+    except ToolError:
+        if session := past_sessions.named(view, key):
+            return session
+        raise
 
 
 def _line(view: RepoView, record: Record) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from crystal_host import Context, ToolError, one_line
 from crystal_records import Record, Vault
 from crystal_records.model import visibility
-from crystal_records.model.record import USER_NAMESPACE
+from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 from crystal_records.model.where import Where
 from crystal_session import repo_names
 
@@ -38,7 +38,7 @@ class RepoView:
         name = _last_name(self.namespace)
         alike = [other for other in self.vault.namespaces() if _last_name(other) == name]
         for other in dict.fromkeys([*self._namespaces, *alike]):
-            where = visibility.current(other, owner=self.owner)
+            where = visibility.current(other, owner=self.owner, not_types=[SESSION_TYPE])
             if other != self.namespace and (count := self.vault.count(where)):
                 repo = one_line(repo_names.repo_of(other, self._default))
                 merge = shlex.join(["--from", other, "--to", self.namespace])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from crystal_host import Context
 from crystal_records import Hit, Record
-from crystal_records.model.record import USER_NAMESPACE
+from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 from crystal_records.model.where import Where
 from crystal_records.search.ranking import MAX_HITS, Hits
 from crystal_session.repo_view import RepoView
@@ -36,7 +36,10 @@ class AtHand:
 
 
 def widened(view: RepoView, where: Where, all_repos: bool) -> Where:
-    return replace(where, also_in=view.vault.namespaces() if all_repos else [USER_NAMESPACE])
+    if not all_repos:
+        return replace(where, also_in=[USER_NAMESPACE])
+    not_types = [*where.not_types, SESSION_TYPE]
+    return replace(where, also_in=view.vault.namespaces(), not_types=not_types)
 
 
 def notes(view: RepoView) -> list[Record]:

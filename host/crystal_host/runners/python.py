@@ -61,7 +61,8 @@ def crystal_load_set(manifest: Manifest) -> LoadedSet | None:
     tools = [
         _tool(function, manifest, keys) for function in dict.fromkeys(_public_functions(module))
     ]
-    if not tools:
+    # A set that only implements hooks says so by exporting no function.
+    if not tools and not hasattr(module, "__all__"):
         raise HostError(f"the module '{name}' has no public function. Add one to make a tool.")
     names = [found.name for found in tools]
     for twice in (tool_name for tool_name in names if names.count(tool_name) > 1):

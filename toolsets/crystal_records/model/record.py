@@ -21,6 +21,9 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 USER_NAMESPACE = "user"
 """Where the memories that hold in every repo are kept."""
 
+SESSION_TYPE = "captured_session"
+"""The `memory_type` of the record of a session, which nobody saved on purpose."""
+
 CODE_KEYS = ("git_repo", "git_branch", "git_commit", "git_author", "evidence")
 """What saving notes about the checkout. Search skips these, as not the record's own words."""
 

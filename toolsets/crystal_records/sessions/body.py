@@ -1,0 +1,51 @@
+"""The text of a session's record: parts under headings, whose foreign text is quoted."""
+
+import re
+
+Parts = dict[str, str]
+"""Markdown by heading, in order. What stands before the first heading has the heading ""."""
+
+REQUEST, CONCLUSION, FAILURE = "Request", "Conclusion", "Failed command"
+PLAN, CHANGED_FILES, LEFT_OUT = "Plan", "Changed files", "Left out"
+PASSED_LATER, NEVER_PASSED = "It passed later.", "It had not passed by the end."
+
+_HEADING = re.compile(r"^## (.*)\n?", re.MULTILINE)
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"> {line}".rstrip() for line in text.strip().splitlines())
+
+
+def unquoted(markdown: str) -> str:
+    return "\n".join(line.removeprefix(">").removeprefix(" ") for line in markdown.splitlines())
+
+
+def as_code(text: str) -> str:
+    return "\n".join(f"    {line}".rstrip() for line in text.strip().splitlines())
+
+
+def joined(parts: Parts) -> str:
+    blocks = (f"## {heading}\n\n{text}" if heading else text for heading, text in parts.items())
+    return "\n\n".join(block.rstrip() for block in blocks if block)
+
+
+def split(content: str) -> Parts:
+    opening, *rest = _HEADING.split(content.replace("\r\n", "\n"))
+    parts = {"": opening.strip("\n")}
+    for heading, text in zip(map(str.strip, rest[::2]), rest[1::2], strict=True):
+        parts[heading] = f"{parts.get(heading, '')}\n\n{text}".strip("\n")
+    return parts
+
+
+def merged(captured_before: Parts, edited: Parts, captured: Parts) -> Parts:
+    """A person's version of the record, with what the session has done since."""
+    parts = {}
+    for heading in dict.fromkeys(["", *captured, *edited]):
+        before, theirs, ours = (p.get(heading, "") for p in (captured_before, edited, captured))
+        if theirs == before:
+            parts[heading] = ours
+        else:
+            known = {*before.splitlines(), *theirs.splitlines()}
+            added = [line for line in ours.splitlines() if line not in known]
+            parts[heading] = "\n".join([theirs, *added]).strip("\n")
+    return {heading: text for heading, text in parts.items() if text}

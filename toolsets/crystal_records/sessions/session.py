@@ -1,0 +1,132 @@
+"""A captured session: what its record means."""
+
+import uuid
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from crystal_host import one_line
+from crystal_records.markdown.times import iso_time, parse_time
+from crystal_records.model.record import Record
+from crystal_records.sessions import body
+
+ENDINGS = {
+    "answered": "ended with an answer",
+    "quota": "stopped at its usage limit",
+    "error": "stopped on an error",
+    "interrupted": "was interrupted",
+    "mid-turn": "was last seen in the middle of a turn",
+}
+
+_OPEN_STEP = "- [ ] "
+_IDS = uuid.UUID("6f1d3c0e-52b7-4a39-9d47-0c8e5b7a21f4")
+
+
+def record_id(client: str, session_id: str) -> str:
+    """The same wherever and however often the session is captured."""
+    return str(uuid.uuid5(_IDS, ascii([client, session_id])))
+
+
+class FailedCommand(NamedTuple):
+    command: str
+    output: str
+    passed_later: bool
+
+
+@dataclass(frozen=True)
+class Session:
+    record: Record
+    is_shared: bool
+    """Whether it is kept in the vault, and not only on this machine."""
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def agent(self) -> str:
+        return one_line(self.record.agent, 50)
+
+    @property
+    def branch(self) -> str:
+        return self.record.text("branch")
+
+    @property
+    def folder(self) -> str:
+        return self.record.text("folder")
+
+    @property
+    def started(self) -> datetime:
+        return self.record.created
+
+    @cached_property
+    def last_active(self) -> datetime:
+        return parse_time(self.record.text("last_active")) or self.record.updated
+
+    @property
+    def ending(self) -> str:
+        """One of `ENDINGS`. A person marks a session as done by writing any other word."""
+        return self.record.text("ending").strip().lower()
+
+    @property
+    def changed_files(self) -> list[str]:
+        """From the top of `folder`, if they are inside it."""
+        return self.record.items("changed_files")
+
+    @property
+    def requests(self) -> list[str]:
+        return list(map(body.unquoted, self._numbered(body.REQUEST)))
+
+    @property
+    def conclusions(self) -> list[str]:
+        return list(map(body.unquoted, self._numbered(body.CONCLUSION)))
+
+    @property
+    def failures(self) -> list[FailedCommand]:
+        found = []
+        for text in self._numbered(body.FAILURE):
+            lines = text.splitlines()
+            command = body.unquoted("\n".join(line for line in lines if line.startswith(">")))
+            output = "\n".join(line[4:] for line in lines if line.startswith("    "))
+            found.append(FailedCommand(command, output, body.PASSED_LATER in lines))
+        return found
+
+    @property
+    def has_plan(self) -> bool:
+        return body.PLAN in self._parts
+
+    @property
+    def open_steps(self) -> list[str]:
+        lines = self._parts.get(body.PLAN, "").splitlines()
+        return [line.removeprefix(_OPEN_STEP) for line in lines if line.startswith(_OPEN_STEP)]
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it holds more than a request."""
+        return bool(self.changed_files or self.conclusions or self.failures or self.has_plan)
+
+    def described(self) -> dict[str, Any]:
+        """What a list or a timeline shows of it, as JSON."""
+        return {
+            "id": self.id,
+            "code": self.record.code,
+            "title": self.record.title,
+            "agent": self.agent,
+            "branch": self.branch,
+            "commit": self.record.text("commit"),
+            "folder": self.folder,
+            "started": iso_time(self.started),
+            "last_active": iso_time(self.last_active),
+            "ending": self.ending,
+            "changed_files": self.changed_files,
+            "offered": self.record.items("offered"),
+            "shared": self.is_shared,
+        }
+
+    @cached_property
+    def _parts(self) -> body.Parts:
+        return body.split(self.record.content)
+
+    def _numbered(self, name: str) -> list[str]:
+        return [text for heading, text in self._parts.items() if heading.rpartition(" ")[0] == name]

@@ -1,0 +1,205 @@
+"""Keeping sessions: in a folder store of their own on this machine, or shared in the vault."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+
+from crystal_host import Context, Resource
+from crystal_records.access import Access
+from crystal_records.backend import Backend, Change
+from crystal_records.local.connection import FolderBackend
+from crystal_records.local.store import Store
+from crystal_records.markdown.yaml_text import Value
+from crystal_records.model import visibility
+from crystal_records.model.record import SESSION_TYPE, Record
+from crystal_records.model.where import Where
+from crystal_records.search import ranking
+from crystal_records.search.ranking import Hit
+from crystal_records.sessions import body
+from crystal_records.sessions.session import Session
+from crystal_records.vault import Vault
+from crystal_records.writing.writer import Writer
+
+PREFIX = "sessions/"
+MAX_LISTED = 100_000
+
+
+def local_folder(context: Context) -> Path:
+    return context.data_dir / "sessions"
+
+
+@Resource
+def _open_local_store(context: Context) -> Iterator[Store]:
+    store = Store(local_folder(context).resolve(), context.host.places.home / "cache" / "vault")
+    try:
+        yield store
+    finally:
+        store.close()
+
+
+@dataclass(frozen=True)
+class _Shelf:
+    """One of the two places. Nothing that uses it knows which backend it has."""
+
+    access: Access
+    is_shared: bool
+
+    @property
+    def backend(self) -> Backend:
+        return self.access.backend
+
+    def get(self, key: str) -> Session | None:
+        found = self.access.read(key)
+        is_session = found and found[0].type == SESSION_TYPE
+        return Session(found[0], self.is_shared) if found and is_session else None
+
+    def listed(self, where: Where, limit: int) -> list[Session]:
+        allowed = self.access.allowed(where)
+        records = self.backend.ask(lambda index: index.listed(allowed, "changed", limit, 0))
+        return [Session(record, self.is_shared) for record in records]
+
+    def search(self, where: Where, query: str, limit: int) -> list[tuple[Session, Hit]]:
+        allowed = self.access.allowed(where)
+        hits = self.backend.ask(lambda index: ranking.rank(index, allowed, query, limit))
+        return [(Session(hit.record, self.is_shared), hit) for hit in hits]
+
+    def namespaces(self) -> list[str]:
+        names = self.backend.ask(lambda index: index.namespaces())
+        return [name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX)]
+
+    @contextmanager
+    def writing(self) -> Iterator[Writer]:
+        with self.backend.locked(reads=False):
+            writer = Writer(self)
+            yield writer
+            if writer.changes:
+                self.backend.commit(list(writer.changes.values()))
+
+
+class Sessions:
+    """The sessions that one call may see. A `namespace` here is the workspace's own."""
+
+    def __init__(self, vault: Vault) -> None:
+        self._context, self._settings = vault.context, vault.settings.capture
+        self._shared = _Shelf(vault.access, is_shared=True)
+
+    @property
+    def kept_since(self) -> datetime:
+        return datetime.now(UTC) - timedelta(days=self._settings.keep_days)
+
+    def namespaces(self) -> list[str]:
+        return sorted({name for shelf in self._shelves() for name in shelf.namespaces()})
+
+    def latest(self, namespace: str, limit: int, branch: str | None = None) -> list[Session]:
+        """The last active first."""
+        where = replace(_where([namespace]), branch=branch)
+        found: dict[str, Session] = {}
+        for shelf in self._shelves():
+            # The index cannot order by activity, and old sessions may have been captured last.
+            for session in shelf.listed(where, MAX_LISTED):
+                found.setdefault(session.id, session)
+        kept = (session for session in found.values() if session.last_active >= self.kept_since)
+        return sorted(kept, key=lambda s: (s.last_active, s.record.order), reverse=True)[:limit]
+
+    def search(
+        self, namespaces: Sequence[str], query: str, limit: int
+    ) -> list[tuple[Session, Hit]]:
+        """The sessions that match closely, by their words, best first."""
+        found: dict[str, tuple[Session, Hit]] = {}
+        for shelf in self._shelves() if namespaces else ():
+            for session, hit in shelf.search(_where(namespaces), query, limit):
+                if not hit.weak and session.has_work and session.last_active >= self.kept_since:
+                    found.setdefault(session.id, (session, hit))
+        best = sorted(found.values(), key=lambda pair: (pair[1].exact, pair[1].score), reverse=True)
+        return best[:limit]
+
+    def get(self, key: str) -> Session | None:
+        """The session with this id or short code."""
+        return next(filter(None, (shelf.get(key) for shelf in self._shelves())), None)
+
+    def has_file(self, path: str) -> bool:
+        """Whether a record's file is still there, even if it cannot be used."""
+        return any(shelf.backend.exists(path) for shelf in self._shelves())
+
+    def is_deleted(self, record_id: str, path: str) -> bool:
+        """Whether the record that was saved at `path` is gone, and not merely renamed."""
+        return not (self.has_file(path) or self.get(record_id))
+
+    def save(
+        self,
+        namespace: str,
+        started: datetime,
+        fields: Mapping[str, Value],
+        parts: body.Parts,
+        parts_before: body.Parts,
+    ) -> Session:
+        """Add or update the session whose id is in `fields`, keeping what a person has edited.
+
+        A session that began unshared stays so.
+        """
+        key, content = str(fields["id"]), body.joined(parts)
+        is_shared = self._settings.share and not (self._has_local() and self._local.get(key))
+        with (self._shared if is_shared else self._local).writing() as writer:
+            if (old := writer.load(key)) is None:
+                own = {**fields, "memory_type": SESSION_TYPE, "captured": _digest(content)}
+                record = writer.create(PREFIX + namespace, "note", own, content, created=started)
+            else:
+                changed = {name: fields[name] for name in fields.keys() - {"id", "title"}}
+                changed["captured"] = _digest(content)
+                record = writer.update(old, changed, _with_edits(old, parts_before, parts))
+        return Session(record, is_shared)
+
+    def forget(self, keys: Sequence[str], *, erase_in_vault: bool = True) -> None:
+        """Delete sessions for good. Erasing their traces in the vault rebuilds its whole index."""
+        for shelf in self._shelves():
+            if not (ids := [session.id for session in map(shelf.get, keys) if session]):
+                continue
+            with shelf.writing() as writer:
+                for record, data in filter(None, map(shelf.access.read, ids)):
+                    writer.changes[record.path] = Change(record.path, data, None)
+            if erase_in_vault or not shelf.is_shared:
+                shelf.backend.erase_traces(ids)
+
+    def expired_here(self) -> list[str]:
+        """The ids of the unshared sessions that are older than `keep_days`."""
+        if not (self._has_local() and (names := self._local.namespaces())):
+            return []
+        everything = replace(_where(names), current=False, private=True, not_statuses=())
+        sessions = self._local.listed(everything, MAX_LISTED)
+        return [session.id for session in sessions if session.last_active < self.kept_since]
+
+    def _shelves(self) -> list[_Shelf]:
+        return [self._local, self._shared] if self._has_local() else [self._shared]
+
+    def _has_local(self) -> bool:
+        return not self._context.caller.remote and local_folder(self._context).is_dir()
+
+    @cached_property
+    def _local(self) -> _Shelf:
+        context = self._context
+        store = context.use(_open_local_store)
+        if store not in context.state:
+            backend = context.state[store] = FolderBackend(store, context.deadline, serving=False)
+            left = context.deadline.remaining()
+            backend.catch_up(None if left == math.inf else left / 4, or_partial=True)
+        return _Shelf(Access(context, context.state[store]), is_shared=False)
+
+
+def _where(namespaces: Sequence[str]) -> Where:
+    first, *others = (PREFIX + name for name in namespaces)
+    return visibility.current(first, also_in=others, types=[SESSION_TYPE])
+
+
+def _with_edits(old: Record, before: body.Parts, parts: body.Parts) -> str:
+    if old.text("captured") == _digest(old.content):
+        return body.joined(parts)
+    return body.joined(body.merged(before, body.split(old.content), parts))
+
+
+def _digest(content: str) -> str:
+    return hashlib.sha256(content.strip().encode(errors="replace")).hexdigest()[:12]
