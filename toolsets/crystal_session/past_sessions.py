@@ -72,10 +72,12 @@ def _answering(view: RepoView, query: str, all_repos: bool) -> list[tuple[Sessio
     sessions = Sessions(view.vault)
     if _ASKS_FOR_THE_LATEST.search(query):
         branch = view.vault.checkout.branch if view.vault.checkout else ""
-        latest = sessions.latest(view.namespace, 10 * MAX_SHOWN)
+        latest = sessions.latest(view.namespace)[: 10 * MAX_SHOWN]
         # The session that asks has been captured too, with nothing but this question.
         told = [s for s in latest if s.has_work or not _ASKS_FOR_THE_LATEST.search(s.record.title)]
         told.sort(key=lambda session: session.branch != branch)
         return [(session, "") for session in told[:MAX_SHOWN]]
     namespaces = sessions.namespaces() if all_repos else [view.namespace]
-    return [(session, hit.passage) for session, hit in sessions.search(namespaces, query, MAX_SHOWN)]
+    return [
+        (session, hit.passage) for session, hit in sessions.search(namespaces, query, MAX_SHOWN)
+    ]

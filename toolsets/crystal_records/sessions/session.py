@@ -19,7 +19,6 @@ ENDINGS = {
     "mid-turn": "was last seen in the middle of a turn",
 }
 
-_OPEN_STEP = "- [ ] "
 _IDS = uuid.UUID("6f1d3c0e-52b7-4a39-9d47-0c8e5b7a21f4")
 
 
@@ -99,7 +98,7 @@ class Session:
     @property
     def open_steps(self) -> list[str]:
         lines = self._parts.get(body.PLAN, "").splitlines()
-        return [line.removeprefix(_OPEN_STEP) for line in lines if line.startswith(_OPEN_STEP)]
+        return [line[len(body.OPEN_STEP) :] for line in lines if line.startswith(body.OPEN_STEP)]
 
     @property
     def has_work(self) -> bool:

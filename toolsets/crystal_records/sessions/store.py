@@ -42,7 +42,7 @@ def _open_local_store(context: Context) -> Iterator[Store]:
         store.close()
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Shelf:
     """One of the two places. Nothing that uses it knows which backend it has."""
 
@@ -95,16 +95,19 @@ class Sessions:
     def namespaces(self) -> list[str]:
         return sorted({name for shelf in self._shelves() for name in shelf.namespaces()})
 
-    def latest(self, namespace: str, limit: int, branch: str | None = None) -> list[Session]:
+    def latest(
+        self, namespace: str, *, branch: str | None = None, since: datetime | None = None
+    ) -> list[Session]:
         """The last active first."""
         where = replace(_where([namespace]), branch=branch)
+        since = max(since or self.kept_since, self.kept_since)
         found: dict[str, Session] = {}
         for shelf in self._shelves():
             # The index cannot order by activity, and old sessions may have been captured last.
             for session in shelf.listed(where, MAX_LISTED):
                 found.setdefault(session.id, session)
-        kept = (session for session in found.values() if session.last_active >= self.kept_since)
-        return sorted(kept, key=lambda s: (s.last_active, s.record.order), reverse=True)[:limit]
+        kept = (session for session in found.values() if session.last_active >= since)
+        return sorted(kept, key=lambda s: (s.last_active, s.started), reverse=True)
 
     def search(
         self, namespaces: Sequence[str], query: str, limit: int

@@ -1,0 +1,140 @@
+"""Bringing the records of sessions up to date with the clients' transcripts."""
+
+import logging
+import os
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from crystal_capture import folders
+from crystal_capture.forgetting import forget_text
+from crystal_capture.readers import Progress, Transcript, read_on, transcripts_in
+from crystal_capture.state import Bookmark, State
+from crystal_capture.thread import Thread
+from crystal_capture.writing_up import fields_of, parts_of
+from crystal_host import Context, Deadline, HostError, describe, repository_name
+from crystal_records import Value, Vault
+from crystal_records.sessions.offered import Offered
+from crystal_records.sessions.session import Session, record_id
+from crystal_records.sessions.store import Sessions
+
+# After this long, the checkout may be on another branch or commit than the session was.
+RECENT = timedelta(minutes=30)
+# Some file systems round a file's time down.
+CLOCK_MARGIN_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+def capture_workspace(context: Context, deadline: Deadline) -> list[Session]:
+    """Capture every client's sessions here, newest first. Returns those that had changed.
+
+    `context` has the vault's data. What the deadline cuts off is captured the next time.
+    """
+    if not is_on(context):
+        return []
+    capture, began = Capture(context), time.time()
+    state, checkout = capture.state, capture.vault.checkout
+    top = checkout.root if checkout else context.workspace
+    places = (folders.claude_code(), folders.codex(), folders.gemini())
+    sweep = f"sweep {top} {places} {context.settings.capture}"
+    since = max(state.time_of(sweep), capture.sessions.kept_since.timestamp())
+    is_complete = True
+    for transcript in transcripts_in(top, since):
+        # A folder below the workspace may be another repository, with its own namespace.
+        if repository_name(Path(transcript.folder)) == context.repository:
+            try:
+                capture.thread_of(transcript, deadline)
+            except (HostError, OSError) as error:
+                is_complete = False
+                log.warning("%s was not captured: %s", transcript.path, describe(error))
+        if not deadline.remaining():
+            return capture.saved
+    if is_complete:
+        state.set_time_of(sweep, began - CLOCK_MARGIN_SECONDS)
+    return capture.saved
+
+
+def is_on(context: Context) -> bool:
+    return bool(context.settings.capture.enabled) and not context.caller.remote
+
+
+def is_excluded(context: Context, folder: Path | str) -> bool:
+    """A relative entry of `exclude` starts at the user's own folder."""
+    excluded = (Path.home() / os.path.expanduser(e) for e in context.settings.capture.exclude)
+    return any(_compared(folder).is_relative_to(_compared(top)) for top in excluded)
+
+
+def _compared(folder: Path | str) -> Path:
+    # Windows and macOS ignore case. Elsewhere, leaving out too much is the safer mistake.
+    return Path(os.path.realpath(folder).casefold())
+
+
+class Capture:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.vault, self.state = Vault(context), State(context)
+        self.sessions = Sessions(self.vault)
+        self.saved: list[Session] = []
+
+    def thread_of(self, transcript: Transcript, deadline: Deadline) -> Thread | None:
+        """Capture what is new in the transcript. None if its session is not to be kept."""
+        bookmark = self.state.bookmark(transcript.path)
+        if is_excluded(self._context, transcript.folder):
+            return None
+        if self.state.is_forgotten(bookmark.record_id):
+            return None
+        before = Progress.load(bookmark.progress) if bookmark.progress else None
+        if (bookmark.size, bookmark.modified) == (transcript.size, transcript.modified):
+            return before.thread if before else None
+        progress = read_on(transcript, before, deadline)
+        with self.state.locked():
+            if (current := self.state.bookmark(transcript.path)) != bookmark:
+                # Another process captured it meanwhile, so go on from where that one stopped.
+                before = Progress.load(current.progress) if current.progress else None
+                progress = read_on(transcript, before, deadline)
+            return self._keep(transcript, current, before, progress)
+
+    def _keep(
+        self, transcript: Transcript, old: Bookmark, before: Progress | None, progress: Progress
+    ) -> Thread | None:
+        thread = progress.thread
+        key = record_id(thread.client, thread.session_id) if thread.session_id else old.record_id
+        bookmark = replace(old, record_id=key, record_path=old.record_path * (key == old.record_id))
+        if bookmark.record_path and self.sessions.is_deleted(key, bookmark.record_path):
+            self.state.mark_forgotten(key)
+        if self.state.is_forgotten(key):
+            forget_text(self.state, bookmark)
+            return None
+        thread.last_active = thread.last_active or datetime.fromtimestamp(transcript.modified, UTC)
+        size = transcript.size if progress.caught_up else 0
+        bookmark = replace(bookmark, size=size, modified=transcript.modified)
+        is_expired = thread.last_active < self.sessions.kept_since
+        if is_expired and progress.caught_up:
+            self.state.keep(replace(bookmark, progress=None))
+            return None
+        has_news = not (before and before.thread == thread and bookmark.record_path)
+        if has_news and thread.session_id and thread.turns and not is_expired:
+            session = self.sessions.save(
+                self.vault.namespace(),
+                thread.started or thread.last_active,
+                fields_of(thread) | self._known_here(thread, thread.last_active),
+                parts_of(thread),
+                parts_of(before.thread) if before else {},
+            )
+            self.saved.append(session)
+            bookmark = replace(bookmark, record_path=session.record.path)
+        self.state.keep(replace(bookmark, progress=progress.dump()))
+        return thread
+
+    def _known_here(self, thread: Thread, last_active: datetime) -> dict[str, Value]:
+        """The fields that a transcript may lack. One that is not known keeps its earlier value."""
+        branch, commit, checkout = thread.branch, thread.commit, self.vault.checkout
+        is_recent = datetime.now(UTC) - last_active < RECENT
+        own = checkout.holding(Path(thread.folder)) if checkout and is_recent else None
+        if own and branch in ("", own.branch):
+            branch, commit = own.branch, own.commit
+        offered = Offered(self._context.host, thread.session_id).ids()
+        fields: dict[str, Value] = {"branch": branch, "commit": commit, "offered": offered}
+        return {name: value for name, value in fields.items() if value}

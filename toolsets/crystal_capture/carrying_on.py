@@ -1,0 +1,132 @@
+"""What an agent is told so that it can carry on: another's unfinished work, or its own thread."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from crystal_capture.presence import own_session, presence_of
+from crystal_capture.work import Tree, Work, only_carries_on, pieces_of_work
+from crystal_host import ClientEvent, Context, Section, one_line
+from crystal_records import Vault
+from crystal_records.fence import fenced, inert_lines
+from crystal_records.sessions import lines
+from crystal_records.sessions.session import ENDINGS, Session, record_id
+from crystal_records.sessions.store import Sessions
+
+TITLE = "Where work stopped"
+OWN_THREAD = "Your conversation was compacted. This is what crystal-host captured of it before."
+
+SHOWN_FOR = timedelta(days=14)
+QUIET_AFTER = timedelta(minutes=10)
+MAX_CONSIDERED, MAX_SHOWN, MAX_FAILURES = 50, 3, 3
+
+RUNNING = "is still running, so do not take the same work"
+MAY_BE_RUNNING = "was last seen in the middle of a turn, and may still be running"
+MAY_BE_THIS_ONE = f"{MAY_BE_RUNNING}, or be your own"
+QUIET = "has gone quiet in the middle of a turn, with its client still open"
+STOPPED = "stopped in the middle of a turn"
+
+
+def where_work_stopped(context: Context, namespace: str) -> Section:
+    """The sessions that are still at work here, then the latest that stopped unfinished."""
+    vault = Vault(context)
+    if not (sessions := _sessions_here(vault, namespace)):
+        return Section(TITLE, [])
+    tree = Tree(vault.checkout if namespace == vault.namespace() else None)
+    own = own_session(context, [session.id for session in sessions])
+    states = {session.id: _state(context, session) for session in sessions}
+    running = {key for key, state in states.items() if state == RUNNING and key != own}
+    sessions = [s for s in sessions if s.id in running or _has_begun(s, is_own=s.id == own)]
+    pieces = pieces_of_work(sessions, tree, running)
+    items, has_stopped_one = [], False
+    for position, work in enumerate(pieces):
+        state = states[work.last.id]
+        if work.last.id == own or (has_stopped_one and state != RUNNING):
+            continue
+        if state == RUNNING or work.is_unfinished(pieces[:position], tree):
+            items.append(_entry(work, state))
+            has_stopped_one |= state not in (RUNNING, MAY_BE_RUNNING, MAY_BE_THIS_ONE)
+    if items := items[:MAX_SHOWN]:
+        items[0] = "\n".join([items[0], *_uncommitted(tree)])
+    return Section(TITLE, items, order=2, more=context.listed("recall") or "")
+
+
+def own_thread(context: Context, event: ClientEvent) -> str:
+    """The caller's own work, in at most a third of the event's room. Empty if none was captured."""
+    vault, own = Vault(context), record_id(context.client, context.session_id)
+    sessions, tree = _sessions_here(vault, vault.namespace()), Tree(vault.checkout)
+    running = {s.id for s in sessions if s.id != own and _state(context, s) == RUNNING}
+    for work in pieces_of_work(sessions, tree, running):
+        if any(session.id == own for session in work.sessions):
+            entry = inert_lines("\n".join([_entry(work, "is this one"), *_uncommitted(tree)]))
+            while entry[2:] and event.size("\n".join(entry)) > event.room / 3:
+                entry.pop()
+            return "\n".join([OWN_THREAD, fenced("\n".join(entry))])
+    return ""
+
+
+def _sessions_here(vault: Vault, namespace: str) -> list[Session]:
+    """Those on this branch or in this worktree. Where neither is known, all of the namespace."""
+    context, since = vault.context, datetime.now(UTC) - SHOWN_FOR
+    latest = Sessions(vault).latest(namespace, since=since)
+    if not latest or context.caller.remote or namespace != vault.namespace():
+        return latest[:MAX_CONSIDERED]
+    checkout = vault.checkout
+
+    @cache
+    def is_here(folder: str) -> bool:
+        if not checkout:
+            return Path(folder).resolve() == context.workspace.resolve()
+        holder = checkout.holding(Path(folder)) if Path(folder).is_dir() else None
+        return holder is not None and holder.root == checkout.root
+
+    branch = checkout.branch if checkout else ""
+    here = [s for s in latest if is_here(s.folder) or (branch and s.branch == branch)]
+    return here[:MAX_CONSIDERED]
+
+
+def _has_begun(session: Session, is_own: bool) -> bool:
+    """One that was only told to carry on, and got nowhere, must not hide the one before it."""
+    if session.changed_files or session.failures or session.has_plan:
+        return True
+    if is_own or all(map(only_carries_on, session.requests)):
+        return session.ending == "answered"
+    return True
+
+
+def _state(context: Context, session: Session) -> str:
+    if session.ending != "mid-turn":
+        return ENDINGS.get(session.ending, "")
+    presence = None if context.caller.remote else presence_of(context, session.id)
+    is_alive = presence.is_alive() if presence else None
+    is_recent = datetime.now(UTC) - session.last_active < QUIET_AFTER
+    if is_alive:
+        return RUNNING if is_recent or session.record.text("unfinished_command") else QUIET
+    if is_alive is None and is_recent:
+        return MAY_BE_THIS_ONE if session.agent == context.client else MAY_BE_RUNNING
+    return STOPPED
+
+
+def _entry(work: Work, state: str) -> str:
+    """The lines that matter most come first, since a small budget cuts from the end."""
+    first, *later = work.requests or [""]
+    said = [text for session in work.sessions for text in session.conclusions]
+    failures = sorted(work.failures[::-1], key=lambda failed: failed.passed_later)
+    earlier = [f"{s.agent} [{one_line(s.record.code, 100)}]" for s in work.sessions[:-1]]
+    return "\n".join(
+        [
+            lines.heading(work.last, state),
+            *lines.labelled("Request", first, 700),
+            *(line for request in later[-2:] for line in lines.labelled("Then", request, 400)),
+            *lines.labelled("Next steps", "; ".join(work.open_steps), 500),
+            *lines.files("Changed", work.files),
+            *map(lines.failure, failures[:MAX_FAILURES]),
+            *lines.labelled("Had started", work.last.record.text("unfinished_command"), 200),
+            *lines.labelled("Last said", "".join(said[-1:]), 400),
+            *lines.labelled("Carried on from", ", ".join(earlier[-3:]), 200),
+        ]
+    )
+
+
+def _uncommitted(tree: Tree) -> list[str]:
+    return lines.files("Uncommitted now", tree.uncommitted)

@@ -1,0 +1,50 @@
+"""What `doctor` says about capture."""
+
+from collections.abc import Iterator
+
+from crystal_capture.capturing import is_excluded
+from crystal_capture.entries import SET, context_of
+from crystal_capture.readers import Progress
+from crystal_capture.state import Bookmark, State
+from crystal_host import Check, Host, HostError
+from crystal_records import Vault
+from crystal_records.sessions.store import Sessions, local_folder
+
+AREA = "Capture"
+MAX_SHOWN = 10
+
+
+def checks(host: Host) -> Iterator[Check]:
+    if SET not in host.catalog().active:
+        return
+    context = context_of(host)
+    settings = context.settings.capture
+    if not settings.enabled:
+        fix = "`crystal-host setup` turns it on, unless settings.vault.capture.enabled is false."
+        yield Check(AREA, "note", "Off, so no agent is told where another stopped.", fix)
+        return
+    place = "the vault" if settings.share else local_folder(context)
+    yield Check(AREA, "ok", f"On. Sessions are kept for {settings.keep_days} days in {place}.")
+    if is_excluded(context, context.workspace):
+        yield Check(AREA, "note", "This workspace is in settings.vault.capture.exclude.")
+    try:
+        sessions = Sessions(Vault(context))
+        newest = sorted(State(context).bookmarks(), key=lambda bookmark: -bookmark.modified)
+        found = [check for bookmark in newest for check in _problems(sessions, bookmark)]
+    except (HostError, OSError) as error:
+        found = [Check(AREA, "warning", f"The sessions could not be checked: {error}")]
+    yield from found[:MAX_SHOWN]
+    if found[MAX_SHOWN:]:
+        yield Check(AREA, "warning", f"There are {len(found) - MAX_SHOWN} more like these.")
+
+
+def _problems(sessions: Sessions, bookmark: Bookmark) -> Iterator[Check]:
+    progress = Progress.load(bookmark.progress) if bookmark.progress else None
+    if progress and progress.problems:
+        parts = "; ".join(f"{what} ({count})" for what, count in progress.problems.items())
+        fix = "The rest was captured. A newer crystal-host may read more."
+        yield Check(AREA, "warning", f"Not read in {bookmark.transcript}: {parts}.", fix)
+    path = bookmark.record_path
+    if path and sessions.has_file(path) and not sessions.get(bookmark.record_id):
+        fix = "Mend its frontmatter, or delete it to forget the session."
+        yield Check(AREA, "warning", f"The session record {path} cannot be used.", fix)

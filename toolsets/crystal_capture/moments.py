@@ -1,0 +1,112 @@
+"""What capture does at each moment of a client's session."""
+
+import logging
+from dataclasses import replace
+
+from crystal_capture import presence
+from crystal_capture.capturing import Capture, capture_workspace, is_excluded, is_on
+from crystal_capture.carrying_on import own_thread, where_work_stopped
+from crystal_capture.forgetting import tidy_if_due
+from crystal_capture.presence import Presence
+from crystal_capture.readers import transcript_at
+from crystal_capture.thread import Thread
+from crystal_host import ClientEvent, Context, Deadline, HostError, Section, describe
+from crystal_records.sessions.session import record_id
+
+MAX_READING_SECONDS = 3
+UNHURRIED_SECONDS = 10
+SUBSTANTIAL_ACTIONS = 12
+# These clients have no hook after a compaction, so the transcript has to show it.
+SILENT_AFTER_COMPACTION = ("gemini",)
+
+REMINDER = (
+    "crystal-host: this session has done much work and saved nothing. If it made a decision, or "
+    "found a fix or a pitfall that other agents should know, call remember when it suits. "
+    "Otherwise ignore this."
+)
+
+log = logging.getLogger(__name__)
+
+
+def briefing(context: Context, namespace: str) -> Section:
+    try:
+        capture_workspace(context, _share_of_time(context))
+        if context.deadline.remaining() > UNHURRIED_SECONDS:
+            tidy_if_due(context)
+    except (HostError, OSError) as error:
+        log.warning("Sessions were not captured: %s", describe(error))
+    return where_work_stopped(context, namespace)
+
+
+def session_start(context: Context, event: ClientEvent) -> str | None:
+    if not _is_captured(context, event):
+        return None
+    _note_process(context)
+    if event.after_compaction and _capture(context, event):
+        return own_thread(context, event)
+    return None
+
+
+def prompt(context: Context, event: ClientEvent) -> str | None:
+    if not _is_captured(context, event):
+        return None
+    noted = before = _note_process(context)
+    if not (thread := _capture(context, event)):
+        return None
+    texts = []
+    if (
+        context.client in SILENT_AFTER_COMPACTION
+        and thread.compactions > noted.compactions_answered
+    ):
+        texts.append(own_thread(context, event))
+        noted = replace(noted, compactions_answered=thread.compactions)
+    is_substantial = thread.changed_files and thread.actions_since_save >= SUBSTANTIAL_ACTIONS
+    if is_substantial and not noted.was_reminded and context.listed("remember"):
+        texts.append(REMINDER)
+        noted = replace(noted, was_reminded=True)
+    if noted != before:
+        presence.note(context, _own_id(context), noted)
+    return "\n\n".join(filter(None, texts))
+
+
+def before_compaction(context: Context, event: ClientEvent) -> None:
+    if _is_captured(context, event):
+        _capture(context, event)
+
+
+def turn_end(context: Context, event: ClientEvent) -> None:
+    if _is_captured(context, event):
+        _capture(context, event)
+        tidy_if_due(context)
+
+
+def _is_captured(context: Context, event: ClientEvent) -> bool:
+    is_own = event.transcript is not None and not event.subagent
+    return is_own and is_on(context) and not is_excluded(context, context.workspace)
+
+
+def _capture(context: Context, event: ClientEvent) -> Thread | None:
+    if not (transcript := transcript_at(context.client, event.transcript or "")):
+        return None
+    capture = Capture(context)
+    if context.settings.capture.share:
+        capture.vault.glance(_share_of_time(context).remaining())
+    return capture.thread_of(transcript, _share_of_time(context))
+
+
+def _note_process(context: Context) -> Presence:
+    before = presence.presence_of(context, _own_id(context))
+    pid, started = presence.calling_process()
+    noted = replace(before or Presence(), pid=pid, process_started=started)
+    if noted != before:
+        presence.note(context, _own_id(context), noted)
+    return noted
+
+
+def _own_id(context: Context) -> str:
+    return record_id(context.client, context.session_id)
+
+
+def _share_of_time(context: Context) -> Deadline:
+    seconds = min(context.deadline.remaining() / 3, MAX_READING_SECONDS)
+    return Deadline(seconds, parent=context.deadline)
