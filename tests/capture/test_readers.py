@@ -112,6 +112,13 @@ def test_resuming_and_compacting_add_no_request(box, client, compactions):
     assert thread.compactions == compactions
 
 
+def test_a_command_cut_off_in_an_earlier_turn_is_no_longer_unfinished(box):
+    transcript = lay_out(box, "claude-code.kill")
+    append(transcript, claude_user("Try another way."))
+
+    assert read(transcript).thread.unfinished_command == ""
+
+
 def test_gemini_keeps_a_rewound_turn_and_not_the_copies_after_a_compaction(box):
     transcript = lay_out(box, "gemini.kill")
     append(transcript, {"$rewindTo": "the prompt"})

@@ -39,7 +39,7 @@ def test_each_agent_saves_a_memory_and_recalls_the_one_before(box, clients):
     assert FACTS[previous] in clients.ask(AGENTS[0], "Carry on.", recall(previous)).results[0]
 
 
-def test_the_readmes_handoff_goes_from_claude_code_to_codex(box, clients):
+def test_a_handoff_goes_from_claude_code_to_codex(box, clients):
     clients.setup()
 
     claude = clients.claude("Hand this over to Codex.", ("create_handoff", HANDOFF))

@@ -57,8 +57,7 @@ class Builder:
         if len(turns) > FIRST_TURNS + LATEST_TURNS:
             del turns[FIRST_TURNS]
             self.thread.turns_left_out += 1
-        if self.thread.ending != "mid-turn":
-            self.forget_calls()
+        self.forget_calls()
         self.thread.ending = "mid-turn"
 
     def said(self, words: str) -> None:

@@ -76,7 +76,6 @@ def _skip_to(offset: int, file: BinaryIO, builder: Builder) -> None:
     builder.progress.offset = file.seek(offset)
     builder.progress.in_skipped_line = True
     builder.could_not_read("the middle of a very long transcript")
-    builder.forget_calls()
     # What the agent says next must not pass for its answer to the last request that was read.
     builder.asked(UNREAD_REQUEST)
 
