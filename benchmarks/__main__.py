@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from benchmarks import (
+    capture,
     http_load,
     large_records,
     locomo,
@@ -21,7 +22,7 @@ from benchmarks import (
 )
 from benchmarks.servers import PEERS, Crystal, CrystalWithModel
 
-PARTS = ("start", "speed", "large", "survival", "recall", "http", "soak", "redaction")
+PARTS = ("start", "speed", "large", "survival", "recall", "http", "soak", "redaction", "capture")
 SIZES = (1000, 10_000, 100_000)
 SERVERS = (Crystal, CrystalWithModel, *PEERS)
 
@@ -89,6 +90,8 @@ def main(
         subjects = [kind for kind in subjects if kind.name in names or not names]
         for path, read in sets:
             report.print_table(path.name, (recall.measure(kind, read(path)) for kind in subjects))
+    if "capture" in parts:
+        report.print_table("Capture", capture.measure())
     if "http" in parts:
         with TemporaryDirectory() as home:
             report.print_table("HTTP", [http_load.measure(Path(home))])

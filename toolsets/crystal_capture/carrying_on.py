@@ -111,7 +111,8 @@ def _entry(work: Work, state: str) -> str:
     """The lines that matter most come first, since a small budget cuts from the end."""
     first, *later = work.requests or [""]
     said = [text for session in work.sessions for text in session.conclusions]
-    failures = sorted(work.failures[::-1], key=lambda failed: failed.passed_later)
+    latest_first = work.failures[::-1]
+    failures = sorted(latest_first, key=lambda failed: failed.passed_later)
     earlier = [f"{s.agent} [{one_line(s.record.code, 100)}]" for s in work.sessions[:-1]]
     return "\n".join(
         [

@@ -34,10 +34,8 @@ class Presence:
             return None
         try:
             process = psutil.Process(self.pid)
-            return (
-                abs(process.create_time() - self.process_started) < START_TOLERANCE_SECONDS
-                and process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
-            )
+            is_same = abs(process.create_time() - self.process_started) < START_TOLERANCE_SECONDS
+            return is_same and process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
         except psutil.NoSuchProcess:
             return False
         except psutil.Error:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from crystal_host import Context, Resource
 from crystal_records.access import Access
-from crystal_records.backend import Backend, Change
+from crystal_records.backend import Backend, Change, Index
 from crystal_records.local.connection import FolderBackend
 from crystal_records.local.store import Store
 from crystal_records.markdown.yaml_text import Value
@@ -26,7 +26,7 @@ from crystal_records.vault import Vault
 from crystal_records.writing.writer import Writer
 
 PREFIX = "sessions/"
-MAX_LISTED = 100_000
+PAGE = 50
 
 
 def local_folder(context: Context) -> Path:
@@ -58,10 +58,18 @@ class _Shelf:
         is_session = found and found[0].type == SESSION_TYPE
         return Session(found[0], self.is_shared) if found and is_session else None
 
-    def listed(self, where: Where, limit: int) -> list[Session]:
+    def listed(self, where: Where, written_since: float = 0) -> list[Session]:
         allowed = self.access.allowed(where)
-        records = self.backend.ask(lambda index: index.listed(allowed, "changed", limit, 0))
-        return [Session(record, self.is_shared) for record in records]
+
+        def written_lately(index: Index) -> list[Record]:
+            records: list[Record] = []
+            while page := index.listed(allowed, "changed", PAGE, len(records)):
+                records += page
+                if page[-1].modified_ns < written_since * 10**9:
+                    break
+            return records
+
+        return [Session(record, self.is_shared) for record in self.backend.ask(written_lately)]
 
     def search(self, where: Where, query: str, limit: int) -> list[tuple[Session, Hit]]:
         allowed = self.access.allowed(where)
@@ -103,8 +111,8 @@ class Sessions:
         since = max(since or self.kept_since, self.kept_since)
         found: dict[str, Session] = {}
         for shelf in self._shelves():
-            # The index cannot order by activity, and old sessions may have been captured last.
-            for session in shelf.listed(where, MAX_LISTED):
+            # The index cannot order by activity, but a record is written after its session acts.
+            for session in shelf.listed(where, since.timestamp()):
                 found.setdefault(session.id, session)
         kept = (session for session in found.values() if session.last_active >= since)
         return sorted(kept, key=lambda s: (s.last_active, s.started), reverse=True)
@@ -173,7 +181,7 @@ class Sessions:
         if not (self._has_local() and (names := self._local.namespaces())):
             return []
         everything = replace(_where(names), current=False, private=True, not_statuses=())
-        sessions = self._local.listed(everything, MAX_LISTED)
+        sessions = self._local.listed(everything)
         return [session.id for session in sessions if session.last_active < self.kept_since]
 
     def _shelves(self) -> list[_Shelf]:
