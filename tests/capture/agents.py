@@ -32,9 +32,9 @@ def start_repository(box):
     git(box, "commit", "-q", "--allow-empty", "-m", "Begin")
 
 
-def command(*arguments):
+def command(*arguments, exit_code=0):
     result = CliRunner().invoke(root, arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == exit_code, result.output
     return result.output
 
 

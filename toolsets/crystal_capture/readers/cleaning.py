@@ -39,7 +39,7 @@ def both_ends_of(text: str, limit: int) -> str:
 def cleaned(text: str) -> str:
     # JSON can spell a lone surrogate, which UTF-8 cannot store.
     text = _TERMINAL_CODE.sub("", text.encode(errors="replace").decode())
-    return redact(_without_middle(_without_private(without_injected(text)).strip())).strip()
+    return redact(_without_middle(without_private(without_injected(text)).strip())).strip()
 
 
 def without_injected(text: str) -> str:
@@ -55,7 +55,7 @@ def _without_middle(text: str) -> str:
     return "\n".join([*start[:-1], "[...]", *end[1:]])
 
 
-def _without_private(text: str) -> str:
+def without_private(text: str) -> str:
     """Tags may nest, and one that is never closed hides the rest."""
     public, start, depth = [], 0, 0
     for tag in _PRIVATE_TAG.finditer(text):

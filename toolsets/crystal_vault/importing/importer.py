@@ -16,8 +16,10 @@ from crystal_records import (
     record_path,
     wikilink,
 )
-from crystal_records.importing.items import Item, SourceContents
+from crystal_records.importing.items import MAX_ITEMS, Item, SourceContents
 from crystal_records.importing.relink import Relinker
+from crystal_records.model.adopted import ADOPTER
+from crystal_records.model.where import Where
 from crystal_records.writing.trash import trashed
 
 # Part of every imported id: with another value, each earlier import would be repeated.
@@ -44,10 +46,17 @@ def run_import(
     progress: Callable[[int, int], None],
 ) -> list[Step]:
     forgotten = {item.record.id: item.record for item in trashed(vault.backend)}
+    adopted = {
+        record.text("import_digest"): record
+        for record in vault.newest(Where(namespace, agent=ADOPTER, private=True), MAX_ITEMS)
+    }
     steps = []
     for done, item in enumerate(source.items):
         progress(done // 10, len(source.items))
-        steps.append(_plan(vault, item, namespace, forgotten))
+        if same := adopted.get(item.digest):
+            steps.append(Step(item, same.id, same.title, same.path, "present"))
+        else:
+            steps.append(_plan(vault, item, namespace, forgotten))
     relinker = Relinker([(step.item, step.path) for step in steps])
     wanted = [step for step in steps if step.outcome in ("new", "changed")]
     for start in range(0, len(wanted), _BATCH):
