@@ -81,6 +81,8 @@ class Client:
     """The matcher that keeps "file-touch" to the tools that read or change files."""
     named_files: Callable[[Mapping[str, Any]], Iterable[str]] = path_arguments
     """Whatever in such a tool's input may be a file's path."""
+    tool_hooks: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The events whose hook calls our server, each with the fields of its input that it passes."""
     context_room: int = 10_000
     """How much of a hook's text reaches the model uncut, as `context_size` measures it."""
     context_size: Callable[[str], int] = utf16_units

@@ -7,8 +7,11 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from crystal_clients.client import Client
+from crystal_clients.client import ENTRY, Client
+from crystal_clients.hooks import tool
+from crystal_clients.rules import dig
 
 _PROGRAM = re.compile(r"(?i)(.*[/\\])?crystal-host(\.exe)?")
 # What is special even inside double quotes, and then any run from another special character on.
@@ -30,6 +33,17 @@ def own_command() -> list[str]:
             return [str(script)]
     # Without -P, a project's own modules would shadow ours.
     return [os.path.abspath(sys.executable), "-P", "-m", "crystal_host"]
+
+
+def command_hook(client: Client, event: str, options: Sequence[str]) -> dict[str, Any]:
+    return {"type": "command", "command": hook_line(client, event, options)}
+
+
+def tool_hook(client: Client, event: str) -> dict[str, Any]:
+    fields = ("session_id", "transcript_path", "cwd", *client.tool_hooks[event])
+    passed = {field.rpartition(".")[2]: f"${{{field}}}" for field in fields}
+    arguments = {"event": event, "client": client.name, **passed}
+    return {"type": "mcp_tool", "server": ENTRY, "tool": tool.NAME, "input": arguments}
 
 
 def hook_line(client: Client, event: str, options: Sequence[str]) -> str:
@@ -62,9 +76,12 @@ def any_windows_shell_line(words: Sequence[str]) -> str:
 
 
 def hook_event(hook: object) -> str | None:
-    """Our name for its event, if a hook runs our command and nothing else, from wherever."""
-    line = hook.get("command") if isinstance(hook, dict) else None
-    if not isinstance(line, str):
+    """Our name for its event, if a hook calls our tool, or runs our command and nothing else."""
+    if not isinstance(hook, dict):
+        return None
+    if (hook.get("server"), hook.get("tool")) == (ENTRY, tool.NAME):
+        return str(dig(hook, ["input"], dict).get("event"))
+    if not isinstance(line := hook.get("command"), str):
         return None
     lexer = shlex.shlex(line.removeprefix("& "), posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""

@@ -162,7 +162,7 @@ class Host:
     def _is_listed(self, hosted: HostedTool, caller: Caller, catalog: Catalog) -> bool:
         context = Context(self, caller, catalog, hosted.tool_set.data_name)
         in_profile = hosted.rules.core or caller.profile == "full"
-        return in_profile and not why_unavailable(hosted, context)
+        return in_profile and not hosted.rules.for_hooks and not why_unavailable(hosted, context)
 
     def _files_needing_trust(self) -> list[Path]:
         return [

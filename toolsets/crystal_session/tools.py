@@ -8,12 +8,14 @@ from crystal_session.summary import repo_summarize
 from crystal_session.synthesize import synthesize
 from crystal_session.task_read import task_read
 from crystal_session.task_write import task_write
+from crystal_session.unasked_hooks import recall_unasked
 
 __all__ = [
     "Settings",
     "agent_context",
     "open_store",
     "recall",
+    "recall_unasked",
     "remember",
     "repo_summarize",
     "synthesize",

@@ -12,6 +12,7 @@ import click
 
 from crystal_clients.hooks.events import Answer, Profile, active_handlers, bare_event
 from crystal_clients.hooks.input import json_on_stdin, parse_hook_input
+from crystal_clients.hooks.tool import GIVE_UP_SECONDS
 from crystal_clients.known import CLIENTS
 from crystal_host import (
     Deadline,
@@ -23,8 +24,6 @@ from crystal_host import (
     place_options,
     profile_option,
 )
-
-GIVE_UP_SECONDS = 4
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +84,7 @@ def _run(name: str, client: str, profile: Profile) -> NoReturn:
     try:
         with redirect_stdout(sys.stderr):
             given = parse_hook_input(client, name, json_on_stdin())
-            # Most shell commands name no file, and then nothing has to be loaded.
-            if given.events and (given.files or name != "file-touch"):
+            if given.events:
                 ending.answer = Answer(given)
                 host = open_host(click.get_current_context(), near=given.folder)
                 ending.answer.collect(host, profile, deadline)

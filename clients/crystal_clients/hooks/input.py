@@ -30,7 +30,7 @@ class HookInput:
     client_event: str
     """The client's name for the event, which an answer must repeat."""
     events: list[str]
-    """Our names for it. It may stand for two, or for none in a client that runs another's hooks."""
+    """Our names for it. It may stand for two events, or for none that is worth passing on."""
     folder: Path | None
     session: str
     subagent: str
@@ -58,6 +58,10 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
     if event == "session-start" and given.get("hook_event_name") != client_event:
         client_event, events = "SessionStart", [event]
     folder = Path(cwd) if os.path.isdir(cwd) else None
+    files = _touched_files(client, given, folder or Path.cwd())
+    if event == "file-touch" and not files:
+        # Most shell commands name no file, and then nothing has to be loaded.
+        events = []
     transcript = _text(given, "transcript_path")
     return HookInput(
         client_name,
@@ -69,7 +73,7 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
         transcript=Path(transcript) if os.path.isabs(transcript) else None,
         after_compaction=given.get("source") == "compact",
         prompt=_INJECTED.sub("", _text(given, "prompt")).strip(),
-        files=_touched_files(client, given, folder or Path.cwd()),
+        files=files,
     )
 
 

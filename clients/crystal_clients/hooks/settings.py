@@ -10,6 +10,7 @@ from crystal_clients.launch import hook_event
 from crystal_host import Host
 
 HOOKS = "hooks"
+_WHAT_RUNS = {"command", "server", "tool", "input"}
 
 
 def wanted_events(host: Host, client: Client, capture: bool) -> list[str]:
@@ -46,25 +47,27 @@ def our_hooks(settings: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     return {event: hooks for event, hooks in found.items() if hooks}
 
 
-def set_hooks(file: SettingsFile, client: Client, lines: Mapping[str, str]) -> None:
-    """Leave exactly these hooks of ours: a command line for each of our events."""
+def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str, Any]]) -> None:
+    """Leave exactly these hooks of ours: for each of our events, the keys that say what runs."""
     file.get((HOOKS, client.events["session-start"]), list)  # Raises if it is anything else.
     present = our_hooks(file.value)
     kept = []
-    for event, line in lines.items():
+    for event, keys in wanted.items():
         name = client.events[event]
         if not (ours := [hook for hook in present.get(name, ()) if hook_event(hook) == event]):
             # A hook that moves to another of the client's events takes the person's keys along.
             moved = (old for olds in present.values() for old in olds if hook_event(old) == event)
-            ours = [{"type": "command", "command": line, **client.hook_keys, **next(moved, {})}]
+            ours = [{**keys, **client.hook_keys, **next(moved, {})}]
             matcher = {"matcher": client.file_tools} if event == "file-touch" else {}
             groups = file.get((HOOKS, name), list) or []
             file.put((HOOKS, name), [*groups, {**matcher, HOOKS: ours[:]}])
         for hook in ours:
-            hook["command"] = line
+            for key in _WHAT_RUNS - keys.keys():
+                hook.pop(key, None)
+            hook.update(keys)
         kept += ours
     for name, hooks in present.items():
-        if surplus := [hook for hook in hooks if not any(hook is wanted for wanted in kept)]:
+        if surplus := [hook for hook in hooks if not any(hook is other for other in kept)]:
             _remove(file, name, surplus)
 
 

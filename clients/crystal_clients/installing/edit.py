@@ -13,7 +13,7 @@ from crystal_clients.entries import inspect_entry
 from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.hooks.settings import has_capture_hooks, our_hooks, set_hooks, wanted_events
 from crystal_clients.installing.receipt import Receipt, receipt_path
-from crystal_clients.launch import hook_line, own_command, take_option
+from crystal_clients.launch import command_hook, own_command, take_option, tool_hook
 from crystal_clients.permissions import allowable_tools, guarded_tools, settings_with_rules
 from crystal_host import ATTACH_HEADER, REPO_HEADER, Host, HostError, Tool
 
@@ -90,7 +90,12 @@ class ClientEdit:
         command = [*own_command(), "serve", *home, *listing, *serve_options]
         self._set_entry(self._kept(_HTTP_ONLY) | self.client.entry(command))
         events = wanted_events(self.host, self.client, capture or self.had_capture_hooks)
-        self._set_hooks({name: hook_line(self.client, name, [*listing, *home]) for name in events})
+        hooks = {name: command_hook(self.client, name, [*listing, *home]) for name in events}
+        # A server that loads only some sets, or that is switched off, could not answer.
+        if self.found.enabled and take_option(serve_options, "--toolsets")[0] is None:
+            served = (name for name in events if name in self.client.tool_hooks)
+            hooks |= {name: tool_hook(self.client, name) for name in served}
+        self._set_hooks(hooks)
         self._update_rules(profile, allow)
 
     def install_url(self, address: ServerAddress, allow: bool) -> None:
@@ -192,9 +197,9 @@ class ClientEdit:
         self.server_changed = entry != self._servers.get(self._keys, dict)
         self._servers.put(self._keys, entry)
 
-    def _set_hooks(self, lines: dict[str, str]) -> None:
+    def _set_hooks(self, hooks: dict[str, dict[str, Any]]) -> None:
         if self.files.hooks:
-            set_hooks(self._settings_files[self.files.hooks], self.client, lines)
+            set_hooks(self._settings_files[self.files.hooks], self.client, hooks)
 
     def _update_rules(self, profile: str, allow: bool) -> None:
         self._allowing = allow

@@ -8,7 +8,7 @@ from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.hooks.settings import HOOKS, our_hooks
 from crystal_clients.installing.edit import ClientEdit
 
-_SHOWN = ("type", "command", "args", "required", "timeout")
+_SHOWN = ("type", "command", "args", "required", "timeout", "server", "tool", "input")
 
 
 def diff(edit: ClientEdit, file: SettingsFile) -> str:

@@ -69,6 +69,11 @@ CLIENT = Client(
         "before-compaction": "PreCompact",
     },
     file_tools="Read|Edit|MultiEdit|Write|NotebookEdit",
+    tool_hooks={
+        "prompt": ["prompt"],
+        "file-touch": ["agent_id", "tool_input.file_path", "tool_input.notebook_path"],
+        "turn-end": [],
+    },
     hook_keys={"timeout": 10},
     rules=Rules(
         _verdict, _add, _remove, {"ask": "`permissions.ask`", "deny": "`permissions.deny`"}

@@ -85,6 +85,8 @@ CLIENT = Client(
     },
     file_tools="^(apply_patch|Bash)$",
     named_files=_named_files,
+    # A hook fails if it names a field that the input lacks, such as `agent_id`.
+    tool_hooks={"prompt": ["prompt"], "file-touch": ["tool_input.command"], "turn-end": []},
     hook_keys={"timeout": 10},
     context_size=lambda text: len(text.encode("utf-8", "replace")),
     powershell=True,

@@ -80,6 +80,9 @@ class ToolRules(ManifestKeys):
     core: bool = True
     """Whether the `core` profile lists it. Only an installed set's tools can be left out."""
 
+    for_hooks: bool = False
+    """Installed sets only: it is listed to nobody, and no remote caller may call it."""
+
 
 class Manifest(ManifestKeys):
     """A set's `tools.json`. A runner finds its own keys in `raw`."""

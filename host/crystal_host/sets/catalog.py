@@ -77,7 +77,9 @@ class Catalog:
 
     @property
     def tools(self) -> list[HostedTool]:
-        return [hosted for hosted in self._names.listed.values() if not hosted.fault]
+        """Those that can be offered to a model."""
+        named = self._names.listed.values()
+        return [hosted for hosted in named if not (hosted.rules.for_hooks or hosted.fault)]
 
     @cached_property
     def resources(self) -> set[Resource[Any]]:
@@ -100,7 +102,7 @@ class Catalog:
             *(
                 Problem("omitted-tool", hosted.name, hosted.fault)
                 for hosted in self._names.listed.values()
-                if hosted.fault
+                if not hosted.rules.for_hooks and hosted.fault
             ),
             *unused_settings(self.config, self.sets),
             *misspelt_names(self.config, self.sets),
@@ -130,8 +132,9 @@ class Catalog:
                     raise HostError(
                         f"Tool '{shown}' is disabled. Remove it from disabledTools in host.json."
                     )
+        known = [name for name, other in self._names.listed.items() if not other.rules.for_hooks]
         raise HostError(
-            f"Unknown tool '{shown}'.{suggest(name, self._names.listed)} "
+            f"Unknown tool '{shown}'.{suggest(name, known)} "
             "`crystal-host tools list` shows every set and why any is off."
         )
 
@@ -193,8 +196,9 @@ class Catalog:
         rules = tool.rules
         in_project = tool_set.source == "project"
         if tool_set.source != "installed":
-            rules = rules.model_copy(update={"core": True})
-        if self.config.external_tool_approval.of(tool_set.source) == "host":
+            rules = rules.model_copy(update={"core": True, "for_hooks": False})
+        # Nobody is there to answer a hook's question.
+        if self.config.external_tool_approval.of(tool_set.source) == "host" and not rules.for_hooks:
             rules = rules.model_copy(
                 update={"approval": "inherit", **(_NO_CLAIMS if in_project else {})}
             )

@@ -4,11 +4,11 @@ import re
 
 from crystal_host import redact
 from crystal_records import fence
+from crystal_records.sessions.private import without_private
 
 # Redaction is slow on megabytes. It sees this much of each end, far more than any secret's length.
 _REDACTED_END = 2**15
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
-_PRIVATE_TAG = re.compile(r"<(/?)private(?:\s[^<>]{0,200})?>", re.IGNORECASE)
 _OPENING, _CLOSING = re.escape(fence.OPENING), re.escape(fence.CLOSING)
 # Neither can run past a second opening, which keeps the time linear.
 _INJECTED = re.compile(
@@ -53,14 +53,3 @@ def _without_middle(text: str) -> str:
     # The two words that are cut in half go too, since half a secret is not recognised.
     start, end = text[:_REDACTED_END].rsplit(maxsplit=1), text[-_REDACTED_END:].split(maxsplit=1)
     return "\n".join([*start[:-1], "[...]", *end[1:]])
-
-
-def without_private(text: str) -> str:
-    """Tags may nest, and one that is never closed hides the rest."""
-    public, start, depth = [], 0, 0
-    for tag in _PRIVATE_TAG.finditer(text):
-        if not depth:
-            public.append(text[start : tag.start()])
-        depth = max(0, depth - 1) if tag[1] else depth + 1
-        start = tag.end()
-    return "".join(public) + ("" if depth else text[start:])

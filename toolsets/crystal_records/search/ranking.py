@@ -16,7 +16,7 @@ from crystal_records.model.where import Where
 from crystal_records.search import candidates
 from crystal_records.search.question import Question
 from crystal_records.search.reading import Reading
-from crystal_records.search.scoring import WordScorer
+from crystal_records.search.scoring import Overlap, WordScorer
 
 MAX_HITS = 500
 # In units of one hit on a word that only one record holds.
@@ -41,6 +41,10 @@ class Hit:
 
     weak: bool = False
     """Whether it has too little in common with the question to be likely to answer it."""
+
+    overlap: Overlap = Overlap()  # noqa: RUF009
+    cosine: float | None = None
+    """The embedding's similarity, if the model was used for this record."""
 
 
 class Hits(list[Hit]):
@@ -150,6 +154,8 @@ class _Judge:
             max(similarity, 0) if cosines else share,
             exact,
             weak=not is_close,
+            overlap=self._words.overlap(reading),
+            cosine=similarity if cosines else None,
         )
 
     def _best_passage(self, reading: Reading, cosines: list[float] | None) -> str:

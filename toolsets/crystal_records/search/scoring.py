@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from crystal_records.search.forms import forms_of
 from crystal_records.search.question import Question
@@ -21,6 +22,17 @@ _EVERYDAY = {
         use want way work"""
     )
 }
+
+
+class Overlap(NamedTuple):
+    """The topics of a question that a record holds."""
+
+    words: int = 0
+    weight: float = 0
+    """Their number, where a word that many records hold counts for less than one."""
+
+    share: float = 0
+    """That weight as a share of the whole question's."""
 
 
 class WordScorer:
@@ -69,9 +81,13 @@ class WordScorer:
         # Only a model can tell whether one shared word is meant in the same sense.
         if is_small and not embedded and held - _EVERYDAY:
             return True
+        return bool(held) and self.overlap(reading).share >= ENOUGH_COVERED.get(len(held), 0)
+
+    def overlap(self, reading: Reading) -> Overlap:
+        held = self._question.topics_in(reading.counts)
         asked = math.fsum(self._weights[word] for word in self._question.topics)
         covered = math.fsum(self._weights[word] for word in held)
-        return bool(held) and covered >= asked * ENOUGH_COVERED.get(len(held), 0)
+        return Overlap(len(held), covered, covered / (asked or 1))
 
 
 def _rarity(holders: float, total: float) -> float:

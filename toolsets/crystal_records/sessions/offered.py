@@ -1,6 +1,7 @@
 """Which memories each session has been told: one small log for each, under the home's state.
 
-A line is a word and a record's id. Losing a log only means that a memory may be told again.
+A line is a word, then a record's id or code, or the transcript's size at a compaction.
+Losing a log only means that a memory may be told again.
 """
 
 import hashlib
@@ -13,6 +14,9 @@ from pathlib import Path
 from crystal_host import Host, make_dirs
 
 KEEP_SECONDS = 30 * 24 * 60 * 60
+MAX_SEARCHED_BYTES = 8 * 2**20
+# An id that a person wrote may be an everyday word.
+UNMISTAKABLE_CHARS = 20
 
 _OFFERED, _BRIEFED, _COMPACTED = "offered", "briefed", "compacted"
 
@@ -28,24 +32,38 @@ class Offered:
         """Every memory that the session was offered unasked, in order."""
         return list(dict.fromkeys(key for word, key in self._lines() if word == _OFFERED))
 
-    def in_context(self) -> dict[str, bool]:
-        """What the model was told since its last compaction, and whether each came unasked."""
-        told: dict[str, bool] = {}
+    def in_context(self) -> set[str]:
+        """The ids and codes of what we told the model since its last compaction."""
+        told: set[str] = set()
         for word, key in self._lines():
             if word == _COMPACTED:
                 told.clear()
             else:
-                told[key] = told.get(key, False) or word == _OFFERED
+                told.add(key)
         return told
+
+    def in_transcript(self, transcript: Path | None, ids: Iterable[str]) -> set[str]:
+        """Those that a tool's reply named since then, because the agent saved or recalled them."""
+        sought = {key for key in ids if len(key) >= UNMISTAKABLE_CHARS}
+        if not (sought and transcript and os.path.isfile(transcript)):
+            return set()
+        sizes = [key for word, key in self._lines() if word == _COMPACTED and key.isdecimal()]
+        with suppress(OSError), open(transcript, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - MAX_SEARCHED_BYTES, int(sizes[-1]) if sizes else 0))
+            recent = file.read(MAX_SEARCHED_BYTES)
+            return {key for key in sought if key.encode(errors="replace") in recent}
+        return set()
 
     def add(self, ids: Iterable[str]) -> None:
         self._append(f"{_OFFERED} {key}" for key in ids)
 
-    def add_briefed(self, ids: Iterable[str]) -> None:
-        self._append(f"{_BRIEFED} {key}" for key in ids)
+    def add_briefed(self, codes: Iterable[str]) -> None:
+        self._append(f"{_BRIEFED} {code}" for code in codes)
 
-    def note_compaction(self) -> None:
-        self._append([_COMPACTED])
+    def note_compaction(self, transcript: Path | None) -> None:
+        size = transcript.stat().st_size if transcript and transcript.is_file() else 0
+        self._append([f"{_COMPACTED} {size}"])
 
     def _lines(self) -> list[tuple[str, str]]:
         try:

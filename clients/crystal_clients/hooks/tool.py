@@ -1,0 +1,41 @@
+"""The tool that a client's `mcp_tool` hooks call, so that a frequent event starts no process."""
+
+from typing import Literal
+
+from crystal_host import Context, Deadline, tool
+
+NAME = "client-event"
+GIVE_UP_SECONDS = 4
+
+
+@tool(name=NAME)
+def client_event(
+    call: Context,
+    event: Literal["prompt", "file-touch", "turn-end"],
+    client: str,
+    session_id: str = "",
+    transcript_path: str | None = None,
+    cwd: str = "",
+    agent_id: str = "",
+    prompt: str = "",
+    file_path: str = "",
+    notebook_path: str = "",
+    command: str = "",
+) -> str:
+    """Answer as `crystal-host hook` does. The arguments are fields of the hook's input."""
+    from crystal_clients.hooks.events import Answer
+    from crystal_clients.hooks.input import parse_hook_input
+
+    fields = {
+        "session_id": session_id,
+        "transcript_path": transcript_path,
+        "cwd": cwd or str(call.workspace),
+        "agent_id": agent_id,
+        "prompt": prompt,
+        "tool_input": {"file_path": file_path, "notebook_path": notebook_path, "command": command},
+    }
+    answer = Answer(given := parse_hook_input(client, event, fields))
+    if given.events:
+        deadline = Deadline(GIVE_UP_SECONDS, parent=call.deadline)
+        answer.collect(call.host, call.caller.profile, deadline)
+    return answer.as_json()

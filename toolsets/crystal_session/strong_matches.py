@@ -1,0 +1,32 @@
+"""Which memories match a prompt so well that they are worth telling unasked.
+
+A prompt is seldom a question about the store, so its best hit is usually chance.
+`benchmarks/unasked.py` measures these thresholds.
+"""
+
+from crystal_records import Hit, Vault
+from crystal_records.model.where import Where
+from crystal_records.search.question import Question
+from crystal_records.search.terms import terms
+
+MAX_MATCHES = 3
+MIN_SHARE = 0.25
+# The weight of shared words that is enough, by how many of them are in the title.
+ENOUGH_WEIGHT = {1: 2.0, 2: 1.5}
+ENOUGH_COSINE = 0.55
+
+
+def strong_matches(vault: Vault, where: Where, prompt: str, by_meaning: bool) -> list[Hit]:
+    hits = (
+        vault.recall(where, prompt, 1)[0] if by_meaning else vault.rank(where, prompt, MAX_MATCHES)
+    )
+    question = Question.read(prompt)
+    return [hit for hit in hits[:MAX_MATCHES] if _is_strong(hit, question)]
+
+
+def _is_strong(hit: Hit, question: Question) -> bool:
+    words, weight, share = hit.overlap
+    if hit.exact or (words > 1 and (hit.cosine or 0) >= ENOUGH_COSINE):
+        return True
+    in_title = min(len(question.topics_in(terms(hit.record.title))), max(ENOUGH_WEIGHT))
+    return in_title > 0 and share >= MIN_SHARE and weight >= ENOUGH_WEIGHT[in_title]
