@@ -9,7 +9,7 @@ import pytest
 
 from crystal_clients.hooks.events import Answer
 from crystal_clients.hooks.input import parse_hook_input
-from crystal_host import Caller, Deadline, Remote
+from crystal_host import Caller, Deadline, Remote, read_json
 from crystal_records.fence import CLOSING, OPENING
 from support import write
 
@@ -62,7 +62,8 @@ def test_a_strong_match_is_told_once_in_each_session_and_other_prompts_get_nothi
 def test_only_what_holds_here_is_told(box):
     save(box, f"{TITLE}: elsewhere", repo="other")
     save(box, f"{TITLE}: archived", status="archived")
-    box.ok("save_memory", agent="a", kind="note", title=TITLE, content="x", visibility="private")
+    fields = f"id: a\nkind: note\nnamespace: user\ntitle: {TITLE}\nvisibility: private"
+    write(box.home / "data/tools/vault/records/user/note/a.md", f"---\n{fields}\n---\nText.")
     box.ok("task-write", title=f"{TITLE}: task", description="Find out why.", phase="a")
     assert told(box, prompt="glaze crawls on dusty bisque") == ""
     save(box, "Wedge porcelain spirally", is_global=True)
@@ -143,11 +144,8 @@ def test_what_the_session_saved_or_was_told_is_told_only_after_a_compaction(box)
     fields = {"session_id": "one", "transcript_path": str(transcript)}
     assert told(box, prompt=PROMPT, **fields) == ""
     assert told(box, prompt="wedge porcelain", **fields)
-    # These fill the next briefing, which leaves no room for the two.
-    for number in range(12):
-        save(box, f"Rule {number}", "word " * 100, pinned=True)
-    vault = {"capture": {"enabled": True}, "briefing": {"max_chars": 1000}}
-    box.configure(settings={"vault": vault | {"semantic": False}})
+    # The next briefing would show them both.
+    box.configure(**read_json(box.home / "host.json"), disabledTools=["agent-context"])
     hooked(box, "codex", "session-start", source="compact", **fields)
     assert told(box, prompt=PROMPT, **fields) and told(box, prompt="wedge porcelain", **fields)
 

@@ -7,10 +7,17 @@ from crystal_host import ClientEvent, EventHandler, Host, hookimpl
 def crystal_client_events() -> list[EventHandler]:
     late = "crystal-host could not prepare a briefing in time. Call agent-context to get it."
     return [
+        EventHandler("session-start", _note_compaction, needs_capture=True),
         EventHandler("session-start", _brief, late),
         EventHandler("prompt", _tell, needs_capture=True),
         EventHandler("file-touch", _tell, needs_capture=True),
     ]
+
+
+def _note_compaction(host: Host, event: ClientEvent) -> None:
+    from crystal_session.unasked_hooks import note_compaction
+
+    note_compaction(host, event)
 
 
 def _brief(host: Host, event: ClientEvent) -> str:

@@ -53,13 +53,14 @@ def tell(host: Host, event: ClientEvent) -> str:
     return result.text
 
 
+def note_compaction(host: Host, event: ClientEvent) -> None:
+    if event.after_compaction:
+        Offered(host, event.caller.session_id).note_compaction(event.transcript)
+
+
 def note_briefing(host: Host, event: ClientEvent, briefing: str) -> None:
     """Keep what a briefing showed from being told again."""
-    if not host.context("vault").settings.capture.enabled:
-        return
-    offered = Offered(host, event.caller.session_id)
-    # A full disk must not cost the briefing.
-    with suppress(OSError):
-        if event.after_compaction:
-            offered.note_compaction(event.transcript)
-        offered.add_briefed(_BRIEFED_CODE.findall(briefing))
+    if host.context("vault").settings.capture.enabled:
+        # A full disk must not cost the briefing.
+        with suppress(OSError):
+            Offered(host, event.caller.session_id).add_briefed(_BRIEFED_CODE.findall(briefing))

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from crystal_capture.adopting.sections import split
 from crystal_capture.adopting.sources import MAX_FILES, Search, Source, is_text, real
-from crystal_capture.readers.cleaning import without_private
 from crystal_host import decode_text, one_line, redact
 from crystal_records import Unusable, Value
 from crystal_records.importing.items import Item, SourceContents, clean, digest_of
 from crystal_records.importing.notes import note_item, read_file
+from crystal_records.sessions.private import without_private
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_PARTS = 200
