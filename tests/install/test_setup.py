@@ -97,8 +97,9 @@ def test_release_0_1_counts_as_working_and_is_upgraded_without_doubling(box):
         assert found.hook_file.read_text().count("session-start") == 1
         assert not found.outdated
     assert "required" not in config.read_text() and "tool_timeout_sec = 9" in config.read_text()
-    [(event, [group])] = json.loads(settings.read_text())["hooks"].items()
-    assert (event, group["hooks"][0]["timeout"]) == ("BeforeAgent", 7000)
+    hooks = json.loads(settings.read_text())["hooks"]
+    [group] = hooks["BeforeAgent"]
+    assert "SessionStart" not in hooks and group["hooks"][0]["timeout"] == 7000
 
 
 def test_a_project_installation_is_upgraded_where_it_is(box):
