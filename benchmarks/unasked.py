@@ -2,8 +2,8 @@
 
     python -m benchmarks.unasked --labelled FOLDER --speed
 
-The prompts in `prompts.txt` are model-written, and about other work than any labelled set's.
-The thresholds were chosen on the even-numbered questions and prompts, counted from 0.
+The prompts are model-written, and about other work than any labelled set's. The thresholds were
+chosen on `prompts.txt` and the even-numbered questions, counted from 0. The rest are held out.
 """
 
 import json
@@ -28,9 +28,9 @@ from crystal_records import Vault
 from crystal_records.model.where import Where
 from crystal_session.strong_matches import strong_matches
 
-PROMPTS = Path(__file__).with_name("prompts.txt")
+PROMPT_FILES = {"tuned": "prompts.txt", "held out": "prompts_held_out.txt"}
 SMALL, LARGE = 20, 10_000
-ROUNDS = 7
+ROUNDS, CITED_FILES = 7, 20
 
 Row = dict[str, Any]
 
@@ -83,8 +83,8 @@ def _counts(
         return {hit.record.id.removeprefix(f"{namespace}-") for hit in hits}
 
     row = {}
-    prompts = PROMPTS.read_text(encoding="utf-8").splitlines()
-    for start, half in enumerate(("even", "odd")):
+    for start, (half, file) in enumerate(PROMPT_FILES.items()):
+        prompts = Path(__file__).with_name(file).read_text(encoding="utf-8").splitlines()
         answers = [
             (offered(namespace, question), relevant)
             for question, relevant in questions[start::2]
@@ -94,9 +94,7 @@ def _counts(
         outcomes = {
             "Right": [bool(told & relevant) for told, relevant in answers],
             "Only others": [bool(told) and not told & relevant for told, relevant in answers],
-            "Unrelated": [
-                bool(offered(name, text)) for name in stores for text in prompts[start::2]
-            ],
+            "Unrelated": [bool(offered(name, text)) for name in stores for text in prompts],
         }
         row |= {f"{name}, {half}": f"{sum(hit)} of {len(hit)}" for name, hit in outcomes.items()}
     return row
@@ -119,7 +117,7 @@ def timings(home: Path) -> Iterator[Row]:
         write_vault(home, LARGE)
     settings = {"vault": {"semantic": False, "capture": {"enabled": True}}}
     (home / "host.json").write_text(json.dumps({"settings": settings}))
-    files = sorted(map(str, (home / REPO).rglob("*.py")))
+    files = sorted(map(str, (home / REPO).rglob("*.py")))[:CITED_FILES]
     events = {
         "prompt": [
             {"prompt": f"please look into {sample(number).title} and fix it"}
@@ -129,6 +127,8 @@ def timings(home: Path) -> Iterator[Row]:
     }
     with Connection(ours(home, "serve")) as server, Connection(FLOOR) as floor:
         wait_for_index(server)
+        for number, file in enumerate(files):
+            server.call("remember", type="mistake", files=[file], **vars(sample(LARGE + number)))
         server.settle()
         for event, inputs in events.items():
             yield _in_server(server, floor, event, inputs)

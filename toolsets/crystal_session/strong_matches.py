@@ -10,10 +10,11 @@ from crystal_records.search.question import Question
 from crystal_records.search.terms import terms
 
 MAX_MATCHES = 3
-MIN_SHARE = 0.25
+# A match must cover this much of the prompt, or else share this weight of words with a long one.
+ENOUGH_SHARE, MUCH_WEIGHT = 0.45, 4
 # The weight of shared words that is enough, by how many of them are in the title.
 ENOUGH_WEIGHT = {1: 2.0, 2: 1.5}
-ENOUGH_COSINE = 0.55
+CLOSE_COSINE, SHARE_IF_CLOSE = 0.6, 0.25
 
 
 def strong_matches(vault: Vault, where: Where, prompt: str, by_meaning: bool) -> list[Hit]:
@@ -26,7 +27,10 @@ def strong_matches(vault: Vault, where: Where, prompt: str, by_meaning: bool) ->
 
 def _is_strong(hit: Hit, question: Question) -> bool:
     words, weight, share = hit.overlap
-    if hit.exact or (words > 1 and (hit.cosine or 0) >= ENOUGH_COSINE):
+    is_close = (hit.cosine or 0) >= CLOSE_COSINE and words > 1 and share >= SHARE_IF_CLOSE
+    if hit.exact or is_close:
         return True
+    if share < ENOUGH_SHARE and weight < MUCH_WEIGHT:
+        return False
     in_title = min(len(question.topics_in(terms(hit.record.title))), max(ENOUGH_WEIGHT))
-    return in_title > 0 and share >= MIN_SHARE and weight >= ENOUGH_WEIGHT[in_title]
+    return in_title > 0 and weight >= ENOUGH_WEIGHT[in_title]
