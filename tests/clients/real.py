@@ -155,6 +155,9 @@ class Clients:
         ]
         if _uses_own_tools(script):
             settings += ['sandbox_mode="workspace-write"', "tools.update_plan.enabled=true"]
+            # In each folder that it may write to, Codex puts an empty `.git` to guard that name.
+            # One in /tmp would make /tmp the workspace of every other test.
+            settings.append("sandbox_workspace_write.exclude_slash_tmp=true")
         flags = [*flags, *(part for setting in settings for part in ("-c", setting))]
         if trust_hooks:
             # A user trusts the hook once with /hooks, which needs the interactive screen.
