@@ -177,3 +177,20 @@ def test_only_a_request_with_no_task_of_its_own_carries_on():
         assert only_carries_on(words), words
     for words in ("Finish the login page", "Resume uploads after a crash", "continued fractions"):
         assert not only_carries_on(words), words
+
+
+def test_a_small_later_change_does_not_hide_work_that_was_cut_off(box):
+    Claude(box, 90).asked("Tidy the notes").edits("notes.md").says("Done.")
+    Claude(box, 60).asked(REQUEST).edits("upload.py").hits_quota()
+    Claude(box, 30).asked("Fix a typo").edits("README.md").says("Fixed.")
+    told = briefed(box)
+    assert told.index("Fix a typo") < told.index(REQUEST)
+    assert "Tidy the notes" not in told
+
+
+def test_an_earlier_answer_does_not_pass_for_the_answer_to_the_latest_request(box):
+    claude = Claude(box).asked(REQUEST).edits("upload.py").says("All done.")
+    claude.asked("Now the docs").hits_quota()
+    for told in (briefed(box), box.ok("recall", query="where did we leave off")):
+        assert "Said before the latest request: All done." in told
+        assert "Last said" not in told

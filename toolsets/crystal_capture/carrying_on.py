@@ -28,7 +28,10 @@ STOPPED = "stopped in the middle of a turn"
 
 
 def where_work_stopped(context: Context, namespace: str) -> Section:
-    """The sessions that are still at work here, then the latest that stopped unfinished."""
+    """The sessions that are still at work here, then those that stopped unfinished.
+
+    Only the latest of those is shown, and any other that was cut off with changes uncommitted.
+    """
     vault = Vault(context)
     if not (sessions := _sessions_here(vault, namespace)):
         return Section(TITLE, [])
@@ -41,14 +44,18 @@ def where_work_stopped(context: Context, namespace: str) -> Section:
     items, has_stopped_one = [], False
     for position, work in enumerate(pieces):
         state = states[work.last.id]
-        if work.last.id == own or (has_stopped_one and state != RUNNING):
+        is_left_half_done = work.was_cut_off and not set(work.files).isdisjoint(tree.uncommitted)
+        is_passed_over = has_stopped_one and state != RUNNING and not is_left_half_done
+        if work.last.id == own or is_passed_over:
             continue
         if state == RUNNING or work.is_unfinished(pieces[:position], tree):
-            items.append(_entry(work, state))
+            items.append((state, _entry(work, state)))
             has_stopped_one |= state not in (RUNNING, MAY_BE_RUNNING, MAY_BE_THIS_ONE)
-    if items := items[:MAX_SHOWN]:
-        items[0] = "\n".join([items[0], *_uncommitted(tree)])
-    return Section(TITLE, items, order=2, more=context.listed("recall") or "")
+    # A session that is still running must not lose its place to older leftovers.
+    items[1:] = sorted(items[1:], key=lambda item: item[0] != RUNNING)
+    if shown := [entry for _, entry in items[:MAX_SHOWN]]:
+        shown[0] = "\n".join([shown[0], *_uncommitted(tree)])
+    return Section(TITLE, shown, order=2, more=context.listed("recall") or "")
 
 
 def own_thread(context: Context, event: ClientEvent) -> str:
@@ -110,7 +117,6 @@ def _state(context: Context, session: Session) -> str:
 def _entry(work: Work, state: str) -> str:
     """The lines that matter most come first, since a small budget cuts from the end."""
     first, *later = work.requests or [""]
-    said = [text for session in work.sessions for text in session.conclusions]
     latest_first = work.failures[::-1]
     failures = sorted(latest_first, key=lambda failed: failed.passed_later)
     earlier = [f"{s.agent} [{one_line(s.record.code, 100)}]" for s in work.sessions[:-1]]
@@ -123,7 +129,7 @@ def _entry(work: Work, state: str) -> str:
             *lines.files("Changed", work.files),
             *map(lines.failure, failures[:MAX_FAILURES]),
             *lines.labelled("Had started", work.last.record.text("unfinished_command"), 200),
-            *lines.labelled("Last said", "".join(said[-1:]), 400),
+            *lines.last_said(work.sessions),
             *lines.labelled("Carried on from", ", ".join(earlier[-3:]), 200),
         ]
     )

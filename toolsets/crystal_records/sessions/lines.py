@@ -35,6 +35,16 @@ def failure(failed: FailedCommand) -> str:
     return f"  {label}: `{one_line(failed.command, 200)}`" + (f", ending: {end}" if end else "")
 
 
+def last_said(sessions: Sequence[Session]) -> list[str]:
+    """An earlier turn's "Done" must not pass for the answer to the latest request."""
+    speaker = next((session for session in reversed(sessions) if session.conclusions), None)
+    if not speaker:
+        return []
+    is_current = speaker is sessions[-1] and speaker.has_spoken_since_request
+    label = "Last said" if is_current else "Said before the latest request"
+    return labelled(label, speaker.conclusions[-1], 400)
+
+
 def in_recall(session: Session, passage: str) -> str:
     requests = session.requests or [""]
     return "\n".join(
@@ -46,6 +56,6 @@ def in_recall(session: Session, passage: str) -> str:
             *files("Changed", session.changed_files),
             *map(failure, session.failures[-1:]),
             *labelled("Next steps", "; ".join(session.open_steps), 300),
-            *labelled("Last said", "".join(session.conclusions[-1:]), 400),
+            *last_said([session]),
         ]
     )

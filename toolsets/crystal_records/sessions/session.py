@@ -82,6 +82,12 @@ class Session:
         return list(map(body.unquoted, self._numbered(body.CONCLUSION)))
 
     @property
+    def has_spoken_since_request(self) -> bool:
+        kinds = (heading.rpartition(" ")[0] for heading in reversed(self._parts))
+        latest = next((kind for kind in kinds if kind in (body.REQUEST, body.CONCLUSION)), "")
+        return latest == body.CONCLUSION
+
+    @property
     def failures(self) -> list[FailedCommand]:
         found = []
         for text in self._numbered(body.FAILURE):
