@@ -23,6 +23,8 @@ _SAVING_TOOL = re.compile(
 )
 # These exit with an error to say "not found".
 _SEARCH = re.compile(r"(git grep|grep|rg|which|command -v|test|\[) [^;&|\n]*$")
+_AS_MODULE = re.compile(r"^\s*python[\d.]* -m ")
+_ONLY_CHANGES_OUTPUT = ("-q", "--quiet", "--verbose", "2>&1")
 _NEW_COMMIT = re.compile(r"^\[(\S{1,100}) (?:\(root-commit\) )?([0-9a-f]{7,40})\] ", re.MULTILINE)
 _STATUSES: dict[str, StepStatus] = {"in_progress": "in_progress", "completed": "completed"}
 _DROPPED = ("cancelled", "deleted")
@@ -96,7 +98,8 @@ class Builder:
     def ran(self, command: str, output: str, *, failed: bool) -> None:
         self.thread.actions_since_save += 1
         command, failures = start_of(command, LINE_LENGTH), self.thread.failures
-        earlier = next((old for old in failures if old.command.split() == command.split()), None)
+        essence = _essence(command)
+        earlier = next((old for old in failures if _essence(old.command) == essence), None)
         if not failed:
             if earlier:
                 earlier.passed_later = True
@@ -165,6 +168,12 @@ class Builder:
 def is_saving_tool(name: str) -> bool:
     """Whether this is one of our tools that save, under any client's prefix."""
     return bool(_SAVING_TOOL.search(name[:LINE_LENGTH]))
+
+
+def _essence(command: str) -> list[str]:
+    """The words that decide whether it passes. A pipe counts, since it hides a failure."""
+    words = _AS_MODULE.sub("", command).split()
+    return [word for word in words if word not in _ONLY_CHANGES_OUTPUT]
 
 
 def _step(words: str, status: str) -> PlanStep:
