@@ -29,7 +29,7 @@ def client_checks(box):
     ],
 )
 def test_the_plan_names_a_deleted_rule_and_nothing_else(box, client, file, rule):
-    run("install", client, "--profile", "core", "--allow")
+    run("install", client, "--profile", "core", "--allow", "--capture")
     path = box.user / file
     write(path, path.read_text().replace(rule, ""))
     assert "remember" not in allowed(box, client)
@@ -38,7 +38,7 @@ def test_the_plan_names_a_deleted_rule_and_nothing_else(box, client, file, rule)
         assert "runs remember, and a headless run refuses it." in run("install", client)
 
     output = run("setup", client, "--yes")
-    assert output.startswith(f"{client}: in {path}\n  allow without asking: remember\n\n")
+    assert output.startswith(f"{client}: in {path}\n  allow without asking: remember\nCapture")
     assert "/hooks" not in output and "remember" in allowed(box, client)
 
 
