@@ -1,0 +1,1 @@
+"""The `mcp` runner: another MCP server as a tool set."""
