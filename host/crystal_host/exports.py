@@ -3,11 +3,18 @@
 from crystal_host.adapter.handshake import listed_tools
 from crystal_host.api.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
 from crystal_host.api.context import Context
-from crystal_host.api.manifest import Manifest, ToolRules
+from crystal_host.api.manifest import (
+    Manifest,
+    ManifestKeys,
+    ToolRules,
+    check_set_name,
+    check_tool_name,
+)
 from crystal_host.api.resources import Resource
 from crystal_host.api.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
 from crystal_host.api.tools import Image, LoadedSet, Result, Tool
 from crystal_host.call.activity import recent_calls
+from crystal_host.call.json_schema import SchemaValidator
 from crystal_host.cli.options import (
     complete_attachment,
     json_option,
@@ -37,8 +44,9 @@ from crystal_host.runners.python import tool
 from crystal_host.util.deadline import Deadline
 from crystal_host.util.durable import atomic_write, make_dirs, retry_while_open, sync_dir
 from crystal_host.util.locks import locked
+from crystal_host.util.process_tree import process_tree
 from crystal_host.util.redaction import redact
-from crystal_host.util.text import one_line
+from crystal_host.util.text import one_line, printable
 from crystal_host.util.textfiles import decode_text, read_json, read_text, update_json
 from crystal_host.util.validation import parse as parse_settings
 
@@ -59,12 +67,14 @@ __all__ = [
     "LoadedSet",
     "LockBusy",
     "Manifest",
+    "ManifestKeys",
     "Message",
     "Remote",
     "Resource",
     "Result",
     "ReviewRequest",
     "Sampling",
+    "SchemaValidator",
     "Searchable",
     "Section",
     "SetupStep",
@@ -75,6 +85,8 @@ __all__ = [
     "ToolRules",
     "ToolUse",
     "atomic_write",
+    "check_set_name",
+    "check_tool_name",
     "complete_attachment",
     "decode_text",
     "describe",
@@ -92,6 +104,8 @@ __all__ = [
     "parse_settings",
     "pass_host",
     "place_options",
+    "printable",
+    "process_tree",
     "profile_option",
     "read_json",
     "read_text",

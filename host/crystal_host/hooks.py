@@ -28,7 +28,7 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 @dataclass(frozen=True)
 class ReviewRequest:
-    """A call that would otherwise be put to a person."""
+    """A call that is about to be approved or refused."""
 
     tool: str
     tool_set: str
@@ -37,6 +37,8 @@ class ReviewRequest:
     outside_paths: Sequence[Path]
     workspace: Path
     client: str
+    runner: str = ""
+    """The `runner` in the set's manifest."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,11 @@ def crystal_review_call(request: ReviewRequest) -> Literal["allow", "deny"] | No
 
 
 @hookspec
+def crystal_reviews(request: ReviewRequest) -> bool | None:
+    """Answer True to have your `crystal_review_call` asked about a call that needs no approval."""
+
+
+@hookspec
 def crystal_call_finished(host: Host, record: CallRecord) -> None:
     """Observe a finished call. The reply waits for this, so be quick."""
 
@@ -205,7 +212,10 @@ def crystal_searchable(context: Context) -> Sequence[Searchable] | None:
 
 @hookspec
 def crystal_commands(wanted: str | None) -> Sequence[click.Command] | None:
-    """Add commands to `crystal-host`. If one is `wanted` by name, the others need not load."""
+    """Add commands to `crystal-host`. If one is `wanted` by name, the others need not load.
+
+    The commands of a group named "tools" are added to the built-in group.
+    """
 
 
 @hookspec
@@ -216,6 +226,14 @@ def crystal_doctor(host: Host) -> Sequence[Check] | None:
 @hookspec
 def crystal_client_events() -> Sequence[EventHandler] | None:
     """Ask to hear of events in clients' sessions."""
+
+
+@hookspec
+def crystal_client_server(host: Host, client: str, name: str) -> Mapping[str, Any] | None:
+    """A server's entry in a client's settings: `command` (a list), `env`, `cwd`, `url`, `headers`.
+
+    Keys that the entry lacks are left out. A HostError says which clients or servers there are.
+    """
 
 
 @hookspec

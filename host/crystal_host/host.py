@@ -129,6 +129,15 @@ class Host:
         sets = [self._loader.load(tool_set) for tool_set in found]
         return Catalog(config, self.places.config_file, trust, sets)
 
+    def client_server(self, client: str, name: str) -> Mapping[str, Any]:
+        """A server's entry in a client's settings, as `crystal_client_server` gives it."""
+        entries: list[Mapping[str, Any]] = self.plugins.hook.crystal_client_server(
+            host=self, client=client, name=name
+        )
+        if not entries:
+            raise HostError(f"No installed plugin can read the settings of the client '{client}'.")
+        return entries[0]
+
     def problems(self) -> list[str]:
         """What was skipped while loading, and why."""
         return self.plugins.problems + self.trust.problems() + self.catalog().problems

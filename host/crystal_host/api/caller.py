@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from crystal_host.api.manifest import CatalogName, Profile
 from crystal_host.api.sampling import Message, Sampling
@@ -54,3 +54,9 @@ class Caller:
     remote: Remote | None = None
     profile: Profile = "full"
     """Which tools are listed. The others can still be called."""
+
+    capabilities: Mapping[str, Any] = field(default_factory=dict)
+    """What the client declared for "elicitation", "sampling" and "roots", as MCP spells it."""
+
+    ask_client: Callable[[str, Mapping[str, Any], Deadline], dict[str, Any]] | None = None
+    """Sends the client an MCP request. Tools use `Context.ask_client`."""

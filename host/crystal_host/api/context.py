@@ -108,6 +108,15 @@ class Context:
             raise ToolError("Client does not advertise MCP sampling support.")
         return self.caller.sample(request, self.deadline)
 
+    def ask_client(self, method: str, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Pass an MCP request to this call's client, and return its result. Any thread may ask.
+
+        `method` is "elicitation/create", "sampling/createMessage" or "roots/list".
+        """
+        if self.caller.ask_client is None:
+            raise ToolError(f"This call has no MCP client that could answer {method}.")
+        return self.caller.ask_client(method, params, self.deadline)
+
     def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
         """Call another tool through the whole pipeline, within this call's deadline."""
         if self.depth >= MAX_CALL_DEPTH:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,9 +30,17 @@ class Result:
     text: str
     is_error: bool = False
     images: Sequence[Image] = ()
-    data: dict[str, Any] | None = None
+    data: Any = None
+    """Structured data: any JSON value, usually an object."""
+
     value: Any = field(default=None, compare=False)
     """For callers in this process, so that none has to parse `text`. It is never sent or cut."""
+
+    content: Sequence[Mapping[str, Any]] = ()
+    """MCP content blocks. If there are any, they are sent in place of `text` and `images`.
+
+    The host then sets `text` to their text, so a tool may leave it empty.
+    """
 
 
 @dataclass
@@ -40,6 +50,21 @@ class Tool(ABC):
     name: str
     description: str
     rules: ToolRules
+
+    if TYPE_CHECKING:
+        # Not dataclass fields, which would change the constructor of every subclass.
+        verbatim: bool = field(init=False)
+        listing: Mapping[str, Any] = field(init=False)
+        clash_fix: str = field(init=False)
+    else:
+        verbatim = False
+        """Whether the schema is listed as it is, and valid arguments arrive as they were sent."""
+
+        listing = MappingProxyType({})
+        """The tool's `title` and `outputSchema`, as MCP lists them."""
+
+        clash_fix = ""
+        """What to do if another set has the name. It stands in place of "rename one"."""
 
     @abstractmethod
     def schema(self) -> dict[str, Any]:
@@ -64,3 +89,8 @@ class LoadedSet:
     tools: Sequence[Tool]
     settings_model: type[BaseModel] | None = None
     resources: Sequence[Resource[Any]] = ()
+    problems: Sequence[str] = ()
+    """What the user should know about a set that loaded, each with its fix."""
+
+    watched: Sequence[Path] = ()
+    """Files anywhere, existing or not, whose change loads the set again."""

@@ -13,19 +13,13 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from crystal_host.api.context import Context
 from crystal_host.api.manifest import Manifest, ManifestKeys, ToolName, Word, check_tool_name
 from crystal_host.api.tools import LoadedSet, Result, Tool
-from crystal_host.call.arguments import refuse_unknown
+from crystal_host.call.json_schema import SchemaValidator
 from crystal_host.errors import HostError, ToolError
 from crystal_host.home.config import lowered
 from crystal_host.hooks import hookimpl
 from crystal_host.runners.exec.output import MAX_CONTENT_BYTES, content_result, text_result
 from crystal_host.util.text import one_line
 from crystal_host.util.validation import MAX_REPORTED, dotted, parse
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from jsonschema import ValidationError
-    from jsonschema.protocols import Validator
 
 _SHORTHAND_KEYS = ("description", "schema", "argv", "pathArguments", "output")
 
@@ -96,20 +90,7 @@ class ExecTool(Tool):
         return self.keys.input_schema
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        problems: list[str] = []
-        for error in self._errors(arguments):
-            closed = error.validator == "additionalProperties" and not error.path
-            if closed and "patternProperties" not in self.schema():
-                refuse_unknown(arguments, self.schema().get("properties", {}))
-            # jsonschema quotes the value, which may be huge or a secret.
-            message = error.message.replace(repr(error.instance), "the value", 1)
-            where = dotted(list(error.absolute_path))
-            problems.append(one_line(f"{where}: {message}." if where else f"{message}.", 300))
-            if len(problems) == MAX_REPORTED:
-                break
-        if problems:
-            raise ToolError(" ".join(problems))
-        return arguments
+        return self._validator.validate(arguments)
 
     def run(self, arguments: dict[str, Any], context: Context) -> Result:
         from crystal_host.runners.exec.process import run_process
@@ -135,30 +116,9 @@ class ExecTool(Tool):
             content_result(finished, context.host.places) if as_content else text_result(finished)
         )
 
-    def _errors(self, arguments: dict[str, Any]) -> "Iterator[ValidationError]":
-        try:
-            yield from self._validator.iter_errors(arguments) if self._validator else ()
-        except RecursionError:
-            raise ToolError(
-                f"The schema of '{self.name}' refers to itself without end. "
-                "Correct its $ref in tools.json."
-            ) from None
-
     @cached_property
-    def _validator(self) -> "Validator | None":
-        from jsonschema import Draft202012Validator, SchemaError, validators
-        from referencing import Registry
-
-        if not isinstance(self.schema().get("$schema", ""), str):
-            return None
-        try:
-            kind = validators.validator_for(self.schema(), default=Draft202012Validator)
-            kind.check_schema(self.schema())
-        except (SchemaError, ValueError):
-            # Crystal Code takes any object as a schema, and its sets must still run.
-            return None
-        # An empty registry keeps jsonschema from fetching references.
-        return kind(self.schema(), registry=Registry())
+    def _validator(self) -> SchemaValidator:
+        return SchemaValidator(self.name, self.schema(), "Correct its $ref in tools.json.")
 
     def _executable(self) -> str:
         if not self.command:

@@ -1,23 +1,17 @@
 """Running a program with bounded memory, and ending its whole tree on a deadline."""
 
 import errno
-import os
-import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-import psutil
-
 from crystal_host.errors import ToolError, describe
 from crystal_host.runners.exec.output import Finished
-from crystal_host.runners.exec.windows_job import killed_on_failure
 from crystal_host.util.deadline import POLL_SECONDS, Deadline
+from crystal_host.util.process_tree import process_tree
 
 
 def run_process(
@@ -38,13 +32,9 @@ def run_process(
     except (OSError, ValueError) as error:
         raise ToolError(f"The external process failed to start: {describe(error)}") from None
     assert process.stdin and process.stdout and process.stderr
-    # Taken before the process is reaped, so that psutil can tell when its id has been reused.
-    root = None
-    with suppress(psutil.Error):
-        root = psutil.Process(process.pid)
     stdout, stderr = bytearray(), bytearray()
     failures: list[OSError] = []
-    with killed_on_failure(process.pid):
+    with process_tree(process.pid) as kill:
         threads = [
             _start(partial(_feed, process.stdin, stdin), failures),
             _start(partial(_drain, process.stdout, stdout, keep_bytes), failures),
@@ -57,7 +47,7 @@ def run_process(
                     deadline.check()
                     thread.join(POLL_SECONDS)
         except BaseException:
-            _kill_tree(process.pid, root)
+            kill()
             raise
     if failures:
         raise ToolError(f"The external process stdin or output failed: {describe(failures[0])}")
@@ -93,22 +83,3 @@ def _drain(stream: IO[bytes], kept: bytearray, limit: int) -> None:
         while chunk := stream.read(65536):
             if len(kept) <= limit:
                 kept += chunk
-
-
-def _kill_tree(pid: int, root: psutil.Process | None) -> None:
-    if root and not root.is_running() and psutil.pid_exists(pid):
-        return  # The process id now belongs to an unrelated process.
-    # Killing the process group reaches orphans. Walking the tree reaches children that left it.
-    tree: list[psutil.Process] = []
-    with suppress(psutil.Error):
-        tree = [root, *root.children(recursive=True)] if root else []
-    if sys.platform != "win32":
-        with suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)
-        for other in psutil.pids():
-            with suppress(OSError, psutil.Error):
-                if other and os.getsid(other) == pid:
-                    tree.append(psutil.Process(other))
-    for member in tree:
-        with suppress(psutil.Error):
-            member.kill()

@@ -1,17 +1,20 @@
 """Reaching a program's orphans on Windows, where a job does the work of a process group."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _SET_QUOTA_AND_TERMINATE = 0x0101
 
 
 @contextmanager
-def killed_on_failure(pid: int) -> Iterator[None]:
-    """If the block raises, end the process and all that it starts from now on. Only on Windows."""
+def job_of(pid: int) -> Iterator[Callable[[], object]]:
+    """Gives a function that ends the process and all that it starts from now on.
+
+    Elsewhere than on Windows, the function does nothing.
+    """
     if sys.platform != "win32":
-        yield
+        yield lambda: None
     else:
         import ctypes
         from ctypes.wintypes import HANDLE
@@ -24,9 +27,6 @@ def killed_on_failure(pid: int) -> Iterator[None]:
         kernel.AssignProcessToJobObject(job, process)
         kernel.CloseHandle(process)
         try:
-            yield
-        except BaseException:
-            kernel.TerminateJobObject(job, 1)
-            raise
+            yield lambda: kernel.TerminateJobObject(job, 1)
         finally:
             kernel.CloseHandle(job)
