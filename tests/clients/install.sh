@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the clients pinned in package.json, and a Node.js if the one on PATH is too old.
+# Installs the clients and servers pinned in package.json, a server written in Python, and a
+# Node.js if the one on PATH is too old.
 # They go in a hidden folder, which pytest, ruff and the packaging tests pass over.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -22,3 +23,7 @@ cd .installed
 # Other packages' install scripts fetch or compile native add-ons that no test uses.
 npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 npm rebuild @anthropic-ai/claude-code opencode-ai
+
+# In an environment of its own, so that its version of `mcp` need not be ours.
+[ -d git-server ] || python3 -m venv git-server
+git-server/bin/pip install --quiet "mcp-server-git==2026.10.19"
