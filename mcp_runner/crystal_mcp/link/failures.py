@@ -1,0 +1,67 @@
+"""How a connection fails, and what is kept to explain it."""
+
+import re
+
+from crystal_host import ToolError, redact
+from crystal_mcp.link.variables import Variables
+
+MAX_MESSAGE_BYTES = 32 * 2**20
+TOO_LONG = f"sent a message of more than {MAX_MESSAGE_BYTES // 2**20} MiB"
+
+KEPT_BYTES = 65536
+SHOWN_CHARS = 1500
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class NotRun(ToolError):
+    """The server is known not to have run the call, so a new connection may try it."""
+
+
+class Fault(Exception):
+    """What a server did wrong, worded to follow its name: "exited with status 1"."""
+
+
+class Tail:
+    """The end of a stream that may be endless."""
+
+    def __init__(self) -> None:
+        self._kept = b""
+
+    def add(self, chunk: bytes) -> None:
+        self._kept = (self._kept + chunk[-KEPT_BYTES:])[-KEPT_BYTES:]
+
+    def shown(self, variables: Variables) -> str:
+        text = self._kept.decode(errors="replace")
+        # Secrets are hidden before the cut, because half of one would not be recognised.
+        text = variables.hide(_TERMINAL_CODES.sub("", text))
+        if len(self._kept) == KEPT_BYTES:
+            text = text[variables.longest :]
+        return redact(text)[-SHOWN_CHARS:].strip()
+
+
+class Evidence:
+    """What one start of a server has left to explain a failure with. It shows no secret."""
+
+    def __init__(self, name: str, variables: Variables) -> None:
+        self._name = name
+        self._variables = variables
+        self.stderr = Tail()
+        self.rubbish = Tail()
+        self.fault: str | None = None
+        """Set by a transport, which knows more than the SDK's "connection closed"."""
+
+        self.http_status: int | None = None
+        """Of the last POST, if it was refused."""
+
+    def explain(self, fault: str, advice: str = "") -> str:
+        sentence = f"MCP server '{self._name}' {fault}"
+        parts = [f"{self._variables.hide(sentence)[:KEPT_BYTES].rstrip('.')}. {advice}".strip()]
+        if self.http_status:
+            hint = " Check its headers and their variables." * (self.http_status in (401, 403))
+            parts.append(f"The HTTP status was {self.http_status}.{hint}")
+        if rubbish := self.rubbish.shown(self._variables):
+            parts.append(f"It printed this, which is not MCP, on its standard output:\n{rubbish}")
+        if stderr := self.stderr.shown(self._variables):
+            parts.append(f"The end of its standard error:\n{stderr}")
+        return "\n".join(parts)

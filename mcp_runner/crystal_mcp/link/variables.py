@@ -1,0 +1,48 @@
+"""Filling in `${NAME}` from our environment, and keeping the values out of messages."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from crystal_host import ToolError
+
+# Hiding a value such as "1" or "on" would garble messages and protect nothing.
+MIN_SECRET_CHARS = 4
+
+_REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+class Variables:
+    """A server's `env` or headers, as they are at one start."""
+
+    def __init__(self, server: str, templates: Mapping[str, str]) -> None:
+        self._server = server
+        self._references: dict[str, str] = {}
+        self.values = {key: _REFERENCE.sub(self._fill, text) for key, text in templates.items()}
+        self.longest = max(map(len, self._references), default=0)
+
+    def hide(self, text: str) -> str:
+        """Put `${NAME}` back wherever the text holds a variable's value."""
+        if not self._references:
+            return text
+        longest_first = sorted(self._references, key=len, reverse=True)
+        pattern = "|".join(map(re.escape, longest_first))
+        return re.sub(pattern, lambda found: self._references[found[0]], text)
+
+    def _fill(self, reference: re.Match[str]) -> str:
+        name = reference[1]
+        value = os.environ.get(name)
+        if value is None:
+            raise ToolError(
+                f"MCP server '{self._server}' needs the environment variable {name}, which is not "
+                "set. Set it where crystal-host starts. Some clients pass on few variables: name "
+                "it in the client's entry for crystal-host (`env_vars` in Codex, `env` in others)."
+            )
+        # A server may print a value in JSON, in a URL, line by line, or without its "Bearer".
+        escaped = json.dumps(value)[1:-1], quote(value, safe="", errors="replace")
+        for spelling in (value, *escaped, *value.splitlines(), value.removeprefix("Bearer ")):
+            if len(spelling.strip()) >= MIN_SECRET_CHARS:
+                self._references[spelling.strip()] = reference[0]
+        return value
