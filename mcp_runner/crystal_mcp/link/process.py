@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
@@ -12,9 +12,9 @@ import anyio
 import psutil
 from anyio.abc import Process
 from mcp.client.stdio import get_default_environment
-from mcp.os.win32.utilities import get_windows_executable_command
+from mcp.os.win32.utilities import create_windows_process, get_windows_executable_command
 
-from crystal_host import describe
+from crystal_host import describe, process_tree
 from crystal_mcp.link.failures import Fault
 
 GRACE_SECONDS = 0.5
@@ -27,26 +27,19 @@ _GUARD = 'read _; sleep 0.3; kill -s TERM -- "-$1" && sleep 1 && kill -s KILL --
 async def running(
     command: Sequence[str], env: Mapping[str, str], cwd: Path
 ) -> AsyncIterator[Process]:
-    program = get_windows_executable_command(command[0]) if os.name == "nt" else command[0]
     try:
         # A cancellation in here would lose the process.
         with anyio.CancelScope(shield=True):
-            process = await anyio.open_process(
-                [program, *command[1:]],
-                env={**get_default_environment(), **env},
-                cwd=cwd,
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+            process = await _launch(command, {**get_default_environment(), **env}, cwd)
     except (OSError, ValueError) as error:
         raise Fault(f"could not be started: {describe(error)}. Check its command") from None
-    with ExitStack() as stack:
+    with process_tree(process.pid) as kill, ExitStack() as stack:
         try:
             stack.enter_context(_guarded(process.pid))
             yield process
         finally:
             with anyio.CancelScope(shield=True):
-                await _stop(process)
+                await _stop(process, kill)
 
 
 async def has_exited(process: Process, within: float) -> bool:
@@ -57,7 +50,15 @@ async def has_exited(process: Process, within: float) -> bool:
     return process.returncode is not None
 
 
-async def _stop(process: Process) -> None:
+async def _launch(command: Sequence[str], env: dict[str, str], cwd: Path) -> Process:
+    if sys.platform == "win32":
+        # The SDK finds `npx.cmd`, and puts the process in a job that ends when we do.
+        program = get_windows_executable_command(command[0])
+        return await create_windows_process(program, list(command[1:]), env, subprocess.PIPE, cwd)
+    return await anyio.open_process(command, env=env, cwd=cwd, start_new_session=True)
+
+
+async def _stop(process: Process, kill: Callable[[], None]) -> None:
     """Close its input, then ask, then insist."""
     children: list[psutil.Process] = []
     if process.returncode is None:
@@ -72,20 +73,17 @@ async def _stop(process: Process) -> None:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGTERM)
             await has_exited(process, GRACE_SECONDS)
-            os.killpg(process.pid, signal.SIGKILL)
+    kill()
     for child in children:
         with suppress(psutil.Error):
             child.kill()
-    if not await has_exited(process, 0.05):
-        with suppress(OSError):
-            process.kill()
     with anyio.move_on_after(GRACE_SECONDS), suppress(OSError):
         await process.aclose()
 
 
 @contextmanager
 def _guarded(pid: int) -> Iterator[None]:
-    """Have the process and its children ended if we die inside this block."""
+    """Have the process and its children ended if we die inside this block (POSIX only)."""
     if sys.platform == "win32":
         yield
         return

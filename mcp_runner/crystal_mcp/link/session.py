@@ -10,7 +10,7 @@ import anyio
 import mcp_types as types
 from mcp import ClientSession, MCPError
 from mcp.shared.exceptions import ConnectionClosedError
-from pydantic import TypeAdapter
+from pydantic import RootModel
 
 from crystal_mcp.link.call import Call, Json
 from crystal_mcp.link.failures import Evidence, Fault
@@ -26,8 +26,6 @@ POLL_SECONDS = 0.1
 MAX_ROUNDS = 100
 
 Opening = Callable[[], Awaitable[object]]
-
-_AS_SENT = TypeAdapter(Json)
 
 
 @dataclass(frozen=True)
@@ -71,11 +69,11 @@ class Session:
                 request = types.Request[Json, str](method="tools/call", params=params | answers)
                 call.sent = True
                 reply = await self.client.send_request(
-                    request, _AS_SENT, progress_callback=call.report
+                    request, RootModel[Json], progress_callback=call.report
                 )
-                if reply.get("resultType") != "input_required":
-                    return reply
-                answers = await self._answer_round(reply, call)
+                if reply.root.get("resultType") != "input_required":
+                    return reply.root
+                answers = await self._answer_round(reply.root, call)
         raise Fault(f"still asked for input after {MAX_ROUNDS} rounds")
 
     async def _answer_round(self, reply: Json, call: Call) -> Json:
