@@ -1,5 +1,7 @@
 """The `clients` plugin: it connects coding agents to the server, and checks that they are."""
 
+from typing import Any
+
 import click
 
 from crystal_host import Check, Host, hookimpl
@@ -7,6 +9,9 @@ from crystal_host import Check, Host, hookimpl
 
 @hookimpl
 def crystal_commands(wanted: str | None) -> list[click.Command]:
+    if wanted == "tools":
+        return []
+
     from crystal_clients.hooks.commands import brief, hook
 
     # A session waits for the hook, so that loads nothing else.
@@ -18,6 +23,13 @@ def crystal_commands(wanted: str | None) -> list[click.Command]:
     from crystal_clients.installing.setup import setup
 
     return [brief, demo, hook, install, setup, uninstall]
+
+
+@hookimpl
+def crystal_client_server(host: Host, client: str, name: str) -> dict[str, Any]:
+    from crystal_clients.servers import server_entry
+
+    return server_entry(client, name, host.places.workspace)
 
 
 @hookimpl

@@ -58,6 +58,8 @@ class Files:
     """Where our permission rules go. None where the client would not read them."""
     other_rules: Sequence[Path] = ()
     """Further files that may hold the person's rules."""
+    other_servers: Sequence[Path] = ()
+    """Further files that may hold the person's servers."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Client:
     stdio_keys: Mapping[str, Any] = field(default_factory=dict)
     command_is_list: bool = False
     """Whether `command` holds the arguments too."""
+    bare_variables: bool = False
+    """Whether `$NAME` in an entry is a variable, as `${NAME}` is."""
     dropped_keys: Sequence[str] = ()
     """Keys that an earlier release wrote into the entry, and that must go."""
     http: Http | None = None

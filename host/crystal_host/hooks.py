@@ -232,7 +232,8 @@ def crystal_client_events() -> Sequence[EventHandler] | None:
 def crystal_client_server(host: Host, client: str, name: str) -> Mapping[str, Any] | None:
     """A server's entry in a client's settings: `command` (a list), `env`, `cwd`, `url`, `headers`.
 
-    Keys that the entry lacks are left out. A HostError says which clients or servers there are.
+    Keys that the entry lacks are left out, and variables are written `${NAME}`. `file` and `scope`
+    say where it was found. A HostError says which clients or servers there are.
     """
 
 

@@ -105,7 +105,8 @@ class Host:
         with self._reloading:
             now = self._current_stamps()
             retrying = self._loader.forget_failed_imports()
-            if self._catalog is not None and now == self._stamps and not retrying:
+            outdated = self._loader.notice_watched_files()
+            if self._catalog is not None and now == self._stamps and not (retrying or outdated):
                 return self._catalog
             if self._ever_trusted != (self.trust.recorded() is not None):
                 self._ever_trusted = not self._ever_trusted

@@ -440,3 +440,32 @@ async def test_headers_must_arrive_in_time_but_a_call_may_take_longer(box):
             for sent in (b"", half, half + b"\r\n" + half):
                 with connection_to(server, sent) as connection, connection.makefile("rb") as reply:
                     assert reply.read().count(b"200 OK") == sent.count(b"\r\n\r\n")
+
+
+ASKER = """
+from crystal_host import Context
+
+def whose(call: Context, word: str) -> str:
+    "Ask the caller."
+    form = {"message": word, "requestedSchema": {"type": "object", "properties": {}}}
+    return call.ask_client("elicitation/create", form)["content"]["name"]
+"""
+
+
+async def test_each_of_two_callers_gets_only_its_own_question(served, era):
+    served.box.add_set("asker", ASKER, approval="always")
+    both_asked = asyncio.Barrier(2)
+
+    async def caller(name):
+        asked = []
+
+        async def answer(context, params):
+            asked.append(params.message)
+            await both_asked.wait()
+            return types.ElicitResult(action="accept", content={"name": name})
+
+        async with served.connect(era, elicitation_callback=answer) as client:
+            assert text_of(await client.call_tool("whose", {"word": name})) == name
+        assert asked == [f"The tool set 'asker' asks:\n{name}"]
+
+    await asyncio.gather(caller("ann"), caller("bob"))

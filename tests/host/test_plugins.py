@@ -3,8 +3,10 @@
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from crystal_host import BriefingRequest
+from crystal_host.cli.root import root
 from support import write
 
 
@@ -47,3 +49,33 @@ def test_a_wrapper_of_loading_runs(box, install):
     folder = box.add_set("mine", "def greet():\n    'Greet.'")
     assert box.host.problems() == []
     assert folder in sys.modules["plugin_spy"].seen
+
+
+REVIEWER = """
+seen = []
+@hookimpl
+def crystal_review_call(request):
+    seen.append((request.runner, request.arguments["word"]))
+    return "deny" if request.arguments["word"] == "bad" else None
+"""
+
+
+def test_only_a_reviewer_that_asks_sees_calls_in_the_default_mode(box, install):
+    asks = "@hookimpl\ndef crystal_reviews(request):\n    return request.tool == 'say'"
+    install(keen=REVIEWER + asks, released=REVIEWER)
+    box.add_set("mine", "".join(f"def {n}(word: str):\n    'Do.'\n" for n in ("say", "hum")))
+    assert box.ok("say", word="good") == box.ok("hum", word="bad") == "Done."
+    assert "A review plugin denied" in box.error("say", word="bad")
+    assert sys.modules["plugin_keen"].seen == [("python", "good"), ("python", "bad")]
+    assert sys.modules["plugin_released"].seen == []
+
+
+def test_a_plugin_adds_commands_to_the_tools_group_but_replaces_none(install):
+    install(
+        extra="import click\n@hookimpl\ndef crystal_commands():\n"
+        "    added = [click.Command(n, callback=lambda: echo('mine')) for n in ('wave', 'new')]\n"
+        "    return [click.Group('tools', added)]"
+    )
+    assert CliRunner().invoke(root, ["tools", "wave"]).output == "mine\n"
+    assert "wave" in CliRunner().invoke(root, ["tools", "--help"]).output
+    assert "Missing argument 'NAME'" in CliRunner().invoke(root, ["tools", "new"]).output

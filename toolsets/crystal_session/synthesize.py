@@ -158,7 +158,7 @@ def _offers(call: Context) -> list[ToolOffer]:
     offers = []
     for hosted in call.host.tools(call.caller):
         if hosted.name in READERS and hosted.rules.read_only:
-            properties = hosted.schema["properties"].items()
+            properties = hosted.schema.get("properties", {}).items()
             free = {k: v for k, v in properties if k not in ("owner", "repo", "json")}
             schema = hosted.schema | {"properties": free}
             offers.append(ToolOffer(hosted.name, hosted.tool.description, schema))

@@ -95,6 +95,7 @@ CLIENT = Client(
     folder=lambda: (named_by("GEMINI_CLI_HOME") or Path.home()) / ".gemini",
     user=_user_files,
     project=_project_files,
+    bare_variables=True,
     # It fills in variables as it loads settings, before it filters token-like names.
     http=Http({"type": "http"}),
     # SessionStart's context goes in front of a `-p` prompt, and `--resume` then drops them both.

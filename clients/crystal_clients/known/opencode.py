@@ -20,8 +20,8 @@ def _files(folder: Path) -> Files:
     """It reads both files. We stay in the one that has our entry, else take the one that wins."""
     plain, commented = folder / "opencode.json", folder / "opencode.jsonc"
     if commented.exists() and (_has_entry(commented) or not _has_entry(plain)):
-        return Files(commented, rules=commented, other_rules=(plain,))
-    return Files(plain, rules=plain, other_rules=(commented,))
+        return Files(commented, rules=commented, other_rules=(plain,), other_servers=(plain,))
+    return Files(plain, rules=plain, other_rules=(commented,), other_servers=(commented,))
 
 
 def _has_entry(path: Path) -> bool:

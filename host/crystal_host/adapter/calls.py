@@ -1,6 +1,6 @@
 """Running the blocking pipeline under MCP, in both protocol eras.
 
-A call runs once, on its own thread. When it needs the client, for approval or sampling, the
+A call runs once, on its own thread. When it needs the client, as for approval or sampling, the
 handshake era lets the server send a request. From 2026-07-28 the server must instead end the
 call with "input required" and be called again; the thread then waits, parked under a nonce.
 """
@@ -9,9 +9,9 @@ import asyncio
 import secrets
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,7 +22,8 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from crystal_host.adapter import convert
+from crystal_host.adapter import convert, questions
+from crystal_host.adapter.questions import ClientRequest, Question
 from crystal_host.api.caller import Answer, Caller
 from crystal_host.api.sampling import Message, Sampling
 from crystal_host.api.tools import Result
@@ -37,15 +38,10 @@ MAX_PARKED = 256
 SHUTTING_DOWN = "The server is shutting down and takes no new calls. Try again shortly."
 
 _INPUT_KEY = "input"
+_ASKABLE = ("elicitation", "sampling", "roots")
 
 Request = ServerRequestContext[Any]
 Reply = types.CallToolResult | types.InputRequiredResult
-
-
-@dataclass(frozen=True)
-class _Question:
-    request: types.ElicitRequest | types.CreateMessageRequest
-    reply: Future[object] = field(default_factory=Future)
 
 
 @dataclass(frozen=True)
@@ -59,20 +55,24 @@ class RunningCall:
     """One call's thread, and the events that it sends to the event loop."""
 
     def __init__(self, request: Request, session: Caller) -> None:
-        self.events: asyncio.Queue[Result | _Question | _Progress] = asyncio.Queue()
+        self.events: asyncio.Queue[Result | Question | _Progress] = asyncio.Queue()
         self.ended = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._progress: _Progress | None = None
         able = request.session.client_capabilities or types.ClientCapabilities()
-        self._sampling_tools = bool(able.sampling and able.sampling.tools is not None)
-        # A bare elicitation capability means forms.
-        forms = able.elicitation and (able.elicitation.form or not able.elicitation.url)
+        declared = questions.as_json(able)
+        capabilities = {name: declared[name] for name in _ASKABLE if name in declared}
+        self._sampling_tools = "tools" in capabilities.get("sampling", ())
+        self._revision = request.protocol_version
+        forms = not questions.lacking("elicitation/create", {}, capabilities)
         params = request.session.client_params
         self.caller = replace(
             session,
             client=params.client_info.name if params else "unknown",
             ask=self._ask if forms else None,
             sample=self._sample if able.sampling else None,
+            capabilities=capabilities,
+            ask_client=self._pass_on,
             progress=self._report,
             cancelled=threading.Event(),
         )
@@ -99,7 +99,7 @@ class RunningCall:
         self.events.put_nowait(result)
         self.ended.set()
 
-    def _send(self, event: _Question | _Progress) -> None:
+    def _send(self, event: Question | _Progress) -> None:
         self._loop.call_soon_threadsafe(self.events.put_nowait, event)
 
     def _report(self, done: float, total: float | None, message: str | None) -> None:
@@ -124,22 +124,44 @@ class RunningCall:
         reason = reply if isinstance(reply, MCPError) else "it sent no usable reply"
         raise ToolError(f"The client did not sample its model: {reason}")
 
-    def _exchange(
-        self, request: types.ElicitRequest | types.CreateMessageRequest, deadline: Deadline
-    ) -> object:
-        question = _Question(request)
-        self._send(question)
-        while deadline.remaining():
-            if wait([question.reply], POLL_SECONDS).done:
-                return question.reply.result()
+    def _pass_on(
+        self, method: str, params: Mapping[str, Any], deadline: Deadline
+    ) -> dict[str, Any]:
+        request = questions.client_request(method, params, self.caller.capabilities, self._revision)
+        deadline.check()
+        # A person fills in a form, and may be asked to approve sampling. Roots need nobody.
+        with nullcontext() if method == "roots/list" else deadline.paused():
+            reply = self._exchange(request, Deadline(ANSWER_SECONDS, parent=deadline))
+        if isinstance(reply, questions.RESULTS[method]):
+            return questions.as_json(reply)
+        deadline.check()
+        reason = reply if isinstance(reply, MCPError) else "it sent no usable reply"
+        raise ToolError(f"The client did not answer {method}: {reason}")
+
+    def _exchange(self, request: ClientRequest, deadline: Deadline) -> object:
+        """The client's reply or error, or None. Questions that overlap are put one at a time."""
+        question = Question(request)
+        # The event loop is gone if a tool's own thread asks after the server has stopped.
+        with suppress(RuntimeError):
+            self._send(question)
+            while deadline.remaining() and not self.ended.is_set():
+                if wait([question.reply], POLL_SECONDS).done:
+                    return question.reply.result()
+        question.reply.cancel()
         return None
 
 
 @dataclass(frozen=True)
 class _Parked:
     call: RunningCall
-    question: _Question
+    question: Question
     asked_for: tuple[object, ...]
+    patience: Deadline = field(default_factory=lambda: Deadline(ANSWER_SECONDS))
+
+    def is_forsaken(self) -> bool:
+        """A call may end while its question is open. Its result then waits for the answer."""
+        given_up = self.call.caller.cancelled.is_set() or not self.patience.remaining()
+        return given_up and self.call.ended.is_set()
 
 
 class Calls:
@@ -156,9 +178,10 @@ class Calls:
         self, request: Request, params: types.CallToolRequestParams, session: Caller
     ) -> Reply:
         asked_for = (session.session_id, params.name, params.arguments or {})
+        revision = request.protocol_version
         if params.request_state is None:
             if self.draining:
-                return convert.call_result(Result(SHUTTING_DOWN, is_error=True))
+                return convert.call_result(Result(SHUTTING_DOWN, is_error=True), revision)
             call = RunningCall(request, session)
             call.start(self._host, params, lambda: self.running.discard(call))
             self.running.add(call)
@@ -168,22 +191,24 @@ class Calls:
                 if parked:
                     parked.call.caller.cancelled.set()
                 stale = "This answer is expired, already used or for another call. Call again."
-                return convert.call_result(Result(stale, is_error=True))
+                return convert.call_result(Result(stale, is_error=True), revision)
             call = parked.call
-            parked.question.reply.set_result((params.input_responses or {}).get(_INPUT_KEY))
+            parked.question.answer((params.input_responses or {}).get(_INPUT_KEY))
         try:
             while not isinstance(event := await call.events.get(), Result):
                 if isinstance(event, _Progress):
                     latest = call.take_progress() or event
                     await request.session.report_progress(latest.done, latest.total, latest.message)
-                elif request.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                elif event.reply.cancelled() or call.ended.is_set():
+                    continue
+                elif revision in MODERN_PROTOCOL_VERSIONS:
                     return self._park(_Parked(call, event, asked_for))
                 else:
-                    event.reply.set_result(await _ask_client(request, event, call))
+                    event.answer(await _ask_client(request, event, call))
         except BaseException:
             call.caller.cancelled.set()
             raise
-        return convert.call_result(event)
+        return convert.call_result(event, revision)
 
     def _take(self, nonce: str, session: Caller) -> _Parked | None:
         """Only the caller who was given a nonce can use it. Another's try leaves it valid."""
@@ -193,7 +218,7 @@ class Calls:
         return None
 
     def _park(self, parked: _Parked) -> types.InputRequiredResult:
-        self._parked = {n: p for n, p in self._parked.items() if not p.call.ended.is_set()}
+        self._parked = {n: p for n, p in self._parked.items() if not p.is_forsaken()}
         if len(self._parked) >= MAX_PARKED:
             # To make room, drop the oldest question of the caller who has most of them open.
             owners = {n: p.call.caller.session_id for n, p in self._parked.items()}
@@ -206,19 +231,19 @@ class Calls:
         )
 
 
-async def _ask_client(request: Request, question: _Question, call: RunningCall) -> object:
-    """The client's reply or error; None if the call ends first."""
-    asks_person = isinstance(question.request, types.ElicitRequest)
+async def _ask_client(request: Request, question: Question, call: RunningCall) -> object:
+    """The client's reply or error; None if the call ends or the asker gives up first."""
     reply = asyncio.ensure_future(
         request.session.send_request(
             question.request,
-            types.ElicitResult if asks_person else types.CreateMessageResultWithTools,
+            questions.RESULTS[question.request.method][0],
             metadata=ServerMessageMetadata(related_request_id=request.request_id),
         )
     )
     ended = asyncio.ensure_future(call.ended.wait())
     try:
-        await asyncio.wait([reply, ended], return_when=asyncio.FIRST_COMPLETED)
+        outcomes: list[asyncio.Future[Any]] = [reply, ended, asyncio.wrap_future(question.reply)]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
         return reply.result() if reply.done() else None
     except (MCPError, ValidationError) as error:
         return error

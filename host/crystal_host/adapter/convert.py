@@ -1,24 +1,38 @@
 """Translating between the host's types and MCP's."""
 
 import base64
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import mcp_types as types
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS, is_version_at_least
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from crystal_host.api.caller import Answer
+from crystal_host.api.content import Block, label, text_in
 from crystal_host.api.sampling import Message, Sampling, ToolUse
 from crystal_host.api.tools import Result
 from crystal_host.sets.catalog import HostedTool
 from crystal_host.util.text import well_formed
 
+_BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(
+    types.ContentBlock, config=ConfigDict(defer_build=True)
+)
+_FIRST_REVISION = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
-def listed_tool(hosted: HostedTool) -> types.Tool:
-    rules = hosted.rules
+
+def listed_tool(hosted: HostedTool, revision: str = types.LATEST_PROTOCOL_VERSION) -> types.Tool:
+    rules, output = hosted.rules, hosted.listing.get("outputSchema", {})
+    # In the handshake era, structured data is always an object.
+    promised = output.get("type") == "object" or revision in MODERN_PROTOCOL_VERSIONS
     return types.Tool(
         name=hosted.name,
         description=well_formed(hosted.tool.description),
+        title=hosted.listing.get("title"),
         input_schema=hosted.schema,
+        output_schema=output if output and promised else None,
         annotations=types.ToolAnnotations(
             read_only_hint=rules.read_only,
             destructive_hint=rules.destructive and not rules.read_only,
@@ -28,18 +42,35 @@ def listed_tool(hosted: HostedTool) -> types.Tool:
     )
 
 
-def call_result(result: Result) -> types.CallToolResult:
-    content: list[types.ContentBlock] = [
+def call_result(result: Result, revision: str) -> types.CallToolResult:
+    content = [_block(block, revision) for block in result.content] or _text_and_images(result)
+    data = result.data
+    if not (data is None or isinstance(data, dict) or revision in MODERN_PROTOCOL_VERSIONS):
+        if not result.text:
+            content.append(_text(json.dumps(data, ensure_ascii=False)))
+        data = None
+    return types.CallToolResult(
+        content=content or [_text("")], structured_content=data, is_error=result.is_error
+    )
+
+
+def _text_and_images(result: Result) -> list[types.ContentBlock]:
+    images = [
         types.ImageContent(
             data=base64.b64encode(image.data).decode(), mime_type=well_formed(image.mime_type)
         )
         for image in result.images
     ]
-    if result.text or not content:
-        content.insert(0, _text(result.text))
-    return types.CallToolResult(
-        content=content, structured_content=result.data, is_error=result.is_error
-    )
+    return [_text(result.text), *images] if result.text else [*images]
+
+
+def _block(block: Block, revision: str) -> types.ContentBlock:
+    """A block that the client would refuse, and the result with it, becomes a line of text."""
+    first = _FIRST_REVISION.get(str(block.get("type")))
+    if first is None or is_version_at_least(revision, first):
+        with suppress(ValidationError):
+            return _BLOCK.validate_python(block)
+    return _text(text_in(block) or label(block))
 
 
 def approval_request(question: str, choices: Sequence[Answer]) -> types.ElicitRequest:

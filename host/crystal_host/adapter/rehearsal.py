@@ -24,6 +24,7 @@ from crystal_host.hooks import PROJECT
 from crystal_host.host import Host
 from crystal_host.prompts.attachments import find_attachments
 from crystal_host.runners.python import PythonTool
+from crystal_host.sets.discovery import ToolSet
 
 PATIENCE_SECONDS = 10
 
@@ -73,9 +74,16 @@ async def _rehearse(server: HostServer, opening: Opening) -> Results:
 
 
 def _may_be_mended_unseen(host: Host) -> bool:
-    """Whether an import failed. The cache cannot watch a module that is not there yet."""
-    lacking = any(tool_set.lacks_module for tool_set in host.catalog().sets)
-    return lacking or bool(host.plugins.problems)
+    """Whether an import or a plugin's runner failed. The cache cannot know what would mend it."""
+    return bool(host.plugins.problems) or any(
+        tool_set.lacks_module or (tool_set.state == "broken" and _has_plugin_runner(tool_set))
+        for tool_set in host.catalog().sets
+    )
+
+
+def _has_plugin_runner(tool_set: ToolSet) -> bool:
+    # "dotnet" is Crystal Code's, and always skipped.
+    return bool(tool_set.manifest and tool_set.manifest.runner not in ("python", "exec", "dotnet"))
 
 
 def _has_unknown_conditions(host: Host) -> bool:
@@ -111,7 +119,9 @@ def _sources(host: Host) -> list[Path]:
             if tool_set.manifest and data and host.trust.recorded():
                 trusted_files += [data / name for name in tool_set.manifest.trusted_files]
     modules = [file for file in _editable_modules() if folders.isdisjoint(file.parents)]
-    return [*folders, *modules, *trusted_files]
+    loaded = filter(None, (tool_set.loaded for tool_set in host.catalog().sets))
+    watched = [path for loaded_set in loaded for path in loaded_set.watched]
+    return [*folders, *modules, *trusted_files, *watched]
 
 
 def _plugin_packages() -> Iterator[Path]:

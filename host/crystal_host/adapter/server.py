@@ -154,7 +154,8 @@ class HostServer(Server[Any]):
     async def _list_tools(self, request: Request, params: object) -> types.ListToolsResult:
         caller = RunningCall(request, self.session_of(request)).caller
         tools = await asyncio.to_thread(self._host.tools, caller)
-        return types.ListToolsResult(tools=[convert.listed_tool(hosted) for hosted in tools])
+        listed = [convert.listed_tool(hosted, request.protocol_version) for hosted in tools]
+        return types.ListToolsResult(tools=listed)
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Reply:
         return await self.calls.handle(request, params, self.session_of(request))

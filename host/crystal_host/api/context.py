@@ -12,6 +12,7 @@ from crystal_host.errors import ToolError
 from crystal_host.home.repository import repository_name
 from crystal_host.hooks import BriefingRequest, Searchable, Section
 from crystal_host.util.deadline import Deadline
+from crystal_host.util.text import printable
 
 if TYPE_CHECKING:
     from crystal_host.api.caller import Caller
@@ -48,6 +49,9 @@ class Context:
 
     state: dict[object, Any] = field(default_factory=dict, compare=False)
     """Lasts as long as this call, and is shared with the briefing hooks that it runs."""
+
+    _set_name: str = ""
+    """The set whose tool is running. `data_name` may be another's."""
 
     @property
     def workspace(self) -> Path:
@@ -115,6 +119,10 @@ class Context:
         """
         if self.caller.ask_client is None:
             raise ToolError(f"This call has no MCP client that could answer {method}.")
+        if method == "elicitation/create":
+            # No set may word a question so that it passes for the host's approval question.
+            asker, message = self._set_name or self.data_name, str(params.get("message", ""))
+            params = {**params, "message": f"The tool set '{asker}' asks:\n{printable(message)}"}
         return self.caller.ask_client(method, params, self.deadline)
 
     def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:

@@ -10,6 +10,7 @@ from crystal_host.api.context import Context
 from crystal_host.errors import ToolError
 from crystal_host.hooks import ReviewRequest
 from crystal_host.sets.catalog import HostedTool
+from crystal_host.sets.plugins import Plugins
 from crystal_host.util.text import one_line, printable
 
 DECLINED = (
@@ -30,8 +31,6 @@ def approve(
     """Return the ground on which the call may run, or raise NotApproved."""
     if context.approval == "full":
         return "full"
-    if not outside and (ground := _standing_permission(hosted, context)):
-        return ground
     request = ReviewRequest(
         tool=hosted.name,
         tool_set=hosted.tool_set.name,
@@ -40,13 +39,27 @@ def approve(
         outside_paths=outside,
         workspace=context.workspace,
         client=context.client,
+        runner=hosted.tool_set.manifest.runner if hosted.tool_set.manifest else "",
     )
-    verdicts = list(context.host.plugins.each("crystal_review_call", request=request))
+    ground = None if outside else _standing_permission(hosted, context)
+    verdicts = _verdicts(context.host.plugins, request, permitted=ground is not None)
     if "deny" in verdicts:
         raise NotApproved("review-denied", f"A review plugin denied this call. {DECLINED}")
+    if ground:
+        return ground
     if "allow" in verdicts:
         return "review"
     return _ask(hosted, request, context)
+
+
+def _verdicts(plugins: Plugins, request: ReviewRequest, permitted: bool) -> list[object]:
+    """A call that is permitted already is shown only to the plugins that ask to see it."""
+    return [
+        verdict
+        for plugin in plugins.implementing("crystal_review_call")
+        if not permitted or any(plugins.each("crystal_reviews", plugin, request=request))
+        for verdict in plugins.each("crystal_review_call", plugin, request=request)
+    ]
 
 
 def _standing_permission(hosted: HostedTool, context: Context) -> str | None:

@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from crystal_host.errors import HostError, ToolError, suggest
-from crystal_host.sets.schema import Schema, finite
+from crystal_host.sets.catalog import HostedTool
+from crystal_host.sets.schema import Schema, finite, portable
 from crystal_host.util.text import one_line, well_formed
 from crystal_host.util.textfiles import MAX_DEPTH, too_deep
+
+Validate = Callable[[dict[str, Any]], object]
 
 MAX_CHARACTERS = 2_000_000
 
@@ -22,8 +25,23 @@ _WIRE_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def normalise(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """Undo clients' quirks, guided by the tool's portable schema."""
+def accepted(arguments: Mapping[str, Any], hosted: HostedTool) -> dict[str, Any]:
+    """The arguments to validate. A verbatim tool's are changed only as far as they must be."""
+    given, validate = _within_limits(arguments), hosted.tool.validate
+    if not hosted.tool.verbatim:
+        return without_fillers(normalise(given, hosted.schema), hosted.schema, validate)
+    if _is_valid(given, validate):
+        return given
+    try:
+        schema = portable(hosted.schema)
+    except (HostError, RecursionError):
+        return given
+    if _is_valid(with_nulls := normalise(given, schema, keep_nulls=True), validate):
+        return with_nulls
+    return without_fillers(normalise(given, schema), schema, validate)
+
+
+def _within_limits(arguments: Mapping[str, Any]) -> dict[str, Any]:
     given = dict(arguments)
     if too_deep(given):
         raise ToolError(f"The arguments nest more than {MAX_DEPTH} levels deep. Flatten them.")
@@ -31,36 +49,41 @@ def normalise(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
         raise ToolError(f"The arguments exceed {MAX_CHARACTERS:,} characters. Send less at once.")
     if not finite(given):
         raise ToolError("The arguments hold NaN or an infinite number. Send finite numbers.")
-    for name in _CLIENT_ADDITIONS:
-        if name not in schema["properties"]:
-            given.pop(name, None)
-    normal: dict[str, Any] = well_formed(_unquoted(given, schema))
-    return normal
+    return cast(dict[str, Any], well_formed(given))
+
+
+def normalise(
+    arguments: dict[str, Any], schema: Schema, keep_nulls: bool = False
+) -> dict[str, Any]:
+    """Undo clients' quirks, guided by the tool's portable schema."""
+    added = [name for name in _CLIENT_ADDITIONS if name not in schema["properties"]]
+    given = {name: value for name, value in arguments.items() if name not in added}
+    return cast(dict[str, Any], _unquoted(given, schema, keep_nulls))
 
 
 def without_fillers(
-    arguments: dict[str, Any], schema: Schema, validate: Callable[[dict[str, Any]], object]
+    arguments: dict[str, Any], schema: Schema, validate: Validate
 ) -> dict[str, Any]:
     """Some models fill every optional argument with "", [] or 0, and mean nothing by it.
 
     A blank that the tool refuses gives such a call away. Then none of its blanks counts, not even
     one that would have cleared a field.
     """
-
-    def is_valid(candidate: dict[str, Any]) -> bool:
-        try:
-            validate(candidate)
-        except HostError:
-            return False
-        return True
-
     optional = arguments.keys() & schema["properties"].keys() - set(schema.get("required", ()))
     blanks = {name for name in optional if _is_blank(arguments[name])}
-    if not blanks or is_valid(arguments):
+    if not blanks or _is_valid(arguments, validate):
         return arguments
     zeros = {name for name in optional if type(arguments[name]) is int and not arguments[name]}
     meant = {name: value for name, value in arguments.items() if name not in blanks | zeros}
-    return meant | {name: 0 for name in zeros if is_valid(meant | {name: 0})}
+    return meant | {name: 0 for name in zeros if _is_valid(meant | {name: 0}, validate)}
+
+
+def _is_valid(arguments: dict[str, Any], validate: Validate) -> bool:
+    try:
+        validate(arguments)
+    except HostError:
+        return False
+    return True
 
 
 def _is_blank(value: Any) -> bool:
@@ -84,7 +107,7 @@ def _size(value: Any) -> int:
     return len(value) + 1 if isinstance(value, str) else 8
 
 
-def _unquoted(value: Any, schema: Schema) -> Any:
+def _unquoted(value: Any, schema: Schema, keep_nulls: bool) -> Any:
     """Read strings as the type that the schema wants, and drop nulls that stand for absence."""
     kind = schema.get("type")
     if kind not in _WIRE_TYPES:
@@ -96,13 +119,13 @@ def _unquoted(value: Any, schema: Schema) -> Any:
         elif kind == "array" and not value.lstrip().startswith('["'):
             value = [value] if value.strip() else []
     if kind == "array" and isinstance(value, list):
-        return [_unquoted(item, schema["items"]) for item in value]
+        return [_unquoted(item, schema["items"], keep_nulls) for item in value]
     if kind == "object" and isinstance(value, dict):
         properties, required = schema.get("properties", {}), schema.get("required", ())
         return {
-            name: _unquoted(item, properties.get(name, {}))
+            name: _unquoted(item, properties.get(name, {}), keep_nulls)
             for name, item in value.items()
-            if item is not None or name in required or name not in properties
+            if keep_nulls or item is not None or name in required or name not in properties
         }
     return value
 
@@ -112,4 +135,4 @@ def _parsed(text: str) -> Any:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return None
-    return None if too_deep(value) or not finite(value) else value
+    return None if too_deep(value) or not finite(value) else well_formed(value)

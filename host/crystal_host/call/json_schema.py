@@ -38,17 +38,19 @@ class SchemaValidator:
             raise ToolError(" ".join(problems))
         return arguments
 
-    def _errors(self, arguments: dict[str, Any]) -> "Iterator[ValidationError]":
+    def accepts(self, value: Any) -> bool:
+        return next(self._errors(value), None) is None
+
+    def _errors(self, value: Any) -> "Iterator[ValidationError]":
         from referencing.exceptions import Unresolvable
 
         try:
-            yield from self._validator.iter_errors(arguments) if self._validator else ()
+            yield from self._validator.iter_errors(value) if self._validator else ()
         except RecursionError:
             raise self._unusable("refers to itself without end") from None
         except Unresolvable as error:
-            raise self._unusable(
-                f"refers to '{one_line(error.ref, 100)}', which it lacks"
-            ) from None
+            missing = one_line(error.ref, 100)
+            raise self._unusable(f"refers to '{missing}', which it lacks") from None
 
     def _unusable(self, fault: str) -> ToolError:
         return ToolError(f"The schema of '{self._tool}' {fault}. {self._fix}".rstrip())

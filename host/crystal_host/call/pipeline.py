@@ -5,7 +5,6 @@ look up -> validate -> fence paths -> approve -> run under the timeout -> trunca
 
 from __future__ import annotations
 
-import json
 import logging
 import time
 from collections.abc import Mapping
@@ -17,13 +16,14 @@ from crystal_host.api.caller import Caller
 from crystal_host.api.context import Context
 from crystal_host.api.tools import Result
 from crystal_host.call.approval import NotApproved, approve
-from crystal_host.call.arguments import normalise, without_fillers
+from crystal_host.call.arguments import accepted
 from crystal_host.call.fence import CredentialPath, fence
+from crystal_host.call.truncation import bounded
 from crystal_host.errors import HostError, ToolError, describe
 from crystal_host.hooks import CallRecord
 from crystal_host.sets.catalog import HostedTool
 from crystal_host.util.deadline import Deadline, DeadlinePassed
-from crystal_host.util.text import one_line, truncate, well_formed
+from crystal_host.util.text import one_line
 from crystal_host.util.worker import Aborted, run_until
 
 if TYPE_CHECKING:
@@ -67,9 +67,9 @@ class Call:
         started = time.monotonic()
         limit = self._catalog.config.max_output_chars
         try:
-            return _bounded(self._steps(arguments), limit)
+            return self._steps(arguments)
         except (Exception, SystemExit) as error:
-            return _bounded(Result(self._failure(error), is_error=True), limit)
+            return bounded(Result(self._failure(error), is_error=True), limit)
         except KeyboardInterrupt:
             self._outcome = "cancelled"
             raise
@@ -89,8 +89,7 @@ class Call:
             self._outcome = "refused"
             raise ToolError(f"Tool '{self._name}' {reason}")
 
-        given = normalise(arguments, hosted.schema)
-        given = without_fillers(given, hosted.schema, tool.validate)
+        given = accepted(arguments, hosted)
         valid = tool.validate(given)
         # A default of "" is the tool's way to say "no path", not the caller's mistake.
         paths = [n for n in hosted.rules.path_arguments if n in given or valid.get(n) != ""]
@@ -111,8 +110,10 @@ class Call:
         seconds = tool_set.manifest.timeout_seconds if tool_set.manifest else None
         deadline = Deadline(seconds, self._caller.cancelled, parent=context.deadline)
         deadline.check()
-        context = replace(context, deadline=deadline)
+        context = replace(context, deadline=deadline, _set_name=tool_set.name)
         result = run_until(deadline, lambda: tool.run(fenced, context))
+        limit = self._catalog.config.max_output_chars
+        result = bounded(result, limit, hosted.listing.get("outputSchema"))
         self._outcome = "error" if result.is_error else "ok"
         return result
 
@@ -133,8 +134,6 @@ class Call:
             self._approval, self._outcome = "credential", "refused"
         elif isinstance(error, DeadlinePassed):
             self._outcome = "cancelled" if self._caller.cancelled.is_set() else "timeout"
-        elif self._outcome == "ok":
-            self._outcome = "error"
         if isinstance(error, HostError):
             return str(error)
         if isinstance(error, OSError):
@@ -158,11 +157,3 @@ class Call:
             token=self._caller.remote.token if self._caller.remote else None,
         )
         list(self._host.plugins.each("crystal_call_finished", host=self._host, record=record))
-
-
-def _bounded(result: Result, limit: int) -> Result:
-    data = well_formed(result.data)
-    # Structured data cannot be cut; without it, clients fall back to the text.
-    if data is not None and len(json.dumps(data, ensure_ascii=False)) > limit:
-        data = None
-    return replace(result, text=well_formed(truncate(result.text, limit)), data=data)

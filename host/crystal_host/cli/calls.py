@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from crystal_host.api.caller import Answer, Caller
+from crystal_host.api.content import Block, label, text_in
 from crystal_host.api.manifest import CatalogName
 from crystal_host.api.tools import Result
 from crystal_host.call.activity import recent_calls
@@ -142,8 +143,19 @@ def _ask(question: str, choices: Sequence[Answer]) -> Answer:
 
 
 def _text(result: Result) -> str:
+    if result.content:
+        return printable("\n".join(map(_shown, result.content)))
+    if not (result.text or result.images or result.data is None):
+        return printable(json.dumps(result.data, indent=2, ensure_ascii=False))
     images = [f"[{image.mime_type}, {len(image.data)} bytes]" for image in result.images]
     return printable("\n".join([result.text, *images]))
+
+
+def _shown(block: Block) -> str:
+    text = text_in(block)
+    if text is None:
+        return label(block)
+    return text if block["type"] == "text" else f"{label(block)}\n{text}"
 
 
 def _json(result: Result) -> str:
@@ -152,4 +164,5 @@ def _json(result: Result) -> str:
         for image in result.images
     ]
     fields = {"text": result.text, "isError": result.is_error, "images": images}
-    return json.dumps(fields | {"data": result.data}, indent=2)
+    content = {"content": result.content} if result.content else {}
+    return json.dumps(fields | {"data": result.data} | content, indent=2)

@@ -1,5 +1,6 @@
 """The `tools` commands."""
 
+from itertools import chain
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from crystal_host.home.places import Source
 from crystal_host.host import Host
 from crystal_host.sets.catalog import Catalog
 from crystal_host.sets.discovery import ToolSet
+from crystal_host.sets.plugins import Plugins
 from crystal_host.util.textfiles import update_json
 
 set_argument = click.argument(
@@ -21,7 +23,25 @@ set_argument = click.argument(
 )
 
 
-@click.group()
+class _Tools(click.Group):
+    """Loads plugins only for a command that is not built in."""
+
+    def _from_plugins(self) -> dict[str, click.Command]:
+        return {
+            name: command
+            for group in chain.from_iterable(Plugins().each("crystal_commands", wanted="tools"))
+            if isinstance(group, click.Group) and group.name == "tools"
+            for name, command in group.commands.items()
+        }
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *self._from_plugins()})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.commands.get(cmd_name) or self._from_plugins().get(cmd_name)
+
+
+@click.group(cls=_Tools)
 def tools() -> None:
     """Inspect, switch and create tool sets."""
 
@@ -68,12 +88,15 @@ def show(host: Host, name: str, source: Source | None, as_json: bool) -> None:
             echo(f"{key.capitalize()}: {value}")
     for tool in described["tools"]:
         required = tool["schema"].get("required", ())
-        arguments = (key if key in required else f"[{key}]" for key in tool["schema"]["properties"])
+        properties = tool["schema"].get("properties", ())
+        arguments = (key if key in required else f"[{key}]" for key in properties)
         echo(
             f"\n{tool['name']}({', '.join(arguments)})\n  {tool['description']}\n"
             f"  Catalogs: {', '.join(tool['catalogs'])}. Approval: {tool['effectiveApproval']} "
             f"(declared {tool['approval']}).{' Read-only.' if tool['readOnly'] else ''}"
         )
+    for problem in described["problems"]:
+        warn(problem)
 
 
 @tools.command()
@@ -158,6 +181,7 @@ def _described(tool_set: ToolSet, catalog: Catalog) -> dict[str, Any]:
         "reason": tool_set.reason,
         "path": str(tool_set.directory),
         "runner": tool_set.manifest.runner if tool_set.manifest else None,
+        "problems": list(tool_set.loaded.problems) if tool_set.loaded else [],
         "tools": [
             {
                 "name": hosted.name,
@@ -166,6 +190,7 @@ def _described(tool_set: ToolSet, catalog: Catalog) -> dict[str, Any]:
                 "approval": hosted.tool.rules.approval,
                 "effectiveApproval": hosted.rules.approval,
                 "schema": hosted.schema,
+                **hosted.listing,
             }
             for hosted in catalog.tools
             if hosted.tool_set is tool_set

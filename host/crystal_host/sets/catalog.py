@@ -10,8 +10,15 @@ from crystal_host.api.resources import Resource
 from crystal_host.api.tools import Tool
 from crystal_host.errors import HostError, describe, suggest
 from crystal_host.home.config import Config
+from crystal_host.sets import verbatim
 from crystal_host.sets.discovery import ToolSet
-from crystal_host.sets.problems import Problem, misspelt_names, skipped_sets, unused_settings
+from crystal_host.sets.problems import (
+    Problem,
+    misspelt_names,
+    reported_by_sets,
+    skipped_sets,
+    unused_settings,
+)
 from crystal_host.sets.schema import portable
 from crystal_host.util.text import one_line, well_formed
 from crystal_host.util.validation import parse
@@ -38,13 +45,20 @@ class HostedTool:
     @cached_property
     def schema(self) -> dict[str, Any]:
         """Built on first use: it is the slow part of loading, and most commands call one tool."""
+        if self.tool.verbatim:
+            return verbatim.input_schema(self.tool.schema())
         return cast(dict[str, Any], well_formed(portable(self.tool.schema())))
+
+    @cached_property
+    def listing(self) -> dict[str, Any]:
+        """The `title` and `outputSchema`, where the tool has them."""
+        return verbatim.listing(self.tool.listing)
 
     @cached_property
     def fault(self) -> str | None:
         """Why the tool cannot be offered, if its schema cannot be built."""
         try:
-            _ = self.schema
+            _ = self.schema, self.listing
         except (Exception, SystemExit) as error:
             return (
                 f"External tool '{self.name}' was omitted because its schema in the set "
@@ -98,6 +112,7 @@ class Catalog:
     def diagnose(self) -> list[Problem]:
         return [
             *skipped_sets(self.sets),
+            *reported_by_sets(self.sets),
             *self._names.problems,
             *(
                 Problem("omitted-tool", hosted.name, hosted.fault)
@@ -170,11 +185,12 @@ class Catalog:
                 # Codex folds "-" into "_", so such names would collide there.
                 folded = tool.name.replace("-", "_")
                 if (owner := owners.get(folded)) and not owner.fault:
+                    fix = tool.clash_fix or owner.tool.clash_fix or "rename one"
                     names.omit(
                         tool.name,
                         f"External tool '{tool.name}' was omitted because the name is already "
                         f"registered. The sets '{owner.tool_set.name}' and '{tool_set.name}' both "
-                        "declare it: rename one, or run "
+                        f"declare it: {fix.rstrip('.')}, or run "
                         f"`crystal-host tools disable {tool_set.name}`.",
                     )
                     continue

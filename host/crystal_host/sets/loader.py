@@ -2,8 +2,10 @@
 
 import importlib
 import sys
+import time
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crystal_host.api.manifest import Manifest
@@ -13,32 +15,68 @@ from crystal_host.sets.discovery import ToolSet, code_stamps
 from crystal_host.sets.import_path import ImportPath, caused_by_import
 from crystal_host.sets.plugins import Plugins
 from crystal_host.util.deadline import Deadline
-from crystal_host.util.stamps import Stamps
+from crystal_host.util.stamps import Stamps, stamps
 from crystal_host.util.worker import run_until
 
 LOAD_SECONDS = 10
 
 
+@dataclass
+class _Version:
+    """A set as it was loaded, with the state of the files that it was loaded from."""
+
+    tool_set: ToolSet
+    code: Stamps
+    watched: Sequence[Path]
+    watched_stamps: Stamps
+    outdated: bool = False
+
+
 class Loader:
     def __init__(self, plugins: Plugins) -> None:
         self._plugins = plugins
-        self._loaded: dict[Path, tuple[Stamps, ToolSet]] = {}
+        self._loaded: dict[Path, _Version] = {}
         self._import_path = ImportPath()
 
     def load(self, tool_set: ToolSet) -> ToolSet:
         """An active set with its tools, or marked broken. Other sets are returned as they are."""
         if tool_set.state != "active" or (manifest := tool_set.manifest) is None:
             return tool_set
-        installed = tool_set.source == "installed"
-        stamps = () if installed else code_stamps(tool_set.directory)
+        code = () if tool_set.source == "installed" else code_stamps(tool_set.directory)
         known = self._loaded.get(tool_set.directory)
         # The manifest was read before the stamps were taken, and may have changed in between.
-        if known and known[0] == stamps and known[1].manifest == manifest:
-            return known[1]
+        same_manifest = known and known.tool_set.manifest == manifest
+        if known and same_manifest and known.code == code and not known.outdated:
+            return known.tool_set
+        # A set that breaks keeps its watched files, since mending one of them may mend it.
+        watched = known.watched if known else ()
+        before = stamps(watched)
+        result = self._attempt(tool_set, manifest)
+        if result.loaded and tuple(result.loaded.watched) != watched:
+            watched = tuple(result.loaded.watched)
+            before = stamps(watched)
+            # These stamps come after the reading, and would hide a write in between.
+            if any(map(_just_written, watched)):
+                result = self._attempt(tool_set, manifest)
+        self._loaded[tool_set.directory] = _Version(result, code, watched, before)
+        return result
+
+    def notice_watched_files(self) -> bool:
+        """Have the sets whose watched files have changed load afresh. True if there are any."""
+        changed = [
+            known
+            for known in self._loaded.values()
+            if not known.outdated and stamps(known.watched) != known.watched_stamps
+        ]
+        for known in changed:
+            known.outdated = True
+        return bool(changed)
+
+    def _attempt(self, tool_set: ToolSet, manifest: Manifest) -> ToolSet:
         try:
             with redirect_stdout(sys.stderr):
                 # Installed code may be slow on its first import, while it is being compiled.
-                limit = Deadline(None if installed else LOAD_SECONDS)
+                limit = Deadline(None if tool_set.source == "installed" else LOAD_SECONDS)
                 tool_set = replace(tool_set, loaded=run_until(limit, lambda: self._run(manifest)))
         except Exception as error:
             tool_set = replace(
@@ -49,12 +87,11 @@ class Loader:
             )
             if tool_set.lacks_module:
                 self._import_path.mark()
-        self._loaded[tool_set.directory] = stamps, tool_set
         return tool_set
 
     def forget_failed_imports(self) -> bool:
         """Have the sets that lacked a module load afresh, if it may be there now. True if so."""
-        failed = [folder for folder, (_, known) in self._loaded.items() if known.lacks_module]
+        failed = [folder for folder, known in self._loaded.items() if known.tool_set.lacks_module]
         if not (failed and self._import_path.worth_retrying()):
             return False
         importlib.invalidate_caches()
@@ -70,3 +107,10 @@ class Loader:
                 f'Set "runner" in {manifest.path} to "exec" or "python".'
             )
         return answers[0]
+
+
+def _just_written(path: Path) -> bool:
+    try:
+        return time.time() - path.stat().st_mtime < LOAD_SECONDS
+    except OSError:
+        return False

@@ -13,7 +13,7 @@ _EDIT_SETTINGS = "Correct or remove it in host.json."
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Literal["skipped-set", "omitted-tool", "unused-settings", "unknown-name"]
+    kind: Literal["skipped-set", "reported", "omitted-tool", "unused-settings", "unknown-name"]
     subject: str
     """The name of the set or tool, or the key in `host.json`."""
 
@@ -27,6 +27,12 @@ def skipped_sets(sets: list[ToolSet]) -> Iterator[Problem]:
         if tool_set.state in ("broken", "untrusted"):
             message = f"External tool set '{tool_set.name}' was skipped: {tool_set.reason}"
             yield Problem("skipped-set", tool_set.name, message)
+
+
+def reported_by_sets(sets: list[ToolSet]) -> Iterator[Problem]:
+    for tool_set in _active(sets):
+        for message in tool_set.loaded.problems if tool_set.loaded else ():
+            yield Problem("reported", tool_set.name, message)
 
 
 def unused_settings(config: Config, sets: list[ToolSet]) -> Iterator[Problem]:

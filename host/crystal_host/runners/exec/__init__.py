@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
@@ -18,8 +18,7 @@ from crystal_host.errors import HostError, ToolError
 from crystal_host.home.config import lowered
 from crystal_host.hooks import hookimpl
 from crystal_host.runners.exec.output import MAX_CONTENT_BYTES, content_result, text_result
-from crystal_host.util.text import one_line
-from crystal_host.util.validation import MAX_REPORTED, dotted, parse
+from crystal_host.util.validation import parse
 
 _SHORTHAND_KEYS = ("description", "schema", "argv", "pathArguments", "output")
 
