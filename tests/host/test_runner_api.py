@@ -338,3 +338,26 @@ def test_a_write_during_the_first_load_is_not_missed(box, runner):
 
     runner("demo", load)
     assert box.host.problems() == ["newer"]
+
+
+async def test_a_client_hears_that_a_watched_file_has_withheld_a_tool(box, runner):
+    file, changed = box.root / "held", asyncio.Event()
+
+    def load(manifest):
+        if file.exists():
+            return LoadedSet([], watched=[file], withheld={"probe": "It is held back."})
+        return LoadedSet([Probe("probe", "Probe.", manifest.rules({}), echo, {})], watched=[file])
+
+    async def hear(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            changed.set()
+
+    runner("demo", load)
+    server = HostServer(box.host, Caller())
+    async with Client(server, mode="legacy", message_handler=hear) as client:
+        assert len((await client.list_tools()).tools) == 1
+        file.touch()
+        await server._announce_changes()
+        await asyncio.wait_for(changed.wait(), 20)
+        assert (await client.list_tools()).tools == []
+        assert text_of(await client.call_tool("probe", {})) == "It is held back."

@@ -94,3 +94,6 @@ class LoadedSet:
 
     watched: Sequence[Path] = ()
     """Files anywhere, existing or not, whose change loads the set again."""
+
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """The names of tools that are not offered, each with what to tell a caller who tries it."""

@@ -147,6 +147,8 @@ class Catalog:
                     raise HostError(
                         f"Tool '{shown}' is disabled. Remove it from disabledTools in host.json."
                     )
+            if tool_set.loaded and name in tool_set.loaded.withheld:
+                raise HostError(tool_set.loaded.withheld[name])
         known = [name for name, other in self._names.listed.items() if not other.rules.for_hooks]
         raise HostError(
             f"Unknown tool '{shown}'.{suggest(name, known)} "
