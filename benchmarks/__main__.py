@@ -12,6 +12,7 @@ from benchmarks import (
     http_load,
     large_records,
     locomo,
+    mcp_runner,
     recall,
     redaction,
     report,
@@ -22,7 +23,18 @@ from benchmarks import (
 )
 from benchmarks.servers import PEERS, Crystal, CrystalWithModel
 
-PARTS = ("start", "speed", "large", "survival", "recall", "http", "soak", "redaction", "capture")
+PARTS = (
+    "start",
+    "speed",
+    "large",
+    "survival",
+    "recall",
+    "http",
+    "soak",
+    "redaction",
+    "capture",
+    "mcp",
+)
 SIZES = (1000, 10_000, 100_000)
 SERVERS = (Crystal, CrystalWithModel, *PEERS)
 
@@ -92,6 +104,8 @@ def main(
             report.print_table(path.name, (recall.measure(kind, read(path)) for kind in subjects))
     if "capture" in parts:
         report.print_table("Capture", capture.measure())
+    if "mcp" in parts:
+        report.print_table("The mcp runner", mcp_runner.measure())
     if "http" in parts:
         with TemporaryDirectory() as home:
             report.print_table("HTTP", [http_load.measure(Path(home))])

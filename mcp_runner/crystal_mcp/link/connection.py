@@ -4,9 +4,9 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -69,7 +69,8 @@ class Connection:
         self._may_be_hung = False
         self._started: Future[Session] = Future()
         self._stopping = asyncio.Event()
-        self._calls: set[asyncio.Task[Json]] = set()
+        self._calls: dict[asyncio.Task[Json], Call] = {}
+        self._turn = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
         self._thread.start()
@@ -126,12 +127,13 @@ class Connection:
     async def _call(self, session: Session, call: Call) -> Json:
         task = asyncio.current_task()
         assert task
-        self._calls.add(task)
+        self._calls[task] = call
         try:
-            await self._prepare(session)
-            call.check()
-            call.context.deadline.check()
-            return await session.call(call)
+            async with self._alone(call) if session.needs_turns(call) else nullcontext():
+                await self._prepare(session)
+                call.check()
+                call.context.deadline.check()
+                return await session.call(call)
         except HostError:
             raise
         except SessionNotFoundError:
@@ -144,13 +146,24 @@ class Connection:
         except Exception as error:
             raise ToolError(self._evidence.explain(self._fault(error))) from None
         finally:
-            self._calls.discard(task)
+            del self._calls[task]
+
+    @asynccontextmanager
+    async def _alone(self, call: Call) -> AsyncIterator[None]:
+        async with self._turn:
+            try:
+                yield
+            except asyncio.CancelledError:
+                # A late question from this call would be taken for the next call's.
+                self.retired |= call.sent
+                raise
 
     async def _prepare(self, session: Session) -> None:
-        if session.is_broken:
+        if self.retired or session.is_broken:
             raise self._not_run()
         # After a timeout, listing the tools shows whether the server still answers at all.
-        in_doubt = self._may_be_hung and not session.questions.running_calls
+        busy = any(call.sent and not task.cancelling() for task, call in self._calls.items())
+        in_doubt = self._may_be_hung and not busy
         session.tools.stale |= in_doubt
         with anyio.move_on_after(REVIVE_SECONDS if in_doubt else None) as waited:
             await session.tools.refresh(session.client)

@@ -32,10 +32,6 @@ class Questions:
         self._open: dict[Call, set[asyncio.Future[Json]]] = {}
         self.gave_roots = False
 
-    @property
-    def running_calls(self) -> int:
-        return len(self._open)
-
     @contextmanager
     def during(self, call: Call) -> Iterator[None]:
         self._open[call] = set()

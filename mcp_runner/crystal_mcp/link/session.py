@@ -40,6 +40,15 @@ class Session:
     def is_broken(self) -> bool:
         return self.incoming.ended or self.wire.is_broken()
 
+    def needs_turns(self, call: Call) -> bool:
+        """Whether only running alone can show which call a question is for.
+
+        Remote callers who have no session and share a token also share a connection.
+        """
+        caller = call.context.caller
+        sessionless = caller.remote is not None and caller.session_grants is None
+        return sessionless and self.client.discover_result is None
+
     async def begin(self, handshake_first: bool) -> None:
         """Agree on an era. A server that refuses the first is offered the other."""
         if handshake_first:

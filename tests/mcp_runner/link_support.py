@@ -1,0 +1,66 @@
+"""Calling the misbehaving server through a link."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from crystal_host import Caller, Context, Deadline, ToolError
+from crystal_mcp.address import Program
+from crystal_mcp.link import Server
+
+SCRIPT = Path(__file__).with_name("link_server.py")
+ELICITATION = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}
+
+
+def until(condition):
+    deadline = Deadline(20)
+    while not condition():
+        deadline.check()
+        time.sleep(0.01)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Link:
+    def __init__(self, box):
+        self.host = box.host
+        self.log = box.workspace / "received.jsonl"
+        self.lists = []
+        self.server = None
+
+    def program(self, *quirks, **options):
+        return Program([sys.executable, "-S", str(SCRIPT), str(self.log), *quirks], **options)
+
+    def open(self, address, idle_seconds=60):
+        self.server = Server("odd", address, idle_seconds, self.lists.append)
+
+    def start(self, *quirks, **options):
+        self.open(self.program(*quirks, **options))
+
+    def call(self, tool, arguments=None, *, seconds=20, check=lambda: None, **caller):
+        who = Caller(**caller)
+        deadline = Deadline(seconds, who.cancelled)
+        context = Context(self.host, who, self.host.catalog(), "odd", deadline)
+        return self.server.call(tool, arguments or {}, context, check)
+
+    def value(self, *arguments, **options):
+        return json.loads(self.call(*arguments, **options).text)
+
+    def received(self, method):
+        lines = self.log.read_text().split("\n")[:-1] if self.log.exists() else []
+        return [message for message in map(json.loads, lines) if message.get("method") == method]
+
+
+def failure(call, *arguments, **options):
+    with pytest.raises(ToolError) as raised:
+        call(*arguments, **options)
+    return str(raised.value)

@@ -1,0 +1,180 @@
+"""Servers that crash, hang, flood, print rubbish or never start."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from crystal_host import Deadline
+from crystal_mcp.address import Program
+from crystal_mcp.link import list_tools
+from mcp_runner.link_support import failure, is_gone, until
+
+SECRET = 'plum "tree" 1234'
+LOG_LINE = '{"jsonrpc":"2.0","method":"notifications/message","params":{"level":"info","data":1}}\n'
+
+
+def test_a_banner_is_harmless(link):
+    link.start("banner")
+    assert link.value("first") == "done"
+    assert len(link.received("start")) == 1
+
+
+@pytest.mark.parametrize("quirk", ["crash-at-discover", "hang-at-discover"])
+def test_an_old_server_that_cannot_bear_discovery_is_probed_once(link, quirk, monkeypatch):
+    monkeypatch.setattr("crystal_mcp.link.session.PROBE_SECONDS", 0.1)
+    link.start(quirk)
+    assert link.value("first") == "done"
+    failure(link.call, "crash")
+    assert link.value("first") == "done"
+    assert len(link.received("start")) == 3
+
+
+def test_a_crashed_call_is_not_sent_again_and_the_next_one_restarts(link):
+    link.start()
+    message = failure(link.call, "crash")
+    assert "exited with status 3" in message and "may have run" in message
+    assert "last words" in message
+    assert len(link.received("tools/call")) == 1
+    assert link.value("first") == "done"
+    assert len(link.lists) == 2
+
+
+def test_a_server_that_died_between_calls_costs_no_call(link):
+    link.start()
+    pid = link.value("about")["pid"]
+    psutil.Process(pid).kill()
+    until(lambda: not psutil.pid_exists(pid))
+    assert link.value("about")["pid"] != pid
+
+
+def test_a_server_that_never_starts_is_explained(link):
+    def listing(address, seconds=20):
+        return failure(list_tools, "odd", address, Deadline(seconds))
+
+    assert "'odd' could not be started" in listing(Program(["no-such-program-here"]))
+    assert "cannot find my database" in listing(link.program("stillborn"))
+    assert "lists tools without end" in listing(link.program("endless-list"))
+
+
+def test_a_silent_start_shows_what_was_printed(link):
+    link.start("mute")
+    until(lambda: "waiting for a licence" in failure(link.call, "first", seconds=0.1))
+    message = failure(link.call, "first", seconds=0.1)
+    assert "has not finished starting" in message and "Usage: mute" in message
+
+
+def test_a_timeout_tells_the_server_and_keeps_one_that_still_answers(link):
+    link.start()
+    pid = link.value("about")["pid"]
+    message = failure(link.call, "hang", seconds=0.5)
+    assert "timed out after 0.5 seconds" in message and "stuck" in message
+    until(lambda: link.received("notifications/cancelled"))
+    assert link.value("about")["pid"] == pid
+
+
+def test_a_server_that_stays_hung_is_replaced(link, monkeypatch):
+    monkeypatch.setattr("crystal_mcp.link.connection.REVIVE_SECONDS", 0.1)
+    link.start("serial")
+    pid = link.value("about")["pid"]
+    failure(link.call, "hang", seconds=0.5)
+    assert link.value("about")["pid"] != pid
+
+
+@pytest.mark.parametrize(
+    ("text", "times", "expected"),
+    [
+        ("x", 65536, "a message of more than 32 MiB"),
+        ("rubbish\n", 1000, "floods its standard output"),
+        ('{"jsonrpc":"2.0","id":"p","method":"ping"}\n', 100, "a flood of requests"),
+    ],
+    ids=["line", "rubbish", "requests"],
+)
+def test_a_flood_ends_the_server(link, text, times, expected, monkeypatch):
+    monkeypatch.setattr("crystal_mcp.link.wire.MAX_REQUESTS_A_SECOND", 20)
+    link.start("serial")
+    message = failure(link.call, "flood", {"to": 1, "text": text, "times": times})
+    assert expected in message and len(message) < 4000
+    assert link.value("first") == "done"
+
+
+@pytest.mark.parametrize(("to", "text"), [(1, LOG_LINE), (2, "noise ")], ids=["notices", "stderr"])
+def test_endless_chatter_only_times_out(link, to, text):
+    link.start()
+    link.call("first")
+    message = failure(link.call, "flood", {"to": to, "text": text, "times": 40}, seconds=0.4)
+    assert "did not answer" in message and len(message) < 2000
+
+
+@pytest.mark.parametrize("reply", [{"result": {"content": "text"}}, {"result": 5}, {}])
+def test_a_malformed_answer_fails_its_call_at_once(link, reply):
+    link.start()
+    assert "not valid" in failure(link.call, "reply", reply)
+    assert link.value("first") == "done"
+
+
+def test_a_secret_is_in_no_error_or_log(link, monkeypatch, caplog):
+    caplog.set_level("DEBUG")
+    monkeypatch.setenv("MINE", SECRET)
+    link.start(env={"KEY": "${MINE}"})
+    refused = {"content": [{"type": "text", "text": f"bad {SECRET}"}], "isError": True}
+    error = {"code": 1, "message": json.dumps(SECRET), "data": [SECRET]}
+    messages = [
+        link.call("reply", {"result": refused}).content[0]["text"],
+        failure(link.call, "reply", {"error": error}),
+        failure(link.call, "crash"),
+        failure(link.call, "flood", {"to": 1, "text": SECRET + "\n", "times": 100}),
+    ]
+    assert all("${MINE}" in message and "1234" not in message for message in messages)
+    assert "plum" not in caplog.text
+
+
+@pytest.mark.parametrize("own_session", [False, True])
+def test_closing_ends_children_that_ignore_every_hint(link, own_session):
+    link.start()
+    pids = link.value("child", {"start_new_session": own_session})
+    link.server.close()
+    until(lambda: all(map(is_gone, pids)))
+    assert "was stopped" in failure(link.call, "first")
+
+
+def test_a_crash_is_noticed_though_a_child_holds_the_pipes(link):
+    link.start()
+    pids = link.value("child")
+    assert "exited with status 3" in failure(link.call, "crash")
+    until(lambda: all(map(is_gone, pids)))
+
+
+def test_killing_us_ends_the_server_and_its_children(link, box):
+    program = f"""
+from crystal_host import Caller, Context, Host
+from crystal_mcp.address import Program
+from crystal_mcp.link import Server
+import sys
+server = Server("odd", Program({link.program("serial").command!r}), 60, len)
+assert "mcp" not in sys.modules
+host = Host()
+context = Context(host, Caller(), host.catalog(), "odd")
+print(server.call("child", {{}}, context, lambda: None).text, flush=True)
+server.call("hang", {{}}, context, lambda: None)
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as ours:
+        try:
+            pids = json.loads(ours.stdout.readline())
+            until(lambda: len(link.received("tools/call")) == 2)
+        finally:
+            ours.kill()
+    until(lambda: all(map(is_gone, pids)))
+
+
+def test_calls_that_share_a_crash_are_each_sent_once(link):
+    link.start()
+    with ThreadPoolExecutor() as pool:
+        hanging = pool.submit(failure, link.call, "hang")
+        until(lambda: link.received("tools/call"))
+        failure(link.call, "crash")
+        assert "may have run" in hanging.result()
+    assert len(link.received("tools/call")) == 2
