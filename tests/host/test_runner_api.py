@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -28,7 +29,7 @@ from crystal_host.adapter.server import HostServer
 from crystal_host.call import truncation
 from crystal_host.cli import calls
 from crystal_host.cli.doctor import checks
-from support import text_of, write
+from support import eventually, text_of, write
 
 pytestmark = pytest.mark.anyio
 
@@ -361,3 +362,33 @@ async def test_a_client_hears_that_a_watched_file_has_withheld_a_tool(box, runne
         await asyncio.wait_for(changed.wait(), 20)
         assert (await client.list_tools()).tools == []
         assert text_of(await client.call_tool("probe", {})) == "It is held back."
+
+
+async def test_a_result_waits_for_a_client_whose_question_outlasted_the_call(box, probe):
+    asked, failures = threading.Event(), []
+
+    def work(arguments, context):
+        def ask():
+            try:
+                context.ask_client("elicitation/create", FORM)
+            except HostError as error:
+                failures.append(str(error))
+
+        if not arguments:
+            return Result(context.ask_client("elicitation/create", FORM)["action"])
+        threading.Thread(target=ask).start()
+        asked.wait(20)
+        return Result("finished")
+
+    async def elicit(context, params):
+        if not asked.is_set():
+            asked.set()
+            await asyncio.to_thread(eventually, lambda: failures)
+            # Parking another question clears out the forsaken ones.
+            assert text_of(await client.call_tool("probe", {})) == "decline"
+        return types.ElicitResult(action="decline")
+
+    probe(work)
+    async with connect(box, "2026-07-28", elicitation_callback=elicit) as client:
+        assert text_of(await client.call_tool("probe", {"count": 1})) == "finished"
+    assert failures[0].startswith("The client did not answer elicitation/create")
