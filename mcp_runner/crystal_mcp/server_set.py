@@ -1,0 +1,157 @@
+"""A set whose runner is `mcp`: its manifest, its pins, and the list that its server last gave."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from crystal_host import (
+    Deadline,
+    HostError,
+    Manifest,
+    ManifestKeys,
+    ToolRules,
+    atomic_write,
+    parse_settings,
+)
+from crystal_mcp.address import Address, Program, Url
+from crystal_mcp.pins import PINS_FILE, Pins, parse_pins, pins_of, read_pins, same
+
+MANIFEST_FILE = "tools.json"
+
+
+class ToolKeys(ManifestKeys):
+    name: str | None = None
+
+
+class ServerKeys(ManifestKeys):
+    command: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    idle_seconds: Annotated[int, Field(ge=1, le=1_000_000)] = 600
+    only: Annotated[list[str], Field(min_length=1)] | None = None
+    prefix: str = ""
+    path_arguments: list[str] = Field(default_factory=list)
+    tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @field_validator("prefix")
+    @classmethod
+    def _end_with_a_separator(cls, prefix: str) -> str:
+        if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_-]{0,31})?", prefix):
+            raise ValueError("must be a letter, then up to 31 letters, digits, '_' or '-'")
+        return f"{prefix}_" if prefix[-1:].isalnum() else prefix
+
+    @model_validator(mode="after")
+    def _check_address(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("Give the server either a command or a url")
+        if self.url and not self.url.lower().startswith(("http://", "https://", "${")):
+            raise ValueError("The url must start with http:// or https://")
+        if self.url and (self.env or self.cwd):
+            raise ValueError("env and cwd are for a command. A url takes headers")
+        if self.command and self.headers:
+            raise ValueError("headers are for a url. A command takes env")
+        if _serves_crystal_host(self.command):
+            raise ValueError(
+                "That command is crystal-host itself, whose tools are already here. Add another "
+                "server, or reach a crystal-host that runs elsewhere by its url"
+            )
+        return self
+
+
+class ServerSet:
+    """Nothing here starts the server, except `ask_server`."""
+
+    def __init__(self, manifest: Manifest, home: Path) -> None:
+        self.manifest = manifest
+        self.directory = manifest.path.parent
+        self.name = self.directory.name
+        self.keys = parse_settings(ServerKeys, manifest.raw, manifest.path)
+        self.address = self._address()
+        self.pins_file = self.directory / PINS_FILE
+        # Outside the set's folder, where a new file would end a project's trust.
+        self.noted_file = home / "cache" / "mcp" / f"{_digest(str(self.directory))}.json"
+        self.accept_command = f"`crystal-host tools accept {self.name}`"
+
+    def pinned(self) -> Pins | None:
+        """The chosen tools as the user accepted them, or None if nothing was ever accepted."""
+        pins = read_pins(self.pins_file)
+        return pins and self.chosen(pins)
+
+    def chosen(self, pins: Pins) -> Pins:
+        return {name: pin for name, pin in pins.items() if self._is_chosen(name)}
+
+    def ask_server(self, workspace: Path) -> tuple[Pins, dict[str, str]]:
+        """Connect once. Gives the chosen tools, and what is wrong with those that are unusable."""
+        from crystal_mcp.link import list_tools
+
+        deadline = Deadline(self.manifest.timeout_seconds)
+        listed = list_tools(self.name, self.address, deadline, workspace)
+        return pins_of(tool for tool in listed if self._is_chosen(tool["name"]))
+
+    def noted(self, pinned: Pins) -> Pins:
+        """The list that a running server last gave, since these pins were accepted."""
+        with suppress(OSError, ValueError, LookupError, TypeError, HostError):
+            note = json.loads(self.noted_file.read_bytes())
+            if note["for"] == self._version(pinned):
+                return self.chosen(parse_pins(note["tools"], self.noted_file))
+        return pinned
+
+    def note(self, live: Pins) -> None:
+        """Tell every process that uses this set what the server lists. A failure is harmless."""
+        with suppress(OSError, HostError):
+            pinned = self.pinned() or {}
+            if not same(self.chosen(live), self.noted(pinned)):
+                note = {"for": self._version(pinned), "tools": self.chosen(live)}
+                atomic_write(self.noted_file, json.dumps(note).encode())
+
+    def offered_name(self, tool: str) -> str:
+        """The name under which our clients see one of the server's tools."""
+        entry = self.keys.tools.get(tool, {})
+        own = parse_settings(ToolKeys, entry, self.manifest.path, ("tools", tool))
+        return own.name or self.keys.prefix + tool
+
+    def rules(self, tool: str, arguments: Iterable[str]) -> ToolRules:
+        """Only the manifest decides these. The server has no say."""
+        for_all = [name for name in self.keys.path_arguments if name in arguments]
+        entry: Mapping[str, Any] = self.keys.tools.get(tool, {})
+        if entry.get("pathArguments") is None:
+            entry = {**entry, "pathArguments": for_all}
+        return self.manifest.rules(entry, ("tools", tool))
+
+    def _is_chosen(self, tool: str) -> bool:
+        return self.keys.only is None or tool in self.keys.only
+
+    def _version(self, pinned: Pins) -> str:
+        return _digest([repr(self.address), pinned])
+
+    def _address(self) -> Address:
+        keys = self.keys
+        if keys.url:
+            return Url(keys.url, keys.headers)
+        program, *arguments = keys.command
+        is_path = "/" in program or os.sep in program
+        if "${" not in program and (is_path or (self.directory / program).is_file()):
+            program = str(self._from_directory(program))
+        cwd = self._from_directory(keys.cwd) if keys.cwd else None
+        return Program([program, *arguments], keys.env, cwd)
+
+    def _from_directory(self, path: str) -> Path:
+        return Path(os.path.normpath(self.directory / os.path.expanduser(path)))
+
+
+def _serves_crystal_host(command: list[str]) -> bool:
+    ours = re.compile(r"(.*[/\\])?crystal[-_]host(\.exe|@.*)?", re.IGNORECASE)
+    return any(ours.fullmatch(word) and "serve" in command[at:] for at, word in enumerate(command))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
