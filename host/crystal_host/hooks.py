@@ -181,7 +181,7 @@ def crystal_tool_sets() -> Mapping[str, Path] | None:
 
 
 @hookspec
-def crystal_load_set(manifest: Manifest) -> LoadedSet | None:
+def crystal_load_set(manifest: Manifest, home: Path) -> LoadedSet | None:
     """Load a set if `manifest.runner` is yours."""
 
 

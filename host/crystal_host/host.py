@@ -49,7 +49,7 @@ class Host:
             for name, directory in self.plugins.set_directories()
         ]
         self.trust = Trust(self.places, self._files_needing_trust())
-        self._loader = Loader(self.plugins)
+        self._loader = Loader(self.plugins, self.places.home)
         self._only: Collection[str] | None = None
         self._reloading = threading.RLock()
         self._catalog: Catalog | None = None

@@ -1,4 +1,4 @@
-"""Where a server is. Values of `env` and `headers` may hold `${NAME}`, filled in at each start."""
+"""Where a server is. Any text here but `cwd` may hold `${NAME}`, filled in at each start."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -33,8 +33,9 @@ class _Version:
 
 
 class Loader:
-    def __init__(self, plugins: Plugins) -> None:
+    def __init__(self, plugins: Plugins, home: Path) -> None:
         self._plugins = plugins
+        self._home = home
         self._loaded: dict[Path, _Version] = {}
         self._import_path = ImportPath()
 
@@ -100,7 +101,9 @@ class Loader:
         return True
 
     def _run(self, manifest: Manifest) -> LoadedSet:
-        answers: list[LoadedSet] = self._plugins.hook.crystal_load_set(manifest=manifest)
+        answers: list[LoadedSet] = self._plugins.hook.crystal_load_set(
+            manifest=manifest, home=self._home
+        )
         if not answers:
             raise HostError(
                 f"the runner '{manifest.runner}' is not supported. "

@@ -51,13 +51,12 @@ class Connection:
         handshake_first: bool = False,
     ) -> None:
         self._name = name
-        self._address = address
         self._workspace = workspace
         self._idle_seconds = idle_seconds
         self._on_tools = on_tools
         self.handshake_first = handshake_first
-        named = address.env if isinstance(address, Program) else address.headers
-        self.variables = Variables(name, named)
+        self.variables = Variables(name, address)
+        self._address = self.variables.address
         self._evidence = Evidence(name, self.variables)
 
         self._lock = threading.Lock()
@@ -233,10 +232,9 @@ class Connection:
             tasks.cancel_scope.cancel()
 
     def _open_wire(self) -> AbstractAsyncContextManager[Wire]:
-        values = self.variables.values
         if isinstance(self._address, Program):
-            return open_program(self._address, values, self._workspace, self._evidence)
-        return open_url(self._address.url, values, self._evidence)
+            return open_program(self._address, self._address.env, self._workspace, self._evidence)
+        return open_url(self._address.url, self._address.headers, self._evidence)
 
     async def _start(self, session: Session) -> None:
         async with anyio.create_task_group() as tasks:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from crystal_host import ToolError
+from crystal_mcp.address import Address, Program, Url
 
 # Hiding a value such as "1" or "on" would garble messages and protect nothing.
 MIN_SECRET_CHARS = 4
@@ -15,12 +16,17 @@ _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 class Variables:
-    """A server's `env` or headers, as they are at one start."""
+    """A server's address, as it is at one start."""
 
-    def __init__(self, server: str, templates: Mapping[str, str]) -> None:
+    def __init__(self, server: str, address: Address) -> None:
         self._server = server
         self._references: dict[str, str] = {}
-        self.values = {key: _REFERENCE.sub(self._fill, text) for key, text in templates.items()}
+        self.address: Address
+        if isinstance(address, Program):
+            command = [self._filled(word) for word in address.command]
+            self.address = Program(command, self._all_filled(address.env), address.cwd)
+        else:
+            self.address = Url(self._filled(address.url), self._all_filled(address.headers))
         self.longest = max(map(len, self._references), default=0)
 
     def hide(self, text: str) -> str:
@@ -30,6 +36,12 @@ class Variables:
         longest_first = sorted(self._references, key=len, reverse=True)
         pattern = "|".join(map(re.escape, longest_first))
         return re.sub(pattern, lambda found: self._references[found[0]], text)
+
+    def _all_filled(self, templates: Mapping[str, str]) -> dict[str, str]:
+        return {key: self._filled(text) for key, text in templates.items()}
+
+    def _filled(self, template: str) -> str:
+        return _REFERENCE.sub(self._fill, template)
 
     def _fill(self, reference: re.Match[str]) -> str:
         name = reference[1]
