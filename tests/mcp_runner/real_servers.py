@@ -41,7 +41,9 @@ def everything_over_http(box):
     command = [node, "--require", write(box.root / "loopback.cjs", ON_LOOPBACK), *arguments]
     with subprocess.Popen(command, env={}, stdout=subprocess.PIPE, text=True) as process:
         try:
-            port = next(found[1] for line in process.stdout if (found := re.match(r"port (\d+)", line)))
+            port = next(
+                found[1] for line in process.stdout if (found := re.match(r"port (\d+)", line))
+            )
             yield f"http://127.0.0.1:{port}/mcp"
         finally:
             process.kill()

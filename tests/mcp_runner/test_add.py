@@ -202,7 +202,11 @@ def test_a_typed_secret_is_replaced_by_a_variable(box, monkeypatch):
         ("url", f"https://example.test/mcp?api_key={SECRET}", "${DEMO_URL}"),
         ("url", f"https://example.test/s/{GENERATED}/mcp", "${DEMO_URL}"),
         ("url", "https://example.test:8443/mcp?key=${KEY}&toolsets=all", None),
-        ("headers", {"Authorization": "Bearer abc"}, {"Authorization": "Bearer ${DEMO_AUTHORIZATION}"}),
+        (
+            "headers",
+            {"Authorization": "Bearer abc"},
+            {"Authorization": "Bearer ${DEMO_AUTHORIZATION}"},
+        ),
         ("headers", {"Cookie": "id=abc"}, {"Cookie": "${DEMO_COOKIE}"}),
         ("headers", {"Authorization": "Bearer ${TOKEN}", "X-Region": "eu-west-1"}, None),
     ],

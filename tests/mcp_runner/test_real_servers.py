@@ -60,7 +60,11 @@ def answers(box):
         root = types.Root(uri=box.workspace.as_uri(), name=box.workspace.name)
         return types.ListRootsResult(roots=[root])
 
-    return {"elicitation_callback": elicit, "sampling_callback": sample, "list_roots_callback": roots}
+    return {
+        "elicitation_callback": elicit,
+        "sampling_callback": sample,
+        "list_roots_callback": roots,
+    }
 
 
 async def results(client, calls):
@@ -75,7 +79,9 @@ async def results(client, calls):
         kept = result.model_dump(mode="json", include={"content", "structured_content", "is_error"})
         for resource in (block.get("resource", {}) for block in kept["content"]):
             if "blob" in resource:
-                resource["blob"] = base64.b64decode(resource["blob"]).decode("utf-8", "backslashreplace")
+                resource["blob"] = base64.b64decode(resource["blob"]).decode(
+                    "utf-8", "backslashreplace"
+                )
         text = json.dumps(kept, sort_keys=True, ensure_ascii=False)
         found.append((name, json.loads(re.sub(f"{TIME}|{SESSION}", "*", text))))
     return found

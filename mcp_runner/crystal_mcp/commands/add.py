@@ -41,7 +41,9 @@ from crystal_mcp.server_set import MANIFEST_FILE, ServerKeys, ServerSet
 @click.option("--project", is_flag=True, help="Add it to the workspace, not to the home.")
 @click.option("--yes", is_flag=True, help="Start an entry from the repository without asking.")
 @pass_host
-def add(host: Host, name: str, client: str | None, project: bool, yes: bool, **options: Any) -> None:
+def add(
+    host: Host, name: str, client: str | None, project: bool, yes: bool, **options: Any
+) -> None:
     """Add an MCP server as a set: NAME -- COMMAND ..., NAME --url URL or NAME --from CLIENT."""
     directory = _new_directory(host, name, project)
     workspace = host.places.workspace
@@ -132,7 +134,9 @@ def _check_names(host: Host, server_set: ServerSet, pins: Pins) -> None:
         for name in (hosted.name, *hosted.rules.aliases)
     }
     offered = map(server_set.offered_name, pins)
-    if clashes := {name: owner for name in offered if (owner := owners.get(name.replace("-", "_")))}:
+    if clashes := {
+        name: owner for name in offered if (owner := owners.get(name.replace("-", "_")))
+    }:
         prefix = "another --prefix" if server_set.keys.prefix else "--prefix"
         raise HostError(
             f"Nothing was added: {quoted(sorted(set(clashes.values())))} already has "
