@@ -23,9 +23,11 @@ _SECRET_NAME = re.compile(
     r"(?i)(token|secret|passw(or)?d|passphrase|key|credentials?|authorization|cookie|signature"
     r"|(\b|_)(pass|pwd|pat|auth|sig))$"
 )
-_HARMLESS = re.compile(r"(?i)|true|false|yes|no|none|[01]|(~|\.{0,2})/[\w. /-]*|[a-z]:\\.*")
-_GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{32,}")
-_NAMED_WORD = re.compile(r"([\w-]+)(=|: *(?!//))(.+)", re.DOTALL)
+# A key in base64 may start with a slash too, but it has no dot.
+_HARMLESS = re.compile(r"(?i)|true|false|yes|no|none|[01]|[~.]+/.*|/.*\..*|[a-z]:\\.*")
+_GENERATED = re.compile(r"(?=(\D*\d){3})(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{12})[\w=+-]{32,}")
+_FLAG = re.compile(r"(?!--no-)-[\w-]+")
+_NAMED_WORD = re.compile(r"([\w-]+)(=(?!=)|: *(?!//))(.+)", re.DOTALL)
 
 
 class Secrets:
@@ -58,7 +60,7 @@ class Secrets:
     def _command(self, command: list[str]) -> list[str]:
         words = command[:1]
         for previous, word in pairwise(command):
-            is_value = previous.startswith("-") and "=" not in previous and word[:1] != "-"
+            is_value = _FLAG.fullmatch(previous) and not word.startswith("-")
             flag = previous if is_value else "argument"
             if (named := _NAMED_WORD.fullmatch(word)) and not _SECRET_NAME.search(flag):
                 words.append(named[1] + named[2] + self._hidden(named[1], named[3]))
@@ -95,7 +97,7 @@ def _is_secret(label: str, value: str, has_scheme: bool) -> bool:
         return _url_holds_secret(literal)
     if literal != value:
         return redact(literal) != literal
-    if _HARMLESS.fullmatch(value):
+    if _HARMLESS.fullmatch(value) or (os.path.isabs(value) and os.path.exists(value)):
         return False
     line = f"{label}={value}"
     named = has_scheme or _SECRET_NAME.search(label)

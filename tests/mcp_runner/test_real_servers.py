@@ -1,17 +1,19 @@
-"""Real servers, called directly and through `crystal-host serve`, must give the same results."""
+"""Real servers, called directly and through us, must give the same results."""
 
 import base64
 import json
 import re
 import shutil
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 
 import mcp_types as types
 import psutil
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
+from crystal_host import Caller
+from crystal_host.adapter.server import HostServer
 from mcp_runner.adding import cli
 from mcp_runner.real_servers import everything_over_http, git_server, node_server
 from support import eventually, text_of, write
@@ -114,16 +116,22 @@ def processes_in(box):
     return [process.info["cmdline"] for process in here if process != psutil.Process()]
 
 
-def through_us(box, mode="legacy"):
-    return box.connect("--toolsets", "real", mode=mode, **answers(box))
+@asynccontextmanager
+async def through_us(box):
+    """Our server in this process, which saves the start of one."""
+    box.host.serve(["real"])
+    async with Client(HostServer(box.host, Caller()), mode="legacy", **answers(box)) as client:
+        yield client
+    box.close()
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_server_everything(box, transport):
+async def test_server_everything(box, transport, monkeypatch):
     with ExitStack() as stack:
         if transport == "http":
             server = stack.enter_context(everything_over_http(box))
-            cli("tools", "add", "real", "--url", server)
+            monkeypatch.setenv("EVERYTHING_URL", server)
+            cli("tools", "add", "real", "--url", "${EVERYTHING_URL}")
         else:
             server = node_server("everything", "stdio")
             cli("tools", "add", "real", "--", *server)
@@ -176,7 +184,7 @@ async def test_server_filesystem(box):
     assert failed(expected) == ["read_text_file"]
     shutil.rmtree(folder / "new")
 
-    async with through_us(box, mode="2026-07-28") as client:
+    async with box.connect("--toolsets", "real", mode="2026-07-28", **answers(box)) as client:
         assert await listing(client) == tools
         assert await results(client, calls) == expected
 
