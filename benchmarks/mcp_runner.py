@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -13,7 +12,7 @@ from benchmarks.timing import seconds
 from benchmarks.wire import FLOOR, Connection, ours
 
 CALLS = 500
-ROUNDS = 5
+ROUNDS = 3
 SERVERS = 10
 
 
@@ -21,9 +20,10 @@ def measure() -> Iterator[dict[str, Any]]:
     """The machine's speed drifts, so the two sides of each figure take turns."""
     with TemporaryDirectory() as folder:
         bare, added = Path(folder, "bare"), Path(folder, "added")
-        for number in range(SERVERS):
-            _add(added, f"floor{number}", FLOOR)
-        yield _call_row("the floor", added, FLOOR, "floor0", "echo")
+        _add(added, "floor", FLOOR)
+        for number in range(1, SERVERS):
+            _copy_set(added / "tools" / "floor", f"copy{number}")
+        yield _call_row("the floor", added, FLOOR, "copy1", "echo")
         if everything := shutil.which("mcp-server-everything"):
             home = Path(folder, "everything")
             _add(home, "everything", [everything])
@@ -37,7 +37,13 @@ def measure() -> Iterator[dict[str, Any]]:
 
 def _add(home: Path, name: str, command: list[str]) -> None:
     add = ours(home, "tools", "add", name, "--prefix", f"{name}_", "--yes")
-    subprocess.run([*add, "--", *command], check=True, stdout=sys.stderr)
+    subprocess.run([*add, "--", *command], check=True, stdout=subprocess.DEVNULL)
+
+
+def _copy_set(folder: Path, name: str) -> None:
+    """Quicker than adding the same server again."""
+    manifest = shutil.copytree(folder, folder.with_name(name)) / "tools.json"
+    manifest.write_text(manifest.read_text().replace('"floor', f'"{name}'))
 
 
 def _call_row(label: str, home: Path, command: list[str], name: str, tool: str) -> dict[str, Any]:
@@ -56,8 +62,9 @@ def _start_seconds(home: Path, cached: bool) -> float:
     if not cached:
         shutil.rmtree(home / "cache" / "front", ignore_errors=True)
     with Connection(ours(home, "serve")) as server:
-        # A call waits for the whole start, in which the cache is written.
-        server.call("recall", query="anything")
+        if not cached:
+            # A call waits for the whole start, in which the cache is written.
+            server.call("recall", query="anything")
         return server.start_seconds
 
 
