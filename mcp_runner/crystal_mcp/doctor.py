@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from crystal_host import Check, Host, HostError
 from crystal_mcp.address import Program
-from crystal_mcp.secrets import PASSING_ON, Secrets, variables_named
+from crystal_mcp.secrets import Secrets, passing_on, variables_named
 from crystal_mcp.server_set import ServerSet
 
 AREA = "MCP servers"
@@ -33,7 +33,7 @@ def _program(server_set: ServerSet) -> Iterator[Check]:
 
 def _variables(server_set: ServerSet) -> Iterator[Check]:
     for variable in variables_named(server_set.keys):
-        needs, advice = f"{server_set.name} needs {variable}", PASSING_ON.format(variable)
+        needs, advice = f"{server_set.name} needs {variable}", passing_on([variable])
         if variable in os.environ:
             yield Check(AREA, "note", f"{needs}, which is set here.", advice)
         else:

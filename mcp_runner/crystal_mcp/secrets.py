@@ -1,5 +1,6 @@
 """Keeping secrets out of manifests: each is replaced by the name of a variable."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -10,11 +11,6 @@ from urllib.parse import parse_qsl
 
 from crystal_host import HostError, redact
 from crystal_mcp.server_set import ServerKeys
-
-PASSING_ON = (
-    "Codex and Gemini CLI pass few variables on to crystal-host. In its entry in their settings, "
-    'add env_vars = ["{0}"] for Codex, or "env": {{"{0}": "${0}"}} for Gemini CLI.'
-)
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token) +")
@@ -89,6 +85,16 @@ class Secrets:
 def variables_named(keys: ServerKeys) -> list[str]:
     texts = [*keys.command, *keys.env.values(), keys.url or "", *keys.headers.values()]
     return list(dict.fromkeys(name for text in texts for name in _REFERENCE.findall(text)))
+
+
+def passing_on(variables: list[str]) -> str:
+    """What to paste into the settings of the clients that would withhold these variables."""
+    env = {variable: f"${variable}" for variable in variables}
+    return (
+        "Codex and Gemini CLI pass few variables on to crystal-host. In its entry in their "
+        f"settings, add env_vars = {json.dumps(variables)} for Codex, "
+        f'or "env": {json.dumps(env)} for Gemini CLI.'
+    )
 
 
 def _is_secret(label: str, value: str, has_scheme: bool) -> bool:

@@ -172,12 +172,12 @@ def test_a_typed_secret_is_replaced_by_a_variable(box, monkeypatch):
 
     assert manifest(box)["env"] == {"API_TOKEN": "${API_TOKEN}", "LEVEL": "debug"}
     assert "Export API_TOKEN" in shown
-    assert 'env_vars = ["DEMO_API_KEY"]' in shown
+    assert 'env_vars = ["DEMO_API_KEY", "API_TOKEN"]' in shown
     assert [check.message for check in server_checks(box.host)] == [
         "demo needs DEMO_API_KEY, which is not set.",
         "demo needs API_TOKEN, which is not set.",
     ]
-    assert "which is not set" in box.error("look")
+    assert "which are not set" in box.error("look")
     monkeypatch.setenv("API_TOKEN", SECRET)
     monkeypatch.setenv("DEMO_API_KEY", GENERATED)
     seen = json.loads(box.ok("look"))

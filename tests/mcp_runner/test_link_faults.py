@@ -4,11 +4,12 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from crystal_host import Deadline
+from crystal_host import Deadline, ToolError
 from crystal_mcp.address import Program
 from crystal_mcp.link import list_tools
 from mcp_runner.link_support import failure, is_gone, until
@@ -82,6 +83,20 @@ def test_a_server_that_stays_hung_is_replaced(link, monkeypatch):
     pid = link.value("about")["pid"]
     failure(link.call, "hang", seconds=0.5)
     assert link.value("about")["pid"] != pid
+
+
+def test_a_hung_server_is_replaced_under_a_short_timeout_too(link):
+    link.start("serial")
+    link.call("first")
+    failure(link.call, "hang", seconds=0.3)
+    with suppress(ToolError):  # The new server may need longer than this to start.
+        link.call("first", seconds=1)
+    until(lambda: len(link.received("start")) == 2)
+
+
+def test_all_unset_variables_are_named_at_once(link):
+    link.start("${UNSET_A}", env={"ONE": "${UNSET_A}", "TWO": "${UNSET_B}"})
+    assert "variables UNSET_A, UNSET_B, which are not set" in failure(link.call, "first")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from crystal_mcp.commands.entry import anchored, headers, variables, with_plain_
 from crystal_mcp.commands.showing import confirm, show_advice, show_entry, show_tools
 from crystal_mcp.loading import unknown_path_arguments
 from crystal_mcp.pins import Pins, pins_text, quoted
-from crystal_mcp.secrets import PASSING_ON, Secrets, variables_named
+from crystal_mcp.secrets import Secrets, passing_on, variables_named
 from crystal_mcp.server_set import MANIFEST_FILE, ServerKeys, ServerSet
 
 
@@ -164,5 +164,5 @@ def _say_what_to_export(server_set: ServerSet, secrets: Secrets) -> None:
             f"A secret was not stored: ${{{variable}}} stands in its place. "
             f"Export {variable} where your clients start.{done}"
         )
-    for variable in variables_named(server_set.keys):
-        warn(PASSING_ON.format(variable))
+    if needed := variables_named(server_set.keys):
+        warn(passing_on(needed))

@@ -129,7 +129,7 @@ class Connection:
         self._calls[task] = call
         try:
             async with self._alone(call) if session.needs_turns(call) else nullcontext():
-                await self._prepare(session)
+                await self._prepare(session, call.context.deadline)
                 call.check()
                 call.context.deadline.check()
                 return await session.call(call)
@@ -157,14 +157,16 @@ class Connection:
                 self.retired |= call.sent
                 raise
 
-    async def _prepare(self, session: Session) -> None:
+    async def _prepare(self, session: Session, deadline: Deadline) -> None:
         if self.retired or session.is_broken:
             raise self._not_run()
         # After a timeout, listing the tools shows whether the server still answers at all.
         busy = any(call.sent and not task.cancelling() for task, call in self._calls.items())
         in_doubt = self._may_be_hung and not busy
         session.tools.stale |= in_doubt
-        with anyio.move_on_after(REVIVE_SECONDS if in_doubt else None) as waited:
+        # The verdict must come before the call's own timeout, however short that is.
+        patience = min(REVIVE_SECONDS, deadline.remaining() / 2) if in_doubt else None
+        with anyio.move_on_after(patience) as waited:
             await session.tools.refresh(session.client)
         if waited.cancelled_caught:
             raise self._not_run()

@@ -19,7 +19,7 @@ class Variables:
     """A server's address, as it is at one start."""
 
     def __init__(self, server: str, address: Address) -> None:
-        self._server = server
+        self._unset: dict[str, None] = {}
         self._references: dict[str, str] = {}
         self.address: Address
         if isinstance(address, Program):
@@ -27,6 +27,8 @@ class Variables:
             self.address = Program(command, self._all_filled(address.env), address.cwd)
         else:
             self.address = Url(self._filled(address.url), self._all_filled(address.headers))
+        if self._unset:
+            raise _unset_error(server, list(self._unset))
         self.longest = max(map(len, self._references), default=0)
 
     def hide(self, text: str) -> str:
@@ -47,14 +49,20 @@ class Variables:
         name = reference[1]
         value = os.environ.get(name)
         if value is None:
-            raise ToolError(
-                f"MCP server '{self._server}' needs the environment variable {name}, which is not "
-                "set. Set it where crystal-host starts. Some clients pass on few variables: name "
-                "it in the client's entry for crystal-host (`env_vars` in Codex, `env` in others)."
-            )
+            self._unset[name] = None
+            return ""
         # A server may print a value in JSON, in a URL, line by line, or without its "Bearer".
         escaped = json.dumps(value)[1:-1], quote(value, safe="", errors="replace")
         for spelling in (value, *escaped, *value.splitlines(), value.removeprefix("Bearer ")):
             if len(spelling.strip()) >= MIN_SECRET_CHARS:
                 self._references[spelling.strip()] = reference[0]
         return value
+
+
+def _unset_error(server: str, names: list[str]) -> ToolError:
+    noun, verb, pronoun = ("variables", "are", "them") if names[1:] else ("variable", "is", "it")
+    return ToolError(
+        f"MCP server '{server}' needs the environment {noun} {', '.join(names)}, which {verb} not "
+        f"set. Set {pronoun} where crystal-host starts. Some clients pass on few variables: name "
+        f"{pronoun} in the client's entry for crystal-host (`env_vars` in Codex, `env` in others)."
+    )
