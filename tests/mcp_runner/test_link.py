@@ -83,7 +83,8 @@ def test_progress_and_questions_reach_the_caller(link, quirk):
 
         question = {"method": method, "params": params}
         assert link.value("ask", question, ask_client=ask_client) == answer
-        assert asked == [(method, params)]
+        named = {"message": "The tool set 'odd' asks:\nWho?"} if params is ELICITATION else {}
+        assert asked == [(method, params | named)]
 
 
 def test_a_question_that_no_client_can_answer_is_refused(link):
@@ -180,7 +181,8 @@ def test_remote_callers_get_only_their_own_questions(link):
     def converse(name):
         def ask_client(method, params, deadline):
             both_asked.wait()
-            return {"action": "accept", "content": {"asked": params["message"], "by": name}}
+            asked = params["message"].splitlines()[-1]
+            return {"action": "accept", "content": {"asked": asked, "by": name}}
 
         question = {"method": "elicitation/create", "params": ELICITATION | {"message": name}}
         return link.value("ask", question, ask_client=ask_client, **remote(name))["content"]

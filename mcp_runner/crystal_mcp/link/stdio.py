@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
+import psutil
 from anyio.abc import ObjectReceiveStream, ObjectSendStream, Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.shared.message import SessionMessage
@@ -42,7 +43,8 @@ async def open_program(
         yield Wire(
             reader,
             _Writer(process),
-            is_broken=lambda: process.returncode is not None,
+            # The return code is set a moment after the process has gone.
+            is_broken=lambda: process.returncode is not None or not psutil.pid_exists(process.pid),
             is_loading=lambda: _has_unread_input(process.pid),
         )
         tasks.cancel_scope.cancel()
