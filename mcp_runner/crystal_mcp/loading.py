@@ -76,6 +76,8 @@ def load(server_set: ServerSet) -> LoadedSet:
 def manifest_problems(server_set: ServerSet, pinned: Pins) -> Iterator[str]:
     """Where the manifest does not fit the tools. A misspelt path argument would go unfenced."""
     keys, path = server_set.keys, server_set.manifest.path
+    if unknown := server_set.unknown_keys():
+        yield f"{path}: {quoted(unknown)} is not a known key, and has no effect. Correct its name."
     for name, pin in pinned.items():
         if fault := _name_fault(server_set.offered_name(name)):
             yield (

@@ -24,6 +24,7 @@ from crystal_mcp.address import Address, Program, Url
 from crystal_mcp.pins import PINS_FILE, Pins, parse_pins, pins_of, read_pins, same
 
 MANIFEST_FILE = "tools.json"
+SET_WIDE_RULES = {"catalogs", "approval", "openWorld", "core"}
 
 
 class ToolKeys(ManifestKeys):
@@ -127,6 +128,15 @@ class ServerSet:
             entry = {**entry, "pathArguments": for_all}
         return self.manifest.rules(entry, ("tools", tool))
 
+    def unknown_keys(self) -> list[str]:
+        """Keys that nothing reads. Such a typo would quietly drop a fence or a choice of tools."""
+        set_keys = _keys_of(Manifest, ServerKeys) | SET_WIDE_RULES
+        tool_keys = _keys_of(ToolRules, ToolKeys)
+        unknown = [key for key in self.manifest.raw if key not in set_keys]
+        for tool, entry in self.keys.tools.items():
+            unknown += [f"tools.{tool}.{key}" for key in entry if key not in tool_keys]
+        return unknown
+
     def _is_chosen(self, tool: str) -> bool:
         return self.keys.only is None or tool in self.keys.only
 
@@ -146,6 +156,10 @@ class ServerSet:
 
     def _from_directory(self, path: str) -> Path:
         return Path(os.path.normpath(self.directory / os.path.expanduser(path)))
+
+
+def _keys_of(*models: type[ManifestKeys]) -> set[str | None]:
+    return {field.alias for model in models for field in model.model_fields.values()}
 
 
 def _serves_crystal_host(command: list[str]) -> bool:

@@ -152,6 +152,15 @@ def test_a_manifest_that_does_not_fit_the_tools_is_reported(box):
     assert all(name in problems for name in ("'file'", "'pth'", "'lok'"))
 
 
+def test_a_misspelt_key_is_reported_since_it_would_leave_a_path_unfenced(box):
+    Listing(box, tool("look", arguments=["path"])).add()
+    tools = {"look": {"path_arguments": ["path"], "readOnly": True, "name": "see"}}
+    keys = {"pathArgument": ["path"], "tools": tools, "approval": "always", "timeoutSeconds": 9}
+    box.add_set("demo", **manifest(box), **keys)
+    [problem] = box.host.problems()
+    assert ": 'pathArgument', 'tools.look.path_arguments' is not a known key" in problem
+
+
 def test_relative_paths_work_from_another_workspace(box):
     server = Listing(box, tool("look"))
     shutil.copy(SCRIPT, box.workspace / "server.py")
