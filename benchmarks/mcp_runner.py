@@ -21,9 +21,10 @@ def measure() -> Iterator[dict[str, Any]]:
     with TemporaryDirectory() as folder:
         bare, added = Path(folder, "bare"), Path(folder, "added")
         _add(added, "floor", FLOOR)
+        yield _call_row("the floor", added, FLOOR, "floor", "echo")
         for number in range(1, SERVERS):
             _copy_set(added / "tools" / "floor", f"copy{number}")
-        yield _call_row("the floor", added, FLOOR, "copy1", "echo")
+        yield _call_row(f"the floor, one of {SERVERS} servers", added, FLOOR, "floor", "echo")
         if everything := shutil.which("mcp-server-everything"):
             home = Path(folder, "everything")
             _add(home, "everything", [everything])

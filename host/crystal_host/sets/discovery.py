@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -90,5 +91,9 @@ def _switched_off(tool_set: ToolSet, config: Config, only: Collection[str] | Non
 
 def code_stamps(directory: Path) -> Stamps:
     """Stamps of the files that are read when a set loads."""
+    with suppress(OSError):
+        # This runs before every call, and an MCP server's folder holds nothing to walk.
+        if all(name.endswith(".json") for name in os.listdir(directory)):
+            return stamps([directory / MANIFEST_FILE])
     files = files_under(directory, skip=holds_dependencies)
     return stamps([directory / MANIFEST_FILE, *(path for path in files if path.suffix == ".py")])
