@@ -6,7 +6,7 @@ from typing import get_args
 
 from crystal_host import Context, HostError, Section, one_line
 from crystal_records import briefing_lines
-from crystal_records.notes.folder import Notes
+from crystal_records.notes.note import Notes
 from crystal_records.notes.scopes import Scope, notes_in
 
 
@@ -29,6 +29,6 @@ def notes_section(context: Context) -> Section:
 def _text(notes: Notes, name: str) -> str:
     with suppress(HostError, OSError):
         if note := notes.read(name):
-            saved = datetime.fromtimestamp(notes.file_of(f"{name}.md").stat().st_mtime, UTC)
+            saved = datetime.fromtimestamp(note.modified, UTC)
             return f"{one_line(note.title, 200)} [{saved.date()}]{briefing_lines.text(note.body)}"
     return "(unreadable)"

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, StringConstraints
 
 from crystal_host import Context, HostError, Result, ToolError, one_line, redact
-from crystal_records.notes.folder import NAME, Note, Notes
+from crystal_records.notes.note import NAME, Note, Notes
 from crystal_records.notes.scopes import ProjectNotesOff, Scope, notes_in
 
 PREVIEW_CHARS = 120

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from crystal_host import Context, HostError, ToolError, read_json
-from crystal_records.notes.folder import Notes, refuse_links
+from crystal_records.notes.folder import FolderNotes, refuse_links
+from crystal_records.notes.note import Notes
 
 Scope = Literal["global", "project"]
 
@@ -35,13 +36,13 @@ def notes_in(scope: Scope, context: Context) -> Notes:
     if not _is_on(switch):
         raise ProjectNotesOff(_OFF)
     refuse_links(switch.with_name("notes"), context.workspace)
-    return Notes(switch.with_name("notes"))
+    return FolderNotes(switch.with_name("notes"))
 
 
 def _global_notes(context: Context) -> Notes:
     folder = context.data_dir / "notes"
     refuse_links(folder, context.data_dir.parent)
-    return Notes(folder)
+    return FolderNotes(folder)
 
 
 def _is_on(switch: Path) -> bool:

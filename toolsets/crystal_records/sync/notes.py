@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crystal_host import Deadline, atomic_write, make_dirs
 from crystal_records.backend import Change
-from crystal_records.notes.folder import Notes
+from crystal_records.notes.folder import FolderNotes
 from crystal_records.sync.files import VaultFiles
 from crystal_records.sync.ownership import NOTES, is_note
 from crystal_records.sync.versions import Version
@@ -15,7 +15,7 @@ from crystal_records.sync.versions import Version
 
 class NoteMirror:
     def __init__(self, folder: Path, files: VaultFiles, git_folder: Path) -> None:
-        self._folder, self._notes, self._files = folder, Notes(folder), files
+        self._folder, self._notes, self._files = folder, FolderNotes(folder), files
         # Each note's digest when the folder and the mirror last agreed on it.
         self._agreed = git_folder / "crystal-sync-notes.json"
 

@@ -46,9 +46,10 @@ def _files(vault: Vault, left_out: list[str]) -> Iterator[_File]:
         paths = vault.backend.paths()
         texts = list(_read(vault, [p for p in paths if p.lower().endswith(".md")], left_out))
         texts += [
-            (f"{format.NOTES}{scope}/{inner_path}", path.read_bytes(), path.stat().st_mtime_ns)
+            (f"{format.NOTES}{scope}/{file}", *stored)
             for scope, notes in scopes.items()
-            for inner_path, path in notes.files().items()
+            for file in notes.files()
+            if (stored := notes.read_file(file))
         ]
     yield from texts
     yield from _read(vault, [p for p in paths if not p.lower().endswith(".md")], left_out)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from crystal_host import HostError, one_line
 from crystal_records import TRASH
-from crystal_records.notes.folder import is_note_file
+from crystal_records.notes.note import is_note_file
 
 MANIFEST = "crystal-archive.json"
 VAULT, NOTES = "vault/", "notes/"

@@ -99,9 +99,8 @@ class _Restorer:
                 continue
             data = self._archive.read(name)
             try:
-                file = notes.file_of(inner_path)
-                if file.exists():
-                    outcomes[name] = "present" if file.read_bytes() == data else _DIFFERS
+                if stored := notes.read_file(inner_path):
+                    outcomes[name] = "present" if stored[0] == data else _DIFFERS
                 elif self._dry_run or notes.add_file(inner_path, data, context.deadline):
                     outcomes[name] = "new"
                 else:

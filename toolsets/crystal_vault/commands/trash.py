@@ -2,13 +2,12 @@
 
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import click
 
 from crystal_host import Host, HostError, echo, echo_json, json_option, one_line, pass_host
 from crystal_records import Record, Vault, iso_time
-from crystal_records.notes.folder import NAME, Notes, TrashedNote
+from crystal_records.notes.note import NAME, Notes, TrashedNote, file_for
 from crystal_records.notes.scopes import Scope, notes_by_scope, notes_in
 from crystal_records.writing.purging import Purge, copies_of
 from crystal_records.writing.trash import trashed
@@ -44,9 +43,9 @@ class _NoteKey:
     def versions(self) -> list[TrashedNote]:
         return [note for note in self.notes.trashed() if self.name in (note.name, note.id)]
 
-    def files(self) -> list[Path]:
-        live = [self.notes.file_of(f"{self.name}.md")] if self.name in self.notes.names() else []
-        return [*live, *(note.path for note in self.versions())]
+    def files(self) -> list[str]:
+        live = [file_for(self.name)] if self.name in self.notes.names() else []
+        return [*live, *(note.file for note in self.versions())]
 
 
 def _not_found(key: str, place: str = "") -> HostError:
@@ -96,7 +95,7 @@ def list_trash(host: Host, as_json: bool) -> None:
             "scope": scope,
             "name": note.name,
             "trashed": iso_time(note.time),
-            "path": str(note.path),
+            "path": folder.place_of(note.file),
         }
         for scope, folder in notes_by_scope(host.context("memory")).items()
         for note in folder.trashed()
@@ -146,27 +145,27 @@ def purge(host: Host, items: tuple[str, ...], whole_trash: bool, traces: bool, y
         raise HostError("Name the items to purge, or give one of --all and --traces.")
     vault = open_vault(host)
     records: list[Record] = []
-    note_files: dict[Path, Notes] = {}
+    note_files: dict[str, tuple[Notes, str]] = {}
     if whole_trash:
         records = [item.record for item in trashed(vault.backend)]
         for notes in notes_by_scope(host.context("memory")).values():
-            note_files |= {note.path: notes for note in notes.trashed()}
+            note_files |= _by_place(notes, [note.file for note in notes.trashed()])
     for key in items:
         if not (note := _NoteKey.of(host, key)):
             record = _named_record(vault, key)
             records += [record, *copies_of(vault.backend, record)]
         elif files := note.files():
-            note_files |= dict.fromkeys(files, note.notes)
+            note_files |= _by_place(note.notes, files)
         else:
             raise _not_found(key)
     staying = {record.id for record in records if whole_trash and _is_live(vault, record)}
     titles = {record.id: record.title + _OLD_COPY * (record.id in staying) for record in records}
-    lines = [*(f"{key}  {title}" for key, title in titles.items()), *map(str, note_files)]
+    lines = [*(f"{key}  {title}" for key, title in titles.items()), *note_files]
     if lines and not yes:
         _confirm(lines)
     linking = _purge_records(vault, list(titles), live_too=not whole_trash)
-    for path, notes in note_files.items():
-        notes.purge([path], vault.context.deadline)
+    for notes, file in note_files.values():
+        notes.purge(file, vault.context.deadline)
     vault.backend.erase_traces(list(titles))
     purged = len(titles) - len(staying)
     echo(f"Purged {purged} record(s) and {len(note_files)} note file(s). {_ELSEWHERE}")
@@ -176,6 +175,10 @@ def purge(host: Host, items: tuple[str, ...], whole_trash: bool, traces: bool, y
         echo(f"{source} still links to a purged record in its own text, which was left as it is.")
     if linking:
         echo("A task's archive or a sync's conflicting copy repeats the text: purge it by its id.")
+
+
+def _by_place(notes: Notes, files: list[str]) -> dict[str, tuple[Notes, str]]:
+    return {notes.place_of(file): (notes, file) for file in files}
 
 
 def _is_live(vault: Vault, record: Record) -> bool:
