@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from postgres_server import PostgresServer
 from support import Sandbox
 
 # Each of these would lead a test out of its sandbox, to the user's own settings or files.
@@ -68,3 +69,17 @@ def skip_without_links_or_git(monkeypatch):
 def era(request):
     """The SDK client's `mode` for each protocol era."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """This process's PostgreSQL server, which a test may stop, crash and start."""
+    server = PostgresServer()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def database_url(postgres):
+    """A value for `settings.vault.database`, with no vault in it yet."""
+    return postgres.emptied()

@@ -55,6 +55,9 @@ class Endpoint(Keys):
 
 class Settings(Keys):
     path: str | None = None
+    database: str | None = Field(default=None, min_length=1, repr=False)
+    """A libpq URL or connection string. With it, records are kept in PostgreSQL."""
+
     default_namespace: NamespaceName | None = None
     redact_secrets: bool = True
     features: Features = Features()

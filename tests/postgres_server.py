@@ -1,0 +1,113 @@
+"""A real PostgreSQL server for tests, on loopback. conftest.py offers it as fixtures."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+PASSWORD = "hunter2-Zq7"
+SETTINGS = """
+listen_addresses = '127.0.0.1'
+unix_socket_directories = ''
+fsync = off
+autovacuum = off
+jit = off
+shared_buffers = 32MB
+deadlock_timeout = 200ms
+"""
+
+
+def program(name):
+    """A program's path. Without it the test is skipped, except in CI, which must have it."""
+    found = shutil.which(name, path=os.environ.get("CRYSTAL_TEST_PROGRAMS")) or shutil.which(name)
+    return found or lacking(f"needs `{name}` on the PATH or in CRYSTAL_TEST_PROGRAMS")
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class PostgresServer:
+    def __init__(self):
+        try:
+            import psycopg_pool  # noqa: F401
+        except ImportError:
+            lacking("needs the extra `postgres`")
+        self._programs = Path(program("initdb")).resolve().parent
+        # The server refuses to run as root, and no other user can reach pytest's folders.
+        self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+        self.folder = Path(tempfile.mkdtemp(prefix="crystal-postgres-"))
+        self.data, self.port = self.folder / "data", free_port()
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self._run(
+            "initdb", "--no-sync", "-U", "crystal", "-A", "trust", "-E", "UTF8", "--no-locale"
+        )
+        with (self.data / "postgresql.conf").open("a") as settings:
+            settings.write(f"{SETTINGS}port = {self.port}\n")
+        self.start()
+
+    def url(self, database="postgres", user="crystal"):
+        """The server asks for no password. One is given so that tests can look for it."""
+        return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def sql(self, statement, *values, database="postgres"):
+        import psycopg
+
+        with psycopg.connect(self.url(database), autocommit=True) as connection:
+            cursor = connection.execute(statement, values or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def emptied(self):
+        """The address of a database with no vault in it. Far quicker than `new_database`."""
+        self.start()
+        self.sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid(); "
+            "DROP SCHEMA IF EXISTS crystal_host CASCADE"
+        )
+        return self.url()
+
+    def new_database(self, name):
+        self.sql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+        self.sql(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    @property
+    def is_running(self):
+        return (self.data / "postmaster.pid").exists()
+
+    def start(self):
+        if not self.is_running:
+            self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log")
+
+    def stop(self, mode="fast"):
+        if self.is_running:
+            self._run("pg_ctl", "stop", "--wait", "--mode", mode)
+
+    def crash(self):
+        """End every process with no checkpoint, so that the next start recovers from the log."""
+        self.stop("immediate")
+
+    def close(self):
+        self.crash()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _run(self, name, *arguments):
+        # A file, since the server would inherit a pipe and keep it open.
+        with tempfile.TemporaryFile() as output:
+            command = [self._programs / name, *arguments, "-D", self.data]
+            done = subprocess.run(
+                command, user=self._user, cwd=self.folder, stdout=output, stderr=output
+            )
+            output.seek(0)
+            assert done.returncode == 0, output.read().decode(errors="replace")

@@ -1,0 +1,143 @@
+"""One database as a process holds it open, and the transactions that calls make in it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+from psycopg import errors
+from psycopg.pq import TransactionStatus
+
+from crystal_host import Context, Deadline, Resource, ToolError
+from crystal_records.postgres import schema
+from crystal_records.postgres.address import Address
+from crystal_records.postgres.connection import Connection
+from crystal_records.postgres.pool import Pool
+
+POOL_SIZE = 10
+COMMIT_SECONDS = 10
+
+# These last for one transaction, so they also suit a pooler that shares sessions. The user's own
+# search path follows ours, because pgvector is somewhere in it. The timeout frees the locks of a
+# replica that has frozen.
+_SETTINGS = f"""
+SELECT set_config('search_path', concat_ws(',', '{schema.NAME}',
+                  nullif(current_setting('search_path'), '')), true),
+       set_config('idle_in_transaction_session_timeout', '60s', true)
+"""
+
+
+class DatabaseDown(ToolError):
+    """The database cannot be reached."""
+
+
+class Database:
+    def __init__(self, address: str, size: int = POOL_SIZE) -> None:
+        """Nothing is connected until the first transaction."""
+        parsed = Address(address)
+        self.name = parsed.name
+        self._pool = Pool(parsed.conninfo, size)
+        self._this_thread = threading.local()
+        self._was_opened = False
+
+    @contextmanager
+    def connection(self, deadline: Deadline, snapshot: bool = False) -> Iterator[Connection]:
+        """One transaction, committed if the block ends well and in time. Failures are ToolErrors.
+
+        With `snapshot`, all of its statements see the same moment; otherwise each sees what is
+        committed when it starts. A block inside another on the same thread joins that one's
+        transaction, so that no call waits for a second connection while it holds one.
+        """
+        with self._plain_errors():
+            if enclosing := getattr(self._this_thread, "connection", None):
+                yield enclosing
+                return
+            connection = self._this_thread.connection = self._begin(deadline, snapshot)
+            try:
+                yield connection
+                if not snapshot:
+                    deadline.check()
+                self._commit(connection, may_have_written=not snapshot)
+            finally:
+                self._this_thread.connection = None
+                self._pool.release(connection)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _begin(self, deadline: Deadline, snapshot: bool) -> Connection:
+        level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
+        opening = f"BEGIN ISOLATION LEVEL {level}; {_SETTINGS}, number FROM {schema.NAME}.version"
+        try:
+            connection, results = self._pool.begin(opening, deadline)
+        except errors.UndefinedTable:
+            if self._was_opened:
+                raise ToolError(
+                    f"The vault's tables have gone from the database at {self.name}. Restore "
+                    "them, or restart crystal-host to begin an empty vault."
+                ) from None
+        else:
+            results.nextset()
+            version = max((row[-1] for row in results), default=0)
+            if version == len(schema.STEPS):
+                self._was_opened = True
+                return connection
+            self._pool.release(connection)
+            schema.check(version)
+        self._upgrade(deadline)
+        return self._begin(deadline, snapshot)
+
+    def _upgrade(self, deadline: Deadline) -> None:
+        connection, _ = self._pool.begin(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}", deadline
+        )
+        try:
+            schema.upgrade(connection)
+            connection.commit()
+        finally:
+            self._pool.release(connection)
+
+    def _commit(self, connection: Connection, may_have_written: bool) -> None:
+        if connection.info.transaction_status != TransactionStatus.INTRANS:
+            # PostgreSQL would answer COMMIT by rolling back, without an error.
+            raise ToolError("A database statement failed, so nothing was changed. Try again.")
+        # Once COMMIT is sent, its answer is worth a wait even if the call runs out of time.
+        connection.deadline = Deadline(COMMIT_SECONDS)
+        try:
+            connection.commit()
+        except (psycopg.Error, ToolError):
+            if not (connection.closed and may_have_written):
+                raise
+            raise DatabaseDown(
+                f"The connection to the database at {self.name} broke while saving, so it is "
+                "unknown whether the change was saved. Look before you repeat it."
+            ) from None
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (errors.DeadlockDetected, errors.SerializationFailure):
+            raise ToolError(
+                "Another call was changing the same records, so nothing was changed. Try again."
+            ) from None
+        except psycopg.Error as error:
+            reason = error.diag.message_primary or str(error).partition("\n")[0]
+            reason = " ".join(reason.rpartition("failed: ")[2].split()).rstrip(".")
+            # Classes 08 and 57 are a lost connection and a server that is stopping.
+            is_lost = (error.sqlstate or "08").startswith(("08", "57P"))
+            if is_lost and isinstance(error, psycopg.OperationalError):
+                raise DatabaseDown(
+                    f"The database at {self.name} cannot be reached: {reason}. Nothing was "
+                    "changed. Try again when it is back, or check settings.vault.database."
+                ) from None
+            raise ToolError(f"The database at {self.name} reported an error: {reason}.") from None
+
+
+@Resource
+def open_database(context: Context) -> Iterator[Database]:
+    database = Database(context.settings.database)
+    try:
+        yield database
+    finally:
+        database.close()
