@@ -26,6 +26,7 @@ from crystal_host.cli.options import (
 from crystal_host.cli.output import echo, echo_json, echo_table, warn
 from crystal_host.errors import HostError, LockBusy, ToolError, describe
 from crystal_host.home.repository import repository_name
+from crystal_host.home.tokens import Token, TokenFile, TokenStore
 from crystal_host.hooks import (
     BriefingRequest,
     CallRecord,
@@ -78,6 +79,9 @@ __all__ = [
     "Searchable",
     "Section",
     "SetupStep",
+    "Token",
+    "TokenFile",
+    "TokenStore",
     "Tool",
     "ToolError",
     "ToolOffer",

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from crystal_host.api.manifest import Manifest
     from crystal_host.api.tools import LoadedSet
     from crystal_host.home.places import Source
+    from crystal_host.home.tokens import TokenStore
     from crystal_host.host import Host
     from crystal_host.util.deadline import Deadline
 
@@ -198,6 +199,21 @@ def crystal_reviews(request: ReviewRequest) -> bool | None:
 @hookspec
 def crystal_call_finished(host: Host, record: CallRecord) -> None:
     """Observe a finished call. The reply waits for this, so be quick."""
+
+
+@hookspec
+def crystal_recent_calls(host: Host, limit: int) -> Sequence[CallRecord] | None:
+    """The last `limit` calls, oldest first, if you keep a log that replaces the home's."""
+
+
+@hookspec
+def crystal_token_store(host: Host) -> TokenStore | None:
+    """Offer a store to use in place of the home's `tokens.json`. Do not connect to it here."""
+
+
+@hookspec
+def crystal_health(host: Host) -> str | None:
+    """Say why this server cannot serve now, if so. `/health` shows the sentence to anyone."""
 
 
 @hookspec

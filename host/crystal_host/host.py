@@ -16,7 +16,9 @@ from crystal_host.errors import HostError, describe
 from crystal_host.home.config import Config
 from crystal_host.home.grants import Grants
 from crystal_host.home.places import Places
+from crystal_host.home.tokens import Tokens
 from crystal_host.home.trust import Trust
+from crystal_host.hooks import CallRecord
 from crystal_host.runners import exec as exec_runner
 from crystal_host.runners import python as python_runner
 from crystal_host.sets.catalog import Catalog, HostedTool
@@ -138,6 +140,19 @@ class Host:
         if not entries:
             raise HostError(f"No installed plugin can read the settings of the client '{client}'.")
         return entries[0]
+
+    def tokens(self) -> Tokens:
+        """The tokens in a plugin's store, or else in the home's file.
+
+        A plugin's failure is raised, since falling back on the file could revive revoked tokens.
+        """
+        offered = self.plugins.hook.crystal_token_store(host=self)
+        return Tokens(self.places, offered[0] if offered else None)
+
+    def recent_calls(self, limit: int) -> list[CallRecord]:
+        """The last `limit` calls, oldest first, from a plugin's log or else from the home's."""
+        logs = self.plugins.hook.crystal_recent_calls(host=self, limit=limit)
+        return list(logs[0]) if logs else activity.recent_calls(self.places, limit)
 
     def problems(self) -> list[str]:
         """What was skipped while loading, and why."""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from starlette.responses import Response
 
 from crystal_dashboard.site import PAGE_SIZE, Visit
-from crystal_host import CallRecord, HostError, find_attachments, recent_calls
+from crystal_host import CallRecord, HostError, find_attachments
 from crystal_records import parse_time
 
 CALLS_READ = 2000
@@ -25,7 +25,7 @@ class Bar:
 
 
 def activity(visit: Visit) -> Response:
-    calls = recent_calls(visit.host.places, CALLS_READ)[::-1]
+    calls = visit.host.recent_calls(CALLS_READ)[::-1]
     shown = calls[visit.offset : visit.offset + PAGE_SIZE]
     more = len(calls) > visit.offset + PAGE_SIZE
     return visit.render("activity.html", calls=shown, more=more, bars=_bars(calls))

@@ -16,7 +16,7 @@ from crystal_host.adapter.parse_errors import with_matchable_errors
 from crystal_host.adapter.remote import RemoteServer
 from crystal_host.adapter.shutdown import leave
 from crystal_host.errors import HostError
-from crystal_host.home.tokens import Tokens
+from crystal_host.home.tokens import TokenFile
 from crystal_host.host import Host
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
@@ -32,9 +32,7 @@ def serve_http(
     announce: Callable[[str], None],
 ) -> NoReturn:
     """Serve until a signal arrives, finish the calls in flight, then end the process."""
-    tokens = Tokens(host.places)
-    if not tokens.all():
-        raise HostError("HTTP always needs a token. Make one with `crystal-host token new NAME`.")
+    _require_a_token(host)
     app = server.streamable_http_app(
         max_request_body_size=MAX_BODY_BYTES,
         max_sessions=MAX_SESSIONS,
@@ -43,7 +41,7 @@ def serve_http(
     )
     name = address[0]
     named = [] if name in (*LOOPBACK, "0.0.0.0", "::") else [name]
-    gate = Gate(with_matchable_errors(app), tokens, [*named, *host_names])
+    gate = Gate(with_matchable_errors(app), host, [*named, *host_names])
     listener = _listen(address)
     shown = f"[{name}]" if ":" in name else name
     announce(f"Serving MCP at http://{shown}:{listener.getsockname()[1]}/mcp")
@@ -60,7 +58,7 @@ def serve_http(
         # uvicorn gets no socket of its own: the acceptor hands it each connection.
         serving = asyncio.create_task(web.serve([]))
         acceptor = Acceptor(listener, web)
-        watching = asyncio.gather(server.watch(), gate.cut_off_revoked(), acceptor.run())
+        watching = asyncio.gather(server.watch(), gate.cut_off_lapsed(), acceptor.run())
         while not (gate.draining or serving.done()):
             await asyncio.sleep(0.1)
         give_up = time.monotonic() + DRAIN_SECONDS
@@ -75,6 +73,13 @@ def serve_http(
 
     asyncio.run(serve())
     leave(host, 1)
+
+
+def _require_a_token(host: Host) -> None:
+    """A plugin's store is not asked: a server must be able to start while that is down."""
+    store = host.tokens().store
+    if isinstance(store, TokenFile) and not store.all():
+        raise HostError("HTTP always needs a token. Make one with `crystal-host token new NAME`.")
 
 
 def _listen(address: tuple[str, int]) -> socket.socket:

@@ -35,7 +35,8 @@ class RemoteServer(HostServer):
         # Without a session, callers who share a token cannot be told apart, so they share nothing.
         grants = connection_of(request).state.setdefault("grants", set()) if session else None
         repo = _repo(http.headers.get(REPO_HEADER, ""))
-        remote = Remote(token.name, token.read_only is not False, token.private is True, repo)
+        read_only, private = token.read_only is not False, token.private is True
+        remote = Remote(token.name, read_only, private, repo, token.repos)
         return replace(self._session, session_id=session_id, session_grants=grants, remote=remote)
 
     async def _own_instructions(self, ctx: Request, call_next: CallNext) -> HandlerResult:

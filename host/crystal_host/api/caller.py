@@ -30,6 +30,8 @@ class Remote:
     """Whether it may reach private data."""
 
     repo: str | None = None
+    repos: tuple[str, ...] = ()
+    """The repositories that the token is limited to. With none, it is not limited."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from crystal_host.api.caller import Answer, Caller
 from crystal_host.api.content import Block, label, text_in
 from crystal_host.api.manifest import CatalogName
 from crystal_host.api.tools import Result
-from crystal_host.call.activity import recent_calls
 from crystal_host.cli.options import (
     approval_option,
     catalog_option,
@@ -87,7 +86,7 @@ def call(
 @pass_host
 def log(host: Host, limit: int, as_json: bool) -> None:
     """Show recent calls. Arguments and output are never logged."""
-    records = recent_calls(host.places, limit)
+    records = host.recent_calls(limit)
     if as_json:
         echo_json([vars(record) for record in records])
     elif records:

@@ -43,6 +43,7 @@ class Config(_Keys):
     approval: Annotated[ApprovalMode, BeforeValidator(approval_mode)] = "client"
     external_tool_approval: SourcePolicies = SourcePolicies()
     max_output_chars: int = Field(32_000, ge=1, le=10_000_000)
+    max_requests_per_second: int = Field(1000, ge=0)
     disabled_tool_sets: list[str] = []
     disabled_tools: list[str] = []
     # Installed packages are never edited, so their sets and attachments are switched on here.
