@@ -19,11 +19,14 @@ COMMIT_SECONDS = 10
 
 # These last for one transaction, so they also suit a pooler that shares sessions. The user's own
 # search path follows ours, because pgvector is somewhere in it. The timeout frees the locks of a
-# replica that has frozen.
+# replica that has frozen. The planner cannot tell how few of all records hold one repo's words, so
+# it would scan whole tables, compile queries and start workers for what an index finds at once.
 _SETTINGS = f"""
 SELECT set_config('search_path', concat_ws(',', '{schema.NAME}',
                   nullif(current_setting('search_path'), '')), true),
-       set_config('idle_in_transaction_session_timeout', '60s', true)
+       set_config('idle_in_transaction_session_timeout', '60s', true),
+       set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
+       set_config('max_parallel_workers_per_gather', '0', true)
 """
 
 

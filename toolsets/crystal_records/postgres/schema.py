@@ -1,6 +1,7 @@
 """Our tables, which have a schema to themselves, and the steps that make them."""
 
 from crystal_host import ToolError
+from crystal_records.postgres import index
 from crystal_records.postgres.connection import Connection
 
 NAME = "crystal_host"
@@ -15,7 +16,7 @@ CREATE TABLE files (
 );
 """
 
-STEPS = [FILES]
+STEPS = [FILES, index.SCHEMA]
 """A database's version is the number of these that it has run. Never edit a released one."""
 
 _UPGRADE_LOCK = int.from_bytes(b"crystal")

@@ -1,10 +1,10 @@
 """The backend's filters and term queries, written for SQLite."""
 
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from crystal_records.backend import AllOf, Match, Phrase
+from crystal_records.indexing.values import created_span
 from crystal_records.local.index.tables import scoped
 from crystal_records.model.handoffs import Recipients
 from crystal_records.model.where import Where
@@ -63,9 +63,7 @@ def condition_of(where: Where, in_tallies: bool = False) -> tuple[str, list[Any]
     if not (in_tallies or (where.private and where.copies_of_private)):
         conditions.append((f"NOT {COPIES_PRIVATE}", []))
     if where.created_within:
-        first, last = where.created_within
-        span = [_microseconds(first), _microseconds(last + timedelta(days=1))]
-        conditions.append(("created >= ? AND created < ?", span))
+        conditions.append(("created >= ? AND created < ?", created_span(*where.created_within)))
     if where.pinned:
         conditions.append(("pinned = 1", []))
     if where.current:
@@ -86,7 +84,3 @@ def fts_query(namespaces: Sequence[str], match: Match, prefix: bool = False) -> 
 
 def marks(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
-
-
-def _microseconds(day: date) -> int:
-    return int(datetime.combine(day, time(), UTC).timestamp()) * 10**6

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crystal_host import Deadline, HostError, LockBusy, locked, one_line
+from crystal_records.indexing.download import model_files
 from crystal_records.local.index.database import Database, DatabaseLost
-from crystal_records.local.index.download import model_files
 from crystal_records.search.passages import to_embed
 
 if TYPE_CHECKING:
-    from crystal_records.local.index.embedding_model import Model
+    from crystal_records.indexing.embedding_model import Model
     from crystal_records.local.index.shortlist import EmbeddedQuestion, Shortlister
     from crystal_records.local.index.vectors import Vectors
 
@@ -48,7 +48,7 @@ class Embedder:
             try:
                 files = model_files(self._name, self._home, may_download)
 
-                from crystal_records.local.index.embedding_model import Model
+                from crystal_records.indexing.embedding_model import Model
                 from crystal_records.local.index.vectors import Vectors
 
                 model = Model(*files, threads)

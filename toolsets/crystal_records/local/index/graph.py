@@ -1,12 +1,11 @@
-"""Resolving links as Obsidian does, in both directions."""
+"""Following links in both directions."""
 
-import posixpath
 from contextlib import suppress
 from pathlib import Path
 
 from crystal_records.backend import Links
+from crystal_records.indexing.links import base_name, by_alias, by_name
 from crystal_records.local.index.database import Database
-from crystal_records.local.index.tables import base_name
 from crystal_records.local.scan import read_bytes
 from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.model.names import folder_of, link_key
@@ -16,23 +15,12 @@ from crystal_records.model.parse import is_index_note
 def resolve(database: Database, target: str, source: str) -> str | None:
     """The file that a link in `source` leads to: by path, then by name, then by alias."""
     rows = database.rows("SELECT path FROM files WHERE name = ?", [base_name(target)])
-    named: list[str] = sorted((path for (path,) in rows), key=_shortest)
-    beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), target))
-    from_root = target.lstrip("/")
-    exact = [beside] if target.startswith(("./", "../")) else [from_root, beside]
-    for wanted in exact:
-        for path in (f"{wanted}.md", wanted):
-            if path in named:
-                return path
-    for path in named:
-        if link_key(path) == link_key(beside) or link_key(f"/{path}").endswith(
-            link_key(f"/{from_root}")
-        ):
-            return path
+    if found := by_name(target, source, (path for (path,) in rows)):
+        return found
     rows = database.rows(
         "SELECT path FROM aliases JOIN files USING (n) WHERE alias = ?", [link_key(target)]
     )
-    return min((path for (path,) in rows), key=_shortest, default=None)
+    return by_alias(path for (path,) in rows)
 
 
 def links_of(database: Database, root: Path, path: str) -> Links:
@@ -66,7 +54,3 @@ def _linked_from(database: Database, root: Path, path: str) -> set[str]:
             if listed and is_index_note(note, data):
                 sources.add(note)
     return sources
-
-
-def _shortest(path: str) -> tuple[int, str]:
-    return len(path), path

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from crystal_records.backend import AllOf, Issue, Links, Match, Order, Phrase, Row
+from crystal_records.indexing.questions import MIN_PREFIX, possible_stems, tallies_suffice
 from crystal_records.local.index import graph
 from crystal_records.local.index.conditions import COPIES_PRIVATE, condition_of, fts_query
 from crystal_records.local.index.database import Database
@@ -14,8 +15,6 @@ from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.model.tasks import Status
 from crystal_records.model.where import Where
 from crystal_records.search.terms import MAX_QUERY_TERMS, compounds, query_terms
-
-MIN_PREFIX = 3
 
 NEWEST = "created DESC, modified DESC"
 _ORDERS: dict[Order, str] = {
@@ -54,14 +53,7 @@ class SqliteIndex:
         return list(self.load(self._rows(where, order, limit, offset)).values())
 
     def count_by_type(self, where: Where) -> dict[str, int]:
-        untallied: tuple[object, ...]
-        named = (where.id, where.code, where.agent, where.not_agent, where.recipient)
-        untallied = (*named, where.priority)
-        untallied += (where.pinned, where.branch)
-        needs_rows = any(
-            (*untallied, where.tags, where.fields, where.created_within, where.reaching)
-        )
-        in_tallies = where.copies_of_private and not needs_rows
+        in_tallies = tallies_suffice(where)
         condition, values = condition_of(where, in_tallies)
         counted = "sum(amount) FROM tallies AS records" if in_tallies else "count(*) FROM records"
         sql = f"SELECT type, {counted} WHERE {condition} GROUP BY 1 ORDER BY 2 DESC"
@@ -100,8 +92,7 @@ class SqliteIndex:
             order_values.insert(0, fts_query(where.namespaces, AllOf(whole)))
         wanted = [fts_query(where.namespaces, Phrase([word])) for word in words]
         if still_typing and len(last := words[-1]) >= MIN_PREFIX:
-            # Half a word may be shorter than its stem ("cac") or longer ("cachin").
-            stems = [Phrase([last[:-cut]]) for cut in (1, 2, 3) if last[MIN_PREFIX:-cut]]
+            stems = [Phrase([stem]) for stem in possible_stems(last)]
             begun = fts_query(where.namespaces, Phrase([last]), prefix=True)
             either = [begun, *(fts_query(where.namespaces, stem) for stem in stems)]
             wanted[-1] = f"({' OR '.join(either)})"

@@ -2,16 +2,14 @@
 
 import json
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from crystal_records.model.copies import precedence
+from crystal_records.indexing.links import base_name
+from crystal_records.indexing.values import RecordTerms, columns_of
 from crystal_records.model.names import link_key
 from crystal_records.model.parse import VaultFile
 from crystal_records.model.record import Record
-from crystal_records.search.properties import own_properties
-from crystal_records.search.terms import camel_parts, terms
 
 # Raise this with any change to the tables or to how their values are derived.
 VERSION = 5
@@ -78,18 +76,12 @@ CREATE TABLE aliases (n INTEGER, alias TEXT, PRIMARY KEY (n, alias)) WITHOUT ROW
 CREATE INDEX aliases_by_alias ON aliases (alias)
 """
 
-TITLE_WEIGHT = 3
-
 
 def scoped(namespace: str, words: Iterable[str]) -> str:
     """Terms as the `search` table holds them: marked, so a search reads only its namespace's."""
     mark = f"{zlib.crc32(namespace.encode()) & 0xFFFF:04x}"
     text = f" {mark}".join(words)
     return mark + text if text else ""
-
-
-def base_name(path: str) -> str:
-    return link_key(path).rpartition("/")[2]
 
 
 def remove(db: Connection, n: int) -> None:
@@ -117,56 +109,22 @@ def insert(db: Connection, file: VaultFile, stamp: str, checksum: int | None) ->
 
 
 def _insert_record(db: Connection, n: int | None, record: Record) -> None:
-    record_id, namespace, title, tags = record.id, record.namespace, record.title, record.tags
-    in_title, in_content, in_tags = terms(title), terms(record.content), terms(" ".join(tags))
-    weights = Counter(in_content + in_title * TITLE_WEIGHT)
-    weights.update(dict.fromkeys(in_tags, 0))
-    is_copy = bool(db.execute("SELECT 1 FROM records WHERE id = ?", [record_id]).fetchone())
-    row = {
-        "n": n,
-        "namespace": namespace,
-        "kind": record.kind,
-        "duplicate": is_copy,
-        "private": record.private,
-        "current": not (record.superseded or record.rejected),
-        "created": record.order,
-        "modified": record.modified_ns // 1000,
-        # Most terms weigh 1, and are left out.
-        "weights": "".join(f" {term}:{weight}" for term, weight in weights.items() if weight != 1),
-        "id": record_id,
-        "code": record.code.upper(),
-        "agent": record.agent,
-        "tags": json.dumps([tag.lstrip("#") for tag in tags]),
-        "recipient": record.text("to").casefold(),
-        "pending": record.pending,
-        "owner": record.text("owner"),
-        "importance": record.importance,
-        "priority": record.priority,
-        "type": record.type,
-        "status": record.status,
-        "digest": record.digest,
-        "precedence": precedence(record),
-        "marked_private": record.private,
-        "marked_pending": record.pending,
-        "pinned": record.pinned,
-        "branch": record.text("branch") or record.text("git_branch") or None,
-    }
+    words, row = RecordTerms.of(record), columns_of(record)
+    is_copy = bool(db.execute("SELECT 1 FROM records WHERE id = ?", [record.id]).fetchone())
+    weights = "".join(f" {term}:{weight}" for term, weight in words.weights().items())
+    row |= {"n": n, "duplicate": is_copy, "weights": weights, "tags": json.dumps(row["tags"])}
     db.execute(
         f"INSERT INTO records ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
         list(row.values()),
     )
     fields = json.dumps(record.fields, ensure_ascii=False)
-    db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", [n, title, fields, record.content])
-    references, properties = " ".join(record.references), own_properties(record)
-    # The parts of camelCase words have a column of their own, so that they break up no phrase.
-    in_more = terms(properties) + camel_parts(" ".join([title, record.content, *tags, properties]))
-    columns = in_title, in_content, in_tags, terms(references) + camel_parts(references), in_more
+    db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", [n, record.title, fields, record.content])
     db.execute(
         "INSERT INTO search (rowid, title, content, tags, refs, more) VALUES (?, ?, ?, ?, ?, ?)",
-        [n, *(scoped(namespace, words) for words in columns)],
+        [n, *(scoped(record.namespace, column) for column in words)],
     )
     if is_copy:
-        _choose_among_copies(db, record_id)
+        _choose_among_copies(db, record.id)
 
 
 def _choose_among_copies(db: Connection, record_id: str) -> None:

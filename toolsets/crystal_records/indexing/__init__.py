@@ -1,0 +1,1 @@
+"""What every backend's index has in common: nothing here knows a dialect of SQL."""

@@ -1,0 +1,37 @@
+"""Resolving links as Obsidian does."""
+
+import posixpath
+from collections.abc import Iterable
+
+from crystal_records.model.names import link_key
+
+
+def base_name(path: str) -> str:
+    return link_key(path).rpartition("/")[2]
+
+
+def by_name(target: str, source: str, namesakes: Iterable[str]) -> str | None:
+    """Of the files with the target's base name, the one that a link in `source` leads to."""
+    named = sorted(namesakes, key=_shortest)
+    beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), target))
+    from_root = target.lstrip("/")
+    exact = [beside] if target.startswith(("./", "../")) else [from_root, beside]
+    for wanted in exact:
+        for path in (f"{wanted}.md", wanted):
+            if path in named:
+                return path
+    for path in named:
+        if link_key(path) == link_key(beside) or link_key(f"/{path}").endswith(
+            link_key(f"/{from_root}")
+        ):
+            return path
+    return None
+
+
+def by_alias(holders: Iterable[str]) -> str | None:
+    """Of the files that have the target as an alias, the one meant. It counts after `by_name`."""
+    return min(holders, key=_shortest, default=None)
+
+
+def _shortest(path: str) -> tuple[int, str]:
+    return len(path), path
