@@ -70,6 +70,8 @@ def read_handoff(
     if not any(_waiting(vault, namespace, agent)):
         return NONE_PENDING
     with vault.writing() as writer:
+        # Agents that ask together all want the same handoff, so each waits to see what is left.
+        writer.lock(f"handoffs of {namespace}")
         for indexed in _waiting(vault, namespace, agent):
             # The index may be behind the file, so the file is checked again under the lock.
             record = writer.load(indexed.id)

@@ -1,7 +1,8 @@
 """The seam between the vault and the place where its records are kept.
 
 The stored unit is a Markdown file's bytes under a path. A backend keeps those, and answers
-questions about them from an index. `local` is the backend for a folder.
+questions about them from an index. `local` is the backend for a folder, and `postgres` the one
+for a database.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
+from crystal_host import Deadline
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 
@@ -129,8 +131,30 @@ class Meaning(Protocol):
         """The cosine of each text of `passages.to_embed`, for the records that are embedded."""
 
 
+class Embedding(Protocol):
+    """The work of embedding records, as `setup`, `doctor` and `vault reindex` see it."""
+
+    failure: str | None
+
+    def load(self, may_download: bool) -> bool:
+        """Load the model if that is possible. If not, `failure` says why."""
+
+    def embed_new(self, deadline: Deadline, progress: Progress | None = None) -> None: ...
+
+    def not_embedded(self) -> int: ...
+
+    def drop_unused(self) -> None: ...
+
+
 class Backend(Protocol):
     """One call's connection to a store. Whatever waits here ends at that call's deadline."""
+
+    @property
+    def embedder(self) -> Embedding | None:
+        """None if search by meaning is switched off or not installed."""
+
+    def place_of(self, path: str = "") -> str:
+        """Where a person finds this file, or else the vault."""
 
     @property
     def is_partial(self) -> bool:
@@ -178,8 +202,18 @@ class Backend(Protocol):
     def trashed(self) -> list[str]:
         """The paths of the Markdown files in the trash, the last forgotten first."""
 
-    def locked(self, reads: bool) -> AbstractContextManager[None]:
-        """Keep other writers out. Without `reads`, this does not wait for the index."""
+    def frozen(self) -> AbstractContextManager[None]:
+        """Read every file as it was at one moment."""
+
+    def locked(self, reads: bool, alone: bool = False) -> AbstractContextManager[None]:
+        """One write. No other writer changes a live file that it has read or found missing.
+
+        With `alone`, no other writer changes anything. Without `reads`, this does not wait for
+        the index.
+        """
+
+    def lock(self, name: str) -> None:
+        """While locked, take turns with the other writers that lock this name."""
 
     def commit(self, changes: Sequence[Change]) -> None:
-        """While locked, make all of the changes durable, or none."""
+        """While locked, make all of the changes or none. They are durable once the lock ends."""

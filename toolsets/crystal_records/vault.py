@@ -6,16 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crystal_host import Context
+from crystal_host import Context, ToolError
 from crystal_records.access import Access
 from crystal_records.backend import AnyOf, Backend, Index, Links, Order, Phrase
-from crystal_records.local.connection import FolderBackend
-from crystal_records.local.store import open_store
+from crystal_records.local.store import Store
 from crystal_records.markdown.links import Wikilink, replace_wikilinks
 from crystal_records.markdown.yaml_text import Value
 from crystal_records.model.record import Record, strings
 from crystal_records.model.where import Where
 from crystal_records.namespace import default_namespace
+from crystal_records.opening import connect, open_store
 from crystal_records.search import candidates, ranking
 from crystal_records.search.ranking import Hit, Hits
 from crystal_records.search.terms import terms
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from crystal_records.code.checkout import Checkout
 
 REDACTED = "Secrets were redacted before saving."
+_NO_FOLDER = (
+    "This needs a vault in a folder, but settings.vault.database keeps this one in PostgreSQL. "
+    "`crystal-host vault migrate` copies it to a folder."
+)
 
 
 class Vault:
@@ -34,11 +38,19 @@ class Vault:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.settings: Settings = context.settings
-        self.store = context.use(open_store)
-        # Every Vault that one call makes shares that call's connection.
-        connection = FolderBackend(self.store, context.deadline, context.host.serving)
-        self.backend: Backend = context.state.setdefault(self.store, connection)
+        self._opened = context.use(open_store)
+        self.backend: Backend = connect(context, self._opened)
         self.access = Access(context, self.backend)
+
+    @property
+    def is_folder(self) -> bool:
+        return isinstance(self._opened, Store)
+
+    @property
+    def store(self) -> Store:
+        if isinstance(self._opened, Store):
+            return self._opened
+        raise ToolError(_NO_FOLDER)
 
     @property
     def root(self) -> Path:
@@ -59,12 +71,13 @@ class Vault:
         return f"{reply}\n{REDACTED}" if self.access.has_redacted else reply
 
     @contextmanager
-    def writing(self, *, reads: bool = True) -> Iterator[Writer]:
-        """Lock the vault for one operation, and commit it if the block ends without an error.
+    def writing(self, *, reads: bool = True, alone: bool = False) -> Iterator[Writer]:
+        """One operation, which is committed if the block ends without an error.
 
         With `reads=False` the operation does not wait for the index, and must load nothing.
+        With `alone`, every other writer waits for it, as they always do in a folder.
         """
-        with self.backend.locked(reads):
+        with self.backend.locked(reads, alone):
             writer = Writer(self)
             yield writer
             if writer.changes:

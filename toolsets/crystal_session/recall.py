@@ -101,7 +101,7 @@ def _results(
     rows = [[*_row(hit.record), passage] for hit, passage in zip(shown, passages, strict=True)]
     data = table([*_COLUMNS, "passage"], rows) | _paging(len(shown), hits.total, limit, offset)
     data |= _stale([hit.record for hit in shown])
-    if not hits and not view.vault.store.embedder:
+    if not hits and not view.vault.backend.embedder:
         caveat = "Matched by words only, so other wording may find more."
     ending = _ending(record_lines.stale_advice(hit.record for hit in shown), caveat)
     if not hits:

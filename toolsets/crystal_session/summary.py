@@ -32,6 +32,7 @@ def repo_summarize(
     signals = [view.vault.redact(one_line(view.vault.redact(signal))) for signal in signals]
     summary = "\n- ".join(["Project summary:", *signals])
     with view.vault.writing() as writer:
+        writer.lock(f"summary of {view.namespace}")
         own = [
             record
             for record in _summaries(view, True)

@@ -68,6 +68,11 @@ def task_write(
         fields, description and redact(description), status, redact(comment or ""), by, force
     )
     with view.vault.writing() as writer:
+        if code and title:
+            writer.lock(f"code {code.lower()} in {view.namespace}")
+        if parent_id or depends_on:
+            # Two links that are each harmless can make a loop together.
+            writer.lock(f"task links of {view.namespace}")
         for name, other in (("parent_id", parent_id), ("depends_on", depends_on)):
             if other:
                 fields[name] = _load(view, writer, other).id

@@ -25,7 +25,8 @@ def get_companion(call: Context, namespace: Text100 | None = None) -> str:
         others = sum(map(replies.size, texts.values())) - replies.size(text)
         if replies.size(text) > (share := max(room - others, room // 2)):
             path = card_path(vault, namespace, card)
-            rest = f"\n[The rest is in {path if call.caller.remote else vault.root / path}]"
+            place = path if call.caller.remote else vault.backend.place_of(path)
+            rest = f"\n[The rest is in {place}]"
             text = replies.cut(text, share - replies.size(rest)) + rest
         sections.append(f"## {CARDS[card]}\n{text}")
     return "\n\n".join(sections) or "No companion cards yet."

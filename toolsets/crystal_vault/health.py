@@ -15,18 +15,12 @@ def checks(host: Host) -> Iterator[Check]:
         return
     try:
         vault = Vault(host.context("vault"))
-        vault.store.disk.check_identity()
+        place = _folder(vault) if vault.is_folder else _database(vault)
     except HostError as error:
-        yield Check("Vault", "broken", str(error))
+        place = Check("Vault", "broken", str(error))
+    yield place
+    if place.level == "broken":
         return
-    nearest = next(path for path in (vault.root, *vault.root.parents) if os.path.exists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
-        fix = "Make it one, or choose another with `crystal-host config set settings.vault.path`."
-        yield Check("Vault", "broken", f"{nearest} is not a folder that you can write to.", fix)
-        return
-    yield Check(
-        "Vault", "ok", f"{vault.root}" + ("" if nearest == vault.root else " (still empty)")
-    )
     try:
         yield Check("Vault", "ok", f"This workspace's namespace is {vault.namespace()}.")
         yield from _index(vault)
@@ -35,6 +29,22 @@ def checks(host: Host) -> Iterator[Check]:
         yield Check(
             "Vault", "broken", str(error), "Mend that, then run `crystal-host doctor` again."
         )
+
+
+def _folder(vault: Vault) -> Check:
+    vault.store.disk.check_identity()
+    nearest = next(path for path in (vault.root, *vault.root.parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
+        fix = "Make it one, or choose another with `crystal-host config set settings.vault.path`."
+        return Check("Vault", "broken", f"{nearest} is not a folder that you can write to.", fix)
+    return Check(
+        "Vault", "ok", f"{vault.root}" + ("" if nearest == vault.root else " (still empty)")
+    )
+
+
+def _database(vault: Vault) -> Check:
+    with vault.backend.frozen():
+        return Check("Vault", "ok", vault.backend.place_of())
 
 
 def _index(vault: Vault) -> Iterator[Check]:
@@ -52,7 +62,7 @@ def _index(vault: Vault) -> Iterator[Check]:
 
 
 def _model(vault: Vault) -> Check:
-    embedder, reindex = vault.store.embedder, "Run `crystal-host vault reindex`."
+    embedder, reindex = vault.backend.embedder, "Run `crystal-host vault reindex`."
     if not vault.settings.semantic:
         return Check("Model", "ok", "Search by meaning is switched off.")
     if embedder is None:

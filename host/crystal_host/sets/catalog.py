@@ -20,6 +20,7 @@ from crystal_host.sets.problems import (
     unused_settings,
 )
 from crystal_host.sets.schema import portable
+from crystal_host.util.redaction.addresses import without_database_passwords
 from crystal_host.util.text import one_line, well_formed
 from crystal_host.util.validation import parse
 
@@ -124,12 +125,14 @@ class Catalog:
         ]
 
     def effective_settings(self) -> dict[str, Any]:
-        """`host.json` with every default filled in."""
+        """`host.json` with every default filled in, for showing."""
         sets = {
             name: given if isinstance(given, dict) else given.model_dump(mode="json", by_alias=True)
             for name, given in self.settings.items()
         }
-        return self.config.model_dump(by_alias=True) | {"settings": sets}
+        return self.config.model_dump(by_alias=True) | {
+            "settings": without_database_passwords(sets)
+        }
 
     def named(self, name: str) -> HostedTool | None:
         """The tool that holds this name, without building its schema."""

@@ -50,8 +50,8 @@ class Adoption:
         self._vault, self._asked = vault, asked
         context, checkout = vault.context, vault.checkout
         self._ledger = Ledger.read(context.host)
-        if self._ledger.vault != str(vault.root):
-            self._ledger = Ledger(str(vault.root))
+        if self._ledger.vault != vault.backend.place_of():
+            self._ledger = Ledger(vault.backend.place_of())
         places = (place for seen in self._ledger.sightings.values() for place in seen.places)
         self.search = find_sources(context.workspace, checkout, list(map(file_of, places)))
         self.trusted = context.trusted

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from crystal_host import Deadline, HostError, ToolError
-from crystal_records.backend import TRASH, Change, Index, Meaning, Progress, Row
+from crystal_records.backend import TRASH, Change, Embedding, Index, Meaning, Progress, Row
 from crystal_records.local.erase import erase_leftovers
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.queries import SqliteIndex
@@ -44,6 +44,13 @@ class FolderBackend:
         # Where no watcher keeps the index fresh, each call compares it with the files once.
         self._checked: Literal["not yet", "partly", "at a glance", "wholly"] = "not yet"
         self._glanced_at = 0
+
+    @property
+    def embedder(self) -> Embedding | None:
+        return self._store.embedder
+
+    def place_of(self, path: str = "") -> str:
+        return str(self._store.root / path)
 
     @property
     def is_partial(self) -> bool:
@@ -141,8 +148,14 @@ class FolderBackend:
         paths = [path for path, _ in walk(root, TRASH) if path.lower().endswith(".md")]
         return sorted(paths, key=lambda path: -(root / path).lstat().st_ctime_ns)
 
+    def frozen(self) -> AbstractContextManager[None]:
+        return self.locked(reads=False)
+
+    def lock(self, name: str) -> None:
+        """A folder has one lock, so each of its writers is alone already."""
+
     @contextmanager
-    def locked(self, reads: bool) -> Iterator[None]:
+    def locked(self, reads: bool, alone: bool = False) -> Iterator[None]:
         if reads:
             if self._checked == "at a glance":
                 self._checked = "not yet"

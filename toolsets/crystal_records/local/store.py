@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from crystal_host import Context, Deadline, HostError, LockBusy, Resource
+from crystal_host import Context, Deadline, HostError, LockBusy
 from crystal_records.local import watcher
 from crystal_records.local.disk import Disk
 from crystal_records.local.glance import Glance
@@ -230,8 +230,7 @@ class Store:
             self.notes_are_stale(n for n in names if (self.root / n / f"{n}.md").exists())
 
 
-@Resource
-def open_store(context: Context) -> Iterator[Store]:
+def folder_store(context: Context) -> Iterator[Store]:
     home = context.host.places.home
     named = context.settings.folder(home, context.data_dir)
     identity = Identity(named.resolve(), named, context.host.places.state / "vaults")

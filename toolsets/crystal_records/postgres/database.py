@@ -51,10 +51,12 @@ class Database:
         committed when it starts. A block inside another on the same thread joins that one's
         transaction, so that no call waits for a second connection while it holds one.
         """
+        if enclosing := getattr(self._this_thread, "connection", None):
+            # A failure ends the whole transaction, so only the outer block may turn it into a
+            # ToolError, which code in between might catch.
+            yield enclosing
+            return
         with self._plain_errors():
-            if enclosing := getattr(self._this_thread, "connection", None):
-                yield enclosing
-                return
             connection = self._this_thread.connection = self._begin(deadline, snapshot)
             try:
                 yield connection

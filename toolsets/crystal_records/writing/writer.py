@@ -35,9 +35,16 @@ class Writer:
         self._access, self._backend = vault.access, vault.access.backend
         self._loaded: dict[str, bytes] = {}
 
+    def lock(self, name: str) -> None:
+        """Take turns with the writers that lock this name, before deciding on a list or a gap."""
+        self._backend.lock(name)
+
     def load(self, key: str) -> Record | None:
         """The record with this id or short code, as its file now is."""
-        found = self._access.read(key)
+        if (found := self._access.read(key)) is None:
+            # Another writer may be adding or restoring it at this moment.
+            self.lock(f"record {key.lower()}")
+            found = self._access.read(key)
         if found is None:
             return None
         record, self._loaded[record.path] = found

@@ -23,7 +23,7 @@ _File = tuple[str, bytes, int]
 def export_archive(vault: Vault, archive: Path) -> None:
     if os.path.lexists(archive):
         raise HostError(f"{archive} already exists and was left as it is. Choose another name.")
-    if archive.resolve().is_relative_to(vault.root.resolve()):
+    if vault.is_folder and archive.resolve().is_relative_to(vault.root.resolve()):
         raise HostError(f"{archive} is inside the vault. Choose a place outside it.")
     left_out: list[str] = []
     try:
@@ -40,7 +40,7 @@ def export_archive(vault: Vault, archive: Path) -> None:
 def _files(vault: Vault, left_out: list[str]) -> Iterator[_File]:
     scopes = notes_by_scope(vault.context.host.context("memory"))
     # Agents write only Markdown, so only that is read under the locks. Packing comes after.
-    with vault.backend.locked(reads=False), ExitStack() as locks:
+    with vault.backend.frozen(), ExitStack() as locks:
         for notes in scopes.values():
             locks.enter_context(notes.held(vault.context.deadline))
         paths = vault.backend.paths()
@@ -60,7 +60,7 @@ def _read(vault: Vault, paths: list[str], left_out: list[str]) -> Iterator[_File
         try:
             if not format.is_allowed(format.VAULT + path):
                 raise Unusable("an archive cannot hold this name")
-            if (vault.root / path).lstat().st_size > format.MAX_FILE_BYTES:
+            if vault.is_folder and (vault.root / path).lstat().st_size > format.MAX_FILE_BYTES:
                 raise Unusable(f"larger than {format.MAX_FILE_BYTES >> 20} MiB")
             stored = vault.backend.read_whole(path)
         except (OSError, Unusable, HostError) as reason:

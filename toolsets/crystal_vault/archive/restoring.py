@@ -73,7 +73,7 @@ class _Restorer:
         outcomes: dict[str, str] = {}
         with progress_bar("Restoring") as progress:
             for batch in self._batches():
-                with nullcontext() if self._dry_run else self._vault.writing() as writer:
+                with nullcontext() if self._dry_run else self._vault.writing(alone=True) as writer:
                     for name in batch:
                         path, data = name.removeprefix(VAULT), self._archive.read(name)
                         outcomes[name] = self._outcome(path, data)

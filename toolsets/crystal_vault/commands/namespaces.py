@@ -60,7 +60,7 @@ def move(host: Host, ids: tuple[str, ...], source: str | None, target: str) -> N
 
 
 def _move_named(vault: Vault, keys: tuple[str, ...], target: str) -> int:
-    with vault.writing() as writer:
+    with vault.writing(alone=True) as writer:
         named = [record for key in keys if (record := _found(vault, key)).namespace != target]
         named = list({record.id: record for record in named}.values())
         if left := linked_tasks(vault.backend, named):
@@ -91,11 +91,11 @@ def _move_namespace(vault: Vault, source: str, target: str) -> int:
         # In batches, so that agents can save in between.
         for start in range(0, len(records), BATCH):
             batch = records[start : start + BATCH]
-            with vault.writing() as writer:
+            with vault.writing(alone=True) as writer:
                 refuse_clashes(vault.backend, batch, target)
                 Move(writer, vault.backend, target).stage([record.path for record in batch])
             progress(start + len(batch), len(records))
-    with vault.writing() as writer:
+    with vault.writing(alone=True) as writer:
         Move(writer, vault.backend, target).stage(forgotten)
     _move_cards(vault, source, target)
     return len(records)
@@ -114,7 +114,7 @@ def _cards(vault: Vault, namespace: str) -> dict[str, tuple[str, bytes]]:
 
 
 def _move_cards(vault: Vault, source: str, target: str) -> None:
-    with vault.writing() as writer:
+    with vault.writing(alone=True) as writer:
         taken = _cards(vault, target)
         for card, (path, data) in _cards(vault, source).items():
             new_path = card_path(vault, target, card)

@@ -14,10 +14,10 @@ def reindex(host: Host) -> None:
     opened = open_vault(host, catch_up=False)
     with progress_bar("Indexing") as progress:
         opened.rebuild(progress)
-    echo(f"Indexed {opened.count_all()} record(s) in {opened.root}.")
+    echo(f"Indexed {opened.count_all()} record(s) in {opened.backend.place_of()}.")
     for path, reason in opened.issues():
         echo(f"- {path}: {reason}")
-    if embedder := opened.store.embedder:
+    if embedder := opened.backend.embedder:
         if not embedder.load(may_download=True):
             raise HostError(
                 f"The embeddings could not be made: {embedder.failure}. Check the network and "

@@ -84,7 +84,7 @@ def list_trash(host: Host, as_json: bool) -> None:
             "kind": item.record.kind,
             "namespace": item.record.namespace,
             "title": item.record.title,
-            "path": str(vault.root / item.path),
+            "path": vault.backend.place_of(item.path),
             "old_copy": _is_live(vault, item.record),
         }
         for item in trashed(vault.backend)
@@ -215,7 +215,7 @@ def _purge_records(vault: Vault, ids: list[str], live_too: bool) -> list[str]:
         while vault.get(record_id):
             with vault.writing() as writer:
                 writer.forget(record_id)
-    with vault.writing() as writer:
+    with vault.writing(alone=True) as writer:
         planned = Purge(writer, vault.backend, set(ids))
         planned.stage()
     return vault.backend.ask(

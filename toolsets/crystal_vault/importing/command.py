@@ -59,7 +59,7 @@ def _checked(namespace: str | None) -> str | None:
 
 
 def _read(path: Path, format: str | None, vault: Vault) -> SourceContents:
-    if _within(path, vault.root) or _within(vault.root, path):
+    if vault.is_folder and (_within(path, vault.root) or _within(vault.root, path)):
         raise HostError(
             f"{path} overlaps the vault at {vault.root}, which would be imported into itself. "
             "Name a source that neither contains the vault nor lies inside it."
