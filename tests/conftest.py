@@ -33,13 +33,29 @@ def anyio_backend():
     return "asyncio"
 
 
+def pytest_generate_tests(metafunc):
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "both_backends" in marks and "folder_only" not in marks:
+        metafunc.parametrize("backend", ["folder", "postgres"], indirect=True)
+
+
+@pytest.fixture
+def backend(request):
+    """Where `box` keeps its vault. The marks `both_backends` and `postgres_only` change it."""
+    default = "postgres" if request.node.get_closest_marker("postgres_only") else "folder"
+    return getattr(request, "param", default)
+
+
 @pytest.fixture(autouse=True)
-def box(tmp_path, monkeypatch):
+def box(tmp_path, monkeypatch, backend, request):
     """Every test gets its own user folder, crystal-host home and workspace."""
     sandbox = Sandbox(tmp_path)
     for name, value in sandbox.variables.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(sandbox.workspace)
+    if backend == "postgres":
+        sandbox.database = request.getfixturevalue("database_url")
+        sandbox.configure()
     yield sandbox
     sandbox.close()
 

@@ -22,6 +22,7 @@ class Sandbox:
         self.home = self.root / "home"
         self.workspace = self.root / "workspace"
         self.server_log = self.root / "server.log"
+        self.database = None
         self._host = None
         for folder in (self.user, self.workspace):
             folder.mkdir(parents=True, exist_ok=True)
@@ -97,6 +98,10 @@ class Sandbox:
         return result.text
 
     def configure(self, **keys):
+        if self.database:
+            settings = keys.get("settings", {})
+            vault = {"database": self.database, **settings.get("vault", {})}
+            keys["settings"] = {**settings, "vault": vault}
         write(self.home / "host.json", json.dumps(keys))
 
     def add_set(self, name, source=None, *, project=False, files=None, **manifest):
