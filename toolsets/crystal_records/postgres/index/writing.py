@@ -24,13 +24,17 @@ from crystal_records.postgres.index.tables import (
 )
 
 REBUILT_AT_ONCE = 100
+# The server has room for only a few thousand locks.
+MAX_LOCKED_IDS = 1000
 
 # Two files may claim one id. Their writers take turns, so that the second sees the first's file.
 _LOCK_IDS = """
 WITH replaced AS (
     SELECT id, namespace FROM index_files JOIN index_records USING (n) WHERE path = ANY(%(paths)s)
 )
-SELECT id, namespace, pg_advisory_xact_lock(hashtext('index id'), hashtext(id)) FROM (
+SELECT id, namespace,
+    CASE WHEN %(each)s THEN pg_advisory_xact_lock(hashtext('index id'), hashtext(id)) END
+FROM (
     TABLE replaced UNION SELECT * FROM unnest(%(ids)s::text[], %(namespaces)s::text[]) ORDER BY 1
 ) AS claimed
 """
@@ -101,8 +105,10 @@ def write(connection: Connection, changes: Sequence[Change]) -> None:
     records = [file.record for file in files if file.record]
     ids = [label(record.id) for record in records]
     namespaces = [label(record.namespace) for record in records]
+    if not (each := len(latest) <= MAX_LOCKED_IDS):
+        connection.execute("LOCK TABLE index_files IN EXCLUSIVE MODE")
     claimed = connection.execute(
-        _LOCK_IDS, {"paths": list(latest), "ids": ids, "namespaces": namespaces}
+        _LOCK_IDS, {"paths": list(latest), "ids": ids, "namespaces": namespaces, "each": each}
     ).fetchall()
     with connection.pipeline():
         for path in latest:

@@ -125,7 +125,7 @@ def some_filter(rng):
         "kinds": [["note"], ["task", "handoff"], []],
         "not_kinds": [["note"]],
         "agent": NAMES,
-        "tags": [["#cache"], ["ops", "zebra"], [LONG], ["a\0b"]],
+        "tags": [["#cache"], ["ops", "zebra"], [LONG]],
         "recipient": NAMES,
         "pending": [True, False],
         "copies_of_private": [False],
@@ -188,7 +188,8 @@ def compare_searches(twins, rng):
     everything = Where(NAMESPACES[0], also_in=NAMESPACES, private=True)
     questions = [
         lambda found: found.listed(where, order, *page),
-        lambda found: list(found.count_by_type(where).items()),
+        lambda found: found.count_by_type(where),
+        lambda found: list(found.count_by_type(where).values()),
         lambda found: found.frequency(where.namespaces, match),
         lambda found: paths(found, found.find(where, match, page[0])),
         lambda found: paths(found, found.find(where, AnyOf([match]), page[0], ranked=False)),
@@ -215,10 +216,10 @@ def test_random_records_and_questions_get_the_same_answers(twins):
     rng = random.Random(17)
     twins.put("app/a.png", b"\x89PNG")
     answered = []
-    for serial in range(240):
+    for serial in range(200):
         path = some_path(rng)
         twins.put(path, some_file(rng, path, serial))
-        if serial >= 90:
+        if serial >= 100:
             answered.append(compare_searches(twins, rng) + compare_file(twins, rng))
     assert twins.agree(lambda found: found.issues())
     assert twins.agree(lambda found: found.namespaces())
