@@ -204,6 +204,16 @@ def test_shared_sessions_are_not_taken_for_memories(box):
     assert "BEGIN STORED TEXT" in box.ok("recall", id=listed()[0]["id"])
 
 
+def test_recall_gives_the_fix_of_the_error_asked_about_and_not_the_last(box):
+    claude = Claude(box).asked(REQUEST).runs("pytest", error="KeyError: 'attempts'")
+    claude.edits("config.py").runs("pytest").says("I gave it a default.")
+    claude.asked("Now the docs").runs("mkdocs build", error="No such theme").runs("pytest")
+    claude.says("The theme is missing.").hook("turn-end")
+    found = box.ok("recall", query="how did we fix KeyError attempts")
+    assert "Failed, then passed: `pytest`" in found and "Failed: `mkdocs" not in found
+    assert "Said once it passed: I gave it a default." in found
+
+
 def test_recall_finds_a_fix_below_what_was_saved_on_purpose(box):
     box.ok("remember", title="Attempts", content="KeyError attempts means an old config file.")
     question = "how did we fix KeyError attempts"

@@ -89,7 +89,9 @@ def test_a_real_run_gives_its_thread(box, name):
     assert thread.turns[0].request == REQUEST
     assert thread.changed_files == ["upload.py"]
     assert thread.failures == [
-        Failure("cat upload.py", "cat: upload.py: No such file or directory", passed_later=True),
+        Failure(
+            "cat upload.py", "cat: upload.py: No such file or directory", True, fixed_in_turn=1
+        ),
         Failure("sh test_upload.sh", PRINTED),
     ]
     assert thread.plan == [PlanStep(story.plan("upload"), "pending")]

@@ -26,6 +26,8 @@ class Failure:
     """The end of what it printed."""
 
     passed_later: bool = False
+    fixed_in_turn: int = 0
+    """The number of the turn in which it first passed again."""
 
 
 @dataclass

@@ -42,7 +42,8 @@ def parts_of(thread: Thread) -> body.Parts:
 
 def _failure(failure: Failure) -> str:
     outcome = body.PASSED_LATER if failure.passed_later else body.NEVER_PASSED
-    blocks = (body.quoted(failure.command), body.as_code(failure.output), outcome)
+    fix = f"{body.SEE_FIX}{failure.fixed_in_turn}." if failure.fixed_in_turn else ""
+    blocks = (body.quoted(failure.command), body.as_code(failure.output), outcome, fix)
     return "\n\n".join(filter(None, blocks))
 
 

@@ -36,7 +36,7 @@ def added_to(found: Found, view: RepoView, query: str, all_repos: bool) -> Found
     room = view.vault.context.max_output_chars - replies.size(found.text + HEAD + fenced("")) - 3
     entries, shown = [], []
     for session, passage in _answering(view, query, all_repos):
-        entry = "\n".join(inert_lines(lines.in_recall(session, passage)))
+        entry = "\n".join(inert_lines(lines.in_recall(session, query, passage)))
         if (room := room - replies.size(entry) - 1) < 0:
             break
         entries.append(entry)

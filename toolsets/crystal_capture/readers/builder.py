@@ -103,6 +103,8 @@ class Builder:
         if not failed:
             if earlier:
                 earlier.passed_later = True
+                turn = len(self.thread.turns) + self.thread.turns_left_out
+                earlier.fixed_in_turn = earlier.fixed_in_turn or turn
             if "git" in command and "commit" in command and (made := _NEW_COMMIT.search(output)):
                 self.place(branch=made[1], commit=made[2])
         elif command and (output.strip() or not _SEARCH.match(command)):

@@ -8,6 +8,7 @@ Parts = dict[str, str]
 REQUEST, CONCLUSION, FAILURE = "Request", "Conclusion", "Failed command"
 PLAN, CHANGED_FILES, LEFT_OUT = "Plan", "Changed files", "Left out"
 PASSED_LATER, NEVER_PASSED = "It passed later.", "It had not passed by the end."
+SEE_FIX = f"For the fix, see {CONCLUSION} "
 OPEN_STEP, DONE_STEP = "- [ ] ", "- [x] "
 
 _HEADING = re.compile(r"^## (.*)\n?", re.MULTILINE)

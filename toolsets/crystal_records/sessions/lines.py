@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from crystal_host import one_line
+from crystal_records.search.terms import meaningful_terms, terms
 from crystal_records.sessions.session import ENDINGS, FailedCommand, Session
 
 MAX_FILES = 12
@@ -45,7 +46,20 @@ def last_said(sessions: Sequence[Session]) -> list[str]:
     return labelled(label, speaker.conclusions[-1], 400)
 
 
-def in_recall(session: Session, passage: str) -> str:
+def _failure_asked_about(session: Session, query: str) -> list[str]:
+    """The one that shares most words with the question, or else the last, and what fixed it."""
+    asked = set(meaningful_terms(query))
+
+    def shared(failed: FailedCommand) -> int:
+        return len(asked.intersection(terms(f"{failed.command} {failed.output}")))
+
+    if (best := max(reversed(session.failures), key=shared, default=None)) is None:
+        return []
+    is_last_said = [best.fix] == session.conclusions[-1:]
+    return [failure(best), *labelled("Said once it passed", "" if is_last_said else best.fix, 400)]
+
+
+def in_recall(session: Session, query: str, passage: str) -> str:
     requests = session.requests or [""]
     return "\n".join(
         [
@@ -54,7 +68,7 @@ def in_recall(session: Session, passage: str) -> str:
             *labelled("Latest request", requests[-1] if requests[1:] else "", 200),
             *labelled("Matched", passage, 400),
             *files("Changed", session.changed_files),
-            *map(failure, session.failures[-1:]),
+            *_failure_asked_about(session, query),
             *labelled("Next steps", "; ".join(session.open_steps), 300),
             *last_said([session]),
         ]

@@ -31,6 +31,8 @@ class FailedCommand(NamedTuple):
     command: str
     output: str
     passed_later: bool
+    fix: str = ""
+    """What the agent concluded in the turn that made it pass."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ class Session:
             lines = text.splitlines()
             command = body.unquoted("\n".join(line for line in lines if line.startswith(">")))
             output = "\n".join(line[4:] for line in lines if line.startswith("    "))
-            found.append(FailedCommand(command, output, body.PASSED_LATER in lines))
+            turn = text.rpartition(f"\n{body.SEE_FIX}")[2].partition(".")[0]
+            fix = body.unquoted(self._parts.get(f"{body.CONCLUSION} {turn}", ""))
+            found.append(FailedCommand(command, output, body.PASSED_LATER in lines, fix))
         return found
 
     @property
