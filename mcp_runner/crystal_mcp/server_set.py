@@ -24,7 +24,7 @@ from crystal_mcp.address import Address, Program, Url
 from crystal_mcp.pins import PINS_FILE, Pins, parse_pins, pins_of, read_pins, same
 
 MANIFEST_FILE = "tools.json"
-SET_WIDE_RULES = {"catalogs", "approval", "openWorld", "core"}
+SET_WIDE_RULES = {"catalogs", "approval", "openWorld", "core", "keepsToRepos"}
 
 
 class ToolKeys(ManifestKeys):

@@ -18,6 +18,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from crystal_host import Caller
 from crystal_host.home.places import Places
 from crystal_host.home.tokens import Tokens
 from support import COMMAND, Sandbox, eventually, text_of, write
@@ -247,6 +248,23 @@ async def test_a_read_only_token_changes_nothing_and_is_logged_by_name(served, e
     log = served.box.run("log").stdout
     assert name in log
     assert secret not in log + served.box.server_log.read_text()
+
+
+async def test_a_token_for_one_repo_works_there_and_nowhere_else(served, era):
+    name, memory = f"shop-{era}", {"title": f"Cents in {era}", "content": "Prices are in cents."}
+    secret = served.tokens.new(name, False, False, ["shop"], days=1)
+    served.box.ok("remember", caller=Caller(approval="full"), repo="till", **memory)
+    async with served.connect(era, secret, **answering("once", [])) as client:
+        assert "memory_read" not in [tool.name for tool in (await client.list_tools()).tools]
+        stored = text_of(await client.call_tool("remember", memory))
+        assert 'in "shop"' in stored
+        refused = await client.call_tool("remember", {**memory, "repo": "till"})
+        assert "cannot write to project/till" in text_of(refused)
+        found = text_of(await client.call_tool("recall", {"query": "cents", "all_repos": True}))
+        assert memory["title"] in found
+        assert "repo: till" not in found
+        code = re.search(r"MEM-\w+", stored)[0]
+        assert name in text_of(await client.call_tool("recall", {"code": code}))
 
 
 async def test_revoking_ends_open_streams_and_withholds_replies(served, era, tmp_path):

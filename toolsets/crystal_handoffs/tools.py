@@ -75,7 +75,7 @@ def read_handoff(
         for indexed in _waiting(vault, namespace, agent):
             # The index may be behind the file, so the file is checked again under the lock.
             record = writer.load(indexed.id)
-            if record is None or record.namespace != namespace:
+            if record is None or not vault.is_in(record, namespace):
                 continue
             if visibility.is_deliverable(record) and is_for(record, agent):
                 return _page(call, _mark(writer, record, read=True))
@@ -139,7 +139,7 @@ def list_handoffs(
 def _take(vault: Vault, key: str, namespace: str | None) -> str:
     with vault.writing() as writer:
         record = writer.load(key)
-        is_elsewhere = record and namespace and record.namespace != vault.namespace(namespace)
+        is_elsewhere = record and namespace and not vault.is_in(record, namespace)
         if not record or record.kind != "handoff" or is_elsewhere:
             return NOT_FOUND
         if visibility.is_deliverable(record):
@@ -163,7 +163,7 @@ def _page(call: Context, record: Record, offset: int = 0) -> str:
 def _set_read(vault: Vault, key: str, namespace: str | None, done: str, read: bool) -> Result:
     with vault.writing() as writer:
         record = writer.load(key)
-        if not record or record.kind != "handoff" or record.namespace != vault.namespace(namespace):
+        if not record or record.kind != "handoff" or not vault.is_in(record, namespace):
             return Result(NOT_FOUND, value=Unchanged.NOT_FOUND)
         if record.pending == read:
             record = _mark(writer, record, read)

@@ -1,24 +1,34 @@
 """What one call may see of a vault, and what must be taken out of the text that it brings."""
 
+import re
 from dataclasses import replace
 
 from crystal_host import Context, ToolError, redact
-from crystal_records.backend import Backend, Links
+from crystal_records.backend import Backend, Index, Links
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.model.copies import with_marks
+from crystal_records.model.parse import understand
+from crystal_records.model.reach import Reach
 from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.model.where import Where
 from crystal_records.settings import Settings
 
+_NO_NAMESPACE = ""
+_DECLARED_NAMESPACE = re.compile(r"""^namespace:[ \t"']*(.*?)[\s"']*$""", re.MULTILINE)
+
 
 class Access:
-    """Both reading and writing go through this, so a rule here holds for every tool."""
+    """Both reading and writing go through this, so a rule here holds for every tool.
+
+    What lies beyond the caller's `reach` is not refused, but treated as if it were not there.
+    """
 
     def __init__(self, context: Context, backend: Backend) -> None:
         self.backend = backend
         self.settings: Settings = context.settings
         self.reaches_private = context.caller.remote is None or context.caller.remote.private
+        self.reach = Reach.of(context.caller.remote)
         self.has_redacted = False
         self._kinds_off = () if self.settings.features.receipts else ("receipt",)
 
@@ -29,12 +39,22 @@ class Access:
 
     def allowed(self, where: Where) -> Where:
         """The filter, narrowed to what this call may see."""
+        names = [name for given in where.namespaces for name in self.reach.meant_by(given)]
+        first, *others = dict.fromkeys(names or [_NO_NAMESPACE])
+        where = replace(where, namespace=first, also_in=others)
         if not self.reaches_private:
             where = replace(where, private=False, copies_of_private=False)
         return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off))
 
+    def check_writable(self, namespace: str) -> None:
+        if not self.reach.covers(namespace):
+            raise ToolError(self.reach.refusal(namespace))
+
+    def namespaces(self) -> list[str]:
+        return list(filter(self.reach.covers, self.backend.ask(lambda index: index.namespaces())))
+
     def shows(self, record: Record) -> bool:
-        if record.kind in self._kinds_off:
+        if record.kind in self._kinds_off or not self.reach.covers(record.namespace):
             return False
         if self.reaches_private:
             return True
@@ -44,12 +64,23 @@ class Access:
 
     def hides(self, path: str) -> bool:
         """Whether even this path must be kept from the call, since a path holds a title."""
-        return not self.reaches_private and self.backend.ask(lambda i: i.may_be_private(path))
+
+        def may_be_private(index: Index) -> bool:
+            if self._is_in_reach(index, path):
+                return index.may_be_private(path)
+            # This is the index's answer for a path that has no file.
+            return kind_of_folder(path) is not None
+
+        return not self.reaches_private and self.backend.ask(may_be_private)
 
     def read(self, key: str) -> tuple[Record, bytes] | None:
         """The record with this id or short code, and its bytes, as its file now is."""
-        found = self.backend.ask(lambda i: {path: i.copies(path) for path in i.locate(key)})
-        for path, copies in found.items():
+
+        def located(index: Index) -> dict[str, list[Record]]:
+            paths = (path for path in index.locate(key) if self._is_in_reach(index, path))
+            return {path: index.copies(path) for path in paths}
+
+        for path, copies in self.backend.ask(located).items():
             try:
                 if (stored := self.backend.read(path)) is None:
                     continue
@@ -65,12 +96,27 @@ class Access:
                 return record, stored[0]
         return None
 
+    def resolve(self, target: str, source: str) -> str | None:
+        def resolved(index: Index) -> str | None:
+            path = index.resolve(target, source)
+            return path if path and self._is_in_reach(index, path) else None
+
+        return self.backend.ask(resolved)
+
     def links(self, path: str) -> Links:
         links = self.backend.ask(lambda index: index.links(path))
+        unresolved = links.unresolved
+        if self._in_reach(links.outgoing) != links.outgoing and (stored := self.backend.read(path)):
+            # A link that leads out of reach must look like one that leads nowhere.
+            unresolved = [
+                target
+                for target in understand(path, *stored).links
+                if target in links.unresolved or not self.resolve(target, path)
+            ]
         return Links(
-            [other for other in links.outgoing if not self.hides(other)],
-            [target for target in links.unresolved if not self.hides(f"{target}.md")],
-            [other for other in links.backlinks if not self.hides(other)],
+            self._nameable(links.outgoing),
+            [target for target in unresolved if not self.hides(f"{target}.md")],
+            self._nameable(links.backlinks),
         )
 
     def archives(self, task: Record) -> list[Record]:
@@ -87,20 +133,38 @@ class Access:
         for issue in self.backend.ask(lambda index: index.issues()):
             if kind_of_folder(issue.path) in self._kinds_off or self._hides_unusable(issue.path):
                 continue
-            if issue.same_id_as and self.hides(issue.same_id_as):
+            if issue.same_id_as and not self._nameable([issue.same_id_as]):
                 continue
             names_other = issue.same_id_as and self.reaches_private
             also = f" (also at {issue.same_id_as})" if names_other else ""
             found.append((issue.path, issue.reason + also))
         return found
 
+    def _nameable(self, paths: list[str]) -> list[str]:
+        return [path for path in self._in_reach(paths) if not self.hides(path)]
+
+    def _in_reach(self, paths: list[str]) -> list[str]:
+        return self.backend.ask(lambda i: [path for path in paths if self._is_in_reach(i, path)])
+
+    def _is_in_reach(self, index: Index, path: str) -> bool:
+        if self.reach.token is None:
+            return True
+        record = index.at(path)
+        return self.reach.covers(record.namespace) if record else self.reach.covers_file(path)
+
     def _hides_unusable(self, path: str) -> bool:
         """An unusable file's frontmatter cannot be trusted, so "private" anywhere in it counts."""
-        if self.reaches_private:
+        if self.reach.token is None:
             return False
         try:
             stored = self.backend.read(path)
         except (OSError, Unusable):
-            return True
+            stored = None
+        if stored is None:
+            return not (self.reaches_private and self.reach.covers_file(path))
         # Without zero bytes, UTF-16 reads as ASCII.
-        return stored is None or b"private" in stored[0].replace(b"\0", b"").lower()
+        text = stored[0].replace(b"\0", b"").decode(errors="replace")
+        declared = _DECLARED_NAMESPACE.search(text)
+        if not self.reach.covers_file(path, declared[1] if declared else None):
+            return True
+        return not self.reaches_private and "private" in text.lower()

@@ -9,15 +9,19 @@ from crystal_host import ToolError
 from crystal_records.markdown.document import Document, render
 from crystal_records.markdown.yaml_text import Unusable
 from crystal_records.model.names import folder_of
+from crystal_records.model.record import UPDATED_BY
 from crystal_records.vault import Vault
 
 
 def read_card(vault: Vault, namespace: str, card: str) -> str:
-    document = _document(vault, card_path(vault, namespace, card))
-    return document.body.strip() if document and document.fields.get("kind") == "companion" else ""
+    for name in vault.access.reach.meant_by(namespace):
+        if document := _card(vault, card_path(vault, name, card)):
+            return document.body.strip()
+    return ""
 
 
 def write_cards(vault: Vault, namespace: str, cards: Mapping[str, str]) -> None:
+    vault.access.check_writable(namespace)
     limit = vault.settings.companion.max_chars
     with vault.writing(reads=False) as writer:
         for card, given in cards.items():
@@ -29,13 +33,16 @@ def write_cards(vault: Vault, namespace: str, cards: Mapping[str, str]) -> None:
                 )
             before = None
             if vault.backend.exists(path):
-                old = _document(vault, path)
-                if old is None or old.fields.get("kind") != "companion":
+                if _card(vault, path) is None:
                     raise ToolError(
                         f"{path} is not a companion card. Move it. Nothing was written."
                     )
                 before, _ = vault.backend.read(path) or (None, 0)
-            fields = {"kind": "companion", "namespace": namespace}
+            fields = {
+                "kind": "companion",
+                "namespace": namespace,
+                UPDATED_BY: vault.access.reach.token,
+            }
             data = render(
                 {**fields, "updated": datetime.now(UTC), "agent-written": True}, f"{text}\n"
             )
@@ -48,7 +55,18 @@ def card_path(vault: Vault, namespace: str, card: str) -> str:
     own = f"{stem}-{zlib.crc32(namespace.encode()):08x}.md"
     shared = _document(vault, f"{stem}.md")
     taken = shared and shared.fields.get("namespace", namespace) != namespace
+    if vault.access.reach.repos:
+        # The name must not tell whether another namespace has a card in this folder.
+        taken = not shared or shared.fields.get("namespace") != namespace
     return own if taken or vault.backend.exists(own) else f"{stem}.md"
+
+
+def _card(vault: Vault, path: str) -> Document | None:
+    document = _document(vault, path)
+    if document is None or document.fields.get("kind") != "companion":
+        return None
+    declared = str(document.fields.get("namespace", ""))
+    return document if vault.access.reach.covers_file(path, declared) else None
 
 
 def _document(vault: Vault, path: str) -> Document | None:

@@ -1,6 +1,7 @@
 """The namespace that a call means when it names none."""
 
 from crystal_host import Context, parse_settings, read_json
+from crystal_records.model.reach import project_namespace
 from crystal_records.settings import Keys, NamespaceName
 
 
@@ -13,9 +14,10 @@ def default_namespace(context: Context) -> str:
         file = context.project_data_dir / "vault.json"
         if own := parse_settings(_WorkspaceKeys, read_json(file), file).default_namespace:
             return own
-    # What a remote caller says of itself is more particular than the server's setting.
-    configured = context.settings.default_namespace
-    if configured and not (context.caller.remote and context.repository):
+    # What a remote caller says of itself is more particular than the server's setting, and a
+    # token for some repos must not learn of another from it.
+    configured, remote = context.settings.default_namespace, context.caller.remote
+    if configured and not (remote and (context.repository or remote.repos)):
         return str(configured)
     name = context.repository
-    return f"project/{name}"[:100] if name else "default"
+    return project_namespace(name) if name else "default"

@@ -61,7 +61,15 @@ class Vault:
         return self.access.reaches_private
 
     def namespace(self, given: str | None = None) -> str:
-        return self.redact(given or default_namespace(self.context))
+        name, reach = given or default_namespace(self.context), self.access.reach
+        return reach.user_namespace if reach.is_user_wide(name) else self.redact(name)
+
+    def is_in(self, record: Record, namespace: str | None) -> bool:
+        """Whether the record is in the namespace that a call means by this argument."""
+        return record.namespace in self.access.reach.meant_by(self.namespace(namespace))
+
+    def is_user_wide(self, namespace: str) -> bool:
+        return self.access.reach.is_user_wide(namespace)
 
     def redact(self, text: str) -> str:
         return self.access.redact(text)
@@ -193,10 +201,11 @@ class Vault:
 
     def count_all(self) -> int:
         """The records of every namespace, private ones too."""
-        return sum(self.count(Where(name, private=True)) for name in self.namespaces())
+        names = self.namespaces()
+        return self.count(Where(names[0], also_in=names, private=True)) if names else 0
 
     def namespaces(self) -> list[str]:
-        return self.backend.ask(lambda index: index.namespaces())
+        return self.access.namespaces()
 
     def _listed(self, where: Where, order: Order, limit: int, offset: int) -> list[Record]:
         allowed = self.access.allowed(where)
@@ -235,7 +244,8 @@ class Vault:
         model could not be used for every record. `extra` holds records from outside the index,
         to which `where` does not apply.
         """
-        allowed, meaning = self.access.allowed(where), self.backend.meaning(query, where.namespaces)
+        allowed = self.access.allowed(where)
+        meaning = self.backend.meaning(query, allowed.namespaces)
         hits = self.backend.ask(
             lambda index: ranking.rank(index, allowed, query, limit, meaning, extra)
         )
@@ -255,7 +265,7 @@ class Vault:
 
     def resolve(self, target: str, source: str) -> str | None:
         """The path that a link in the file `source` leads to."""
-        return self.backend.ask(lambda index: index.resolve(target, source))
+        return self.access.resolve(target, source)
 
     def archives(self, task: Record) -> list[str]:
         """The ids of the copies that were made of a task each time it was completed."""

@@ -6,7 +6,7 @@ from typing import Any
 from crystal_host import Context, Result, ToolError, one_line
 from crystal_records import Hit, Record, iso_time, record_lines, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
-from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
+from crystal_records.model.record import CREATED_BY, SESSION_TYPE, UPDATED_BY
 from crystal_records.model.where import Where
 from crystal_records.search.ranking import MAX_HITS, Hits
 from crystal_session import past_sessions, searching
@@ -157,6 +157,8 @@ def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
             "Created": iso_time(record.created),
             "Updated": iso_time(record.updated),
             "Repo": "" if record.type == searching.NOTE_TYPE else view.repo_of(record),
+            "Created by token": record.text(CREATED_BY),
+            "Updated by token": record.text(UPDATED_BY),
         }
         head = f"{labelled_lines(labelled)}\n\n--- Content ---\n"
         pages.append(replies.page(record, room // len(records) - 2, offset, head, "recall"))
@@ -181,7 +183,7 @@ def _line(view: RepoView, record: Record) -> str:
     line = record_lines.in_recall(record)
     if record.namespace == view.namespace:
         return line
-    is_global = record.namespace == USER_NAMESPACE
+    is_global = view.vault.is_user_wide(record.namespace)
     return f"{line} [{'user-wide' if is_global else f'repo: {one_line(view.repo_of(record))}'}]"
 
 

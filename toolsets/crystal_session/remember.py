@@ -92,7 +92,7 @@ def _is_global(view: RepoView, key: str, asked: bool | None) -> bool:
     old = view.with_code(key) or view.vault.get(key)
     if old is None:
         return bool(asked)
-    was_global = old.namespace == USER_NAMESPACE
+    was_global = view.vault.is_user_wide(old.namespace)
     if asked not in (None, was_global):
         raise ToolError(
             f"is_global cannot change for {old.code}. Save a new memory without supersedes, "

@@ -18,7 +18,7 @@ class RepoView:
         self.owner = self.vault.redact(owner) if owner else None
         self._default = self.vault.namespace()
         self.namespace = self.vault.namespace(repo_names.namespace_of(repo or "", self._default))
-        self.repo = repo_names.repo_of(self.namespace, self._default)
+        self.repo = self._repo_name(self.namespace)
         project = repo_names.project_of(repo or "")
         self._is_named = project is not None
         # Release 0.1 read every repo as a project, so it saved "default" in `project/default`.
@@ -27,7 +27,11 @@ class RepoView:
         self._namespaces = list(dict.fromkeys([self.namespace, namesake]))
 
     def repo_of(self, record: Record) -> str:
-        return repo_names.repo_of(record.namespace, self._default)
+        return self._repo_name(record.namespace)
+
+    def _repo_name(self, namespace: str) -> str:
+        name = USER_NAMESPACE if self.vault.is_user_wide(namespace) else namespace
+        return repo_names.repo_of(name, self._default)
 
     def current(self, **conditions: Any) -> Where:
         return visibility.current(self.namespace, owner=self.owner, **conditions)
@@ -51,9 +55,8 @@ class RepoView:
     def holds(self, record: Record) -> bool:
         """Whether a record that was asked for by id belongs here. Without `repo`, any repo does."""
         same_owner = not self.owner or record.text("owner") in ("", self.owner)
-        return same_owner and (
-            record.namespace in (*self._namespaces, USER_NAMESPACE) or not self._is_named
-        )
+        is_here = record.namespace in self._namespaces or self.vault.is_user_wide(record.namespace)
+        return same_owner and (is_here or not self._is_named)
 
     def get(self, key: str, noun: str) -> Record:
         """A record that may be shown, or a ToolError."""

@@ -133,7 +133,7 @@ class Memories:
 
     def _everywhere(self, where: Where) -> list[Where]:
         """Asking about one namespace at a time lets the index answer without sorting."""
-        names = dict.fromkeys([where.namespace, USER_NAMESPACE])
+        names = dict.fromkeys([where.namespace, self._vault.namespace(USER_NAMESPACE)])
         return [replace(where, namespace=name) for name in names]
 
     def _most_important(self, where: Where, only: Iterable[str] | None = None) -> list[Record]:

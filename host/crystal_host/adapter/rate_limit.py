@@ -1,7 +1,7 @@
 """How many requests a token may send."""
 
 import math
-import time
+from time import monotonic
 
 BURST_SECONDS = 5
 
@@ -17,7 +17,7 @@ class RateLimit:
         """0 if a request may go ahead, which is then counted."""
         if not self.per_second:
             return 0
-        now = time.monotonic()
+        now = monotonic()
         full_at = max(self._full_at.get(token_name, now), now) + 1 / self.per_second
         if (wait := full_at - now - BURST_SECONDS) > 0:
             return math.ceil(wait)

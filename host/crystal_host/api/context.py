@@ -73,9 +73,13 @@ class Context:
 
     @property
     def repository(self) -> str | None:
-        """The name of the caller's repository: the workspace's, or the one a remote caller gave."""
-        remote = self.caller.remote
-        return remote.repo if remote else repository_name(self.workspace)
+        """The name of the caller's repository: the workspace's, or the one a remote caller gave.
+
+        A token that is limited to one repository need not name it.
+        """
+        if not (remote := self.caller.remote):
+            return repository_name(self.workspace)
+        return remote.repo or (remote.repos[0] if len(remote.repos) == 1 else None)
 
     @property
     def settings(self) -> Any:
@@ -147,8 +151,11 @@ class Context:
         """Each plugin is asked with its own set's context. A set that is off is not asked."""
         found: list[T] = []
         sets = {tool_set.name for tool_set in self._catalog.sets}
+        is_limited = self.caller.remote and self.caller.remote.repos
         for plugin in self.host.plugins.implementing(hook):
             own = self._catalog.active.get(plugin)
+            if is_limited and not (own and own.manifest and own.manifest.rules({}).keeps_to_repos):
+                continue
             if own or plugin not in sets:
                 context = replace(self, data_name=own.data_name if own else plugin)
                 for answer in self.host.plugins.each(hook, plugin, context=context, **arguments):

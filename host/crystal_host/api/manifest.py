@@ -80,6 +80,9 @@ class ToolRules(ManifestKeys):
     core: bool = True
     """Whether the `core` profile lists it. Only an installed set's tools can be left out."""
 
+    keeps_to_repos: bool = False
+    """Whether it shows and changes nothing outside `Remote.repos`, so such a token may use it."""
+
     for_hooks: bool = False
     """Installed sets only: it is listed to nobody, and no remote caller may call it."""
 
@@ -118,6 +121,7 @@ class Manifest(ManifestKeys):
 
     def rules(self, entry: Mapping[str, Any], at: Location = ()) -> ToolRules:
         """The rules of the tool described by `entry`, over the set's defaults."""
-        defaults = {key: self.raw.get(key) for key in ("catalogs", "approval", "openWorld", "core")}
+        shared = ("catalogs", "approval", "openWorld", "core", "keepsToRepos")
+        defaults = {key: self.raw.get(key) for key in shared}
         own = {key: value for key, value in entry.items() if value is not None}
         return parse(ToolRules, defaults | own, self.path, at)

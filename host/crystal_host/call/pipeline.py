@@ -41,6 +41,8 @@ def why_unavailable(hosted: HostedTool, context: Context) -> str | None:
         return "serves the hooks of clients on the server's own machine, and no caller over HTTP."
     if (remote := context.caller.remote) and remote.read_only and not hosted.rules.read_only:
         return f"changes things, and the token '{remote.token}' is read-only. Use another token."
+    if remote and remote.repos and not hosted.rules.keeps_to_repos:
+        return f"is for every repo, and the token '{remote.token}' is not. Use another token."
     try:
         if hosted.tool.available(context):
             return None

@@ -29,8 +29,10 @@ KEY_ORDER = (
 )
 
 _RANKS = {key: rank for rank, key in enumerate(KEY_ORDER)} | {
-    "agent-written": len(KEY_ORDER) + 1,
-    "generated": len(KEY_ORDER) + 2,
+    "created_by_token": len(KEY_ORDER) + 1,
+    "updated_by_token": len(KEY_ORDER) + 2,
+    "agent-written": len(KEY_ORDER) + 3,
+    "generated": len(KEY_ORDER) + 4,
 }
 _OPENING = re.compile(r"\s*+---[ \t]*+(\r\n|\n|\r)")
 _CLOSING = re.compile(r"(?<=[\r\n])(?:---|\.\.\.)[ \t]*+(?:\r\n|\n|\r|\Z)")

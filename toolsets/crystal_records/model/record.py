@@ -27,6 +27,9 @@ SESSION_TYPE = "captured_session"
 CODE_KEYS = ("git_repo", "git_branch", "git_commit", "git_author", "evidence")
 """What saving notes about the checkout. Search skips these, as not the record's own words."""
 
+CREATED_BY, UPDATED_BY = "created_by_token", "updated_by_token"
+"""The names of the tokens that saved a record and last changed it. No argument sets these."""
+
 _REFERENCES = ("related_files", "refs", "commit", "branch")
 # Obsidian writes these as a list of one once a person gives the property the list type.
 _ONE_WORD = ("kind", "visibility", "validity", "status")

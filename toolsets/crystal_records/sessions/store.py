@@ -16,6 +16,7 @@ from crystal_records.local.connection import FolderBackend
 from crystal_records.local.store import Store
 from crystal_records.markdown.yaml_text import Value
 from crystal_records.model import visibility
+from crystal_records.model.reach import SESSIONS_PREFIX
 from crystal_records.model.record import SESSION_TYPE, Record
 from crystal_records.model.where import Where
 from crystal_records.search import ranking
@@ -25,7 +26,6 @@ from crystal_records.sessions.session import Session
 from crystal_records.vault import Vault
 from crystal_records.writing.writer import Writer
 
-PREFIX = "sessions/"
 PAGE = 50
 
 
@@ -77,8 +77,10 @@ class _Shelf:
         return [(Session(hit.record, self.is_shared), hit) for hit in hits]
 
     def namespaces(self) -> list[str]:
-        names = self.backend.ask(lambda index: index.namespaces())
-        return [name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX)]
+        names = self.access.namespaces()
+        return [
+            name.removeprefix(SESSIONS_PREFIX) for name in names if name.startswith(SESSIONS_PREFIX)
+        ]
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
@@ -158,7 +160,9 @@ class Sessions:
         with (self._shared if is_shared else self._local).writing() as writer:
             if (old := writer.load(key)) is None:
                 own = {**fields, "memory_type": SESSION_TYPE, "captured": _digest(content)}
-                record = writer.create(PREFIX + namespace, "note", own, content, created=started)
+                record = writer.create(
+                    SESSIONS_PREFIX + namespace, "note", own, content, created=started
+                )
             else:
                 changed = {name: fields[name] for name in fields.keys() - {"id", "title"}}
                 changed["captured"] = _digest(content)
@@ -202,7 +206,7 @@ class Sessions:
 
 
 def _where(namespaces: Sequence[str]) -> Where:
-    first, *others = (PREFIX + name for name in namespaces)
+    first, *others = (SESSIONS_PREFIX + name for name in namespaces)
     return visibility.current(first, also_in=others, types=[SESSION_TYPE])
 
 

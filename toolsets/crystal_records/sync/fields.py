@@ -7,13 +7,13 @@ from crystal_records import history
 from crystal_records.markdown import related
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.yaml_text import Unusable, Value
-from crystal_records.model.record import CODE_KEYS, Record
+from crystal_records.model.record import CODE_KEYS, UPDATED_BY, Record
 
 _LIST_KEYS = ("tags", "supersedes", "related_files", "refs")
 # These keys hold no prose, so a difference in them is settled without a conflict copy.
 _BOOKKEEPING = (
     *("updated", "created", "revision", "read", "visibility", "superseded_by"),
-    *("read_at", "in_progress_at", "finished_at", "canceled_at"),
+    *("read_at", "in_progress_at", "finished_at", "canceled_at", UPDATED_BY),
     *CODE_KEYS,
 )
 _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")

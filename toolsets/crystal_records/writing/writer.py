@@ -15,7 +15,7 @@ from crystal_records.markdown.splices import with_new_lines_changed
 from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.copies import precedence
 from crystal_records.model.names import new_id, record_path
-from crystal_records.model.record import Kind, Record
+from crystal_records.model.record import CREATED_BY, UPDATED_BY, Kind, Record
 from crystal_records.writing.succession import Family, revived_fields, superseded_fields
 from crystal_records.writing.sync_conflicts import follow, original_path
 from crystal_records.writing.trash import trashed
@@ -62,7 +62,12 @@ class Writer:
         created: datetime | None = None,
     ) -> Record:
         """Add a record, never over a file. `fields` holds at least its title and agent."""
+        self._access.check_writable(namespace)
         replaced = {old.id: old for key in supersedes for old in [self._old(key, namespace, kind)]}
+        # The successor of a user-wide memory that all tokens share is shared too.
+        namespace, *others = {old.namespace for old in replaced.values()} or {namespace}
+        if others:
+            raise ToolError("Supersede shared user-wide memories and your own in separate calls.")
         now = datetime.now(UTC)
         given = self._redacted(fields)
         while True:
@@ -85,6 +90,8 @@ class Writer:
             "supersedes": [related.wikilink(old.path) for old in replaced.values()],
             "agent-written": True,
         }
+        if token := self._access.reach.token:
+            own[CREATED_BY] = token
         lines = [f"Supersedes {related.wikilink(old.path, old.title)}" for old in replaced.values()]
         lines += map(self._access.redact, related_lines)
         record = self._stage(
@@ -142,6 +149,7 @@ class Writer:
             item
             for item in trashed(self._backend)
             if key.lower() in (item.record.id.lower(), item.record.code.lower())
+            and self._access.reach.covers(item.record.namespace)
         ]
         if not (versions and all(self._access.shows(item.record) for item in versions)):
             return None
@@ -158,7 +166,8 @@ class Writer:
         self.changes[path] = Change(path, before, after)
 
     def _copies(self, record: Record) -> list[Record]:
-        return self._backend.ask(lambda index: index.copies(record.path))
+        copies = self._backend.ask(lambda index: index.copies(record.path))
+        return [copy for copy in copies if self._access.reach.covers(copy.namespace)]
 
     def _is_free(self, path: str) -> bool:
         return path not in self.changes and not self._backend.exists(path)
@@ -174,13 +183,14 @@ class Writer:
         return target
 
     def _at(self, path: str) -> Record | None:
-        """The record at this path with the changes so far, whether or not the call may see it."""
+        """The record at this path with the changes so far. It may be private, but is in reach."""
         with suppress(Unusable):
             if staged := self.changes.get(path):
                 return Record.of(path, Document.parse(staged.after or b""), 0)
             if stored := self._backend.read(path):
                 self._loaded.setdefault(path, stored[0])
-                return Record.of(path, Document.parse(self._loaded[path]), stored[1])
+                record = Record.of(path, Document.parse(self._loaded[path]), stored[1])
+                return record if self._access.reach.covers(record.namespace) else None
         return None
 
     def _settle_succession(self, changed: Record, is_trashed: bool = False) -> None:
@@ -197,7 +207,7 @@ class Writer:
 
     def _old(self, key: str, namespace: str, kind: str) -> Record:
         old, shown = self.load(key), self._access.redact(key)
-        if old is None or old.namespace != namespace:
+        if old is None or old.namespace not in self._access.reach.meant_by(namespace):
             raise ToolError(f"Record not found in namespace {namespace}: {shown}")
         if kind == "handoff" and old.kind != "handoff":
             raise ToolError(f"Record is not a handoff: {shown}")
@@ -227,6 +237,7 @@ class Writer:
         if successor_link:
             body = related.with_lines(body, [_SUPERSEDED_BY + successor_link], document.newline)
         fields |= {"updated": datetime.now(UTC), "revision": record.revision + 1}
+        fields[UPDATED_BY] = self._access.reach.token
         try:
             data = document.edited(fields, body)
         except Unusable as reason:

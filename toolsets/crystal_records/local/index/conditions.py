@@ -9,11 +9,13 @@ from crystal_records.local.index.tables import scoped
 from crystal_records.model.handoffs import Recipients
 from crystal_records.model.where import Where
 
-# A completed task's archive is a copy of the task, and opens with a link to it.
+# A completed task's archive is a copy of the task, and opens with a link to it. A link
+# into another namespace does not count, or a token could use one to probe for private tasks.
 _ARCHIVED_TASK = """
     SELECT task.n FROM links AS link JOIN texts AS copy ON copy.n = link.n
     JOIN files AS file ON file.name = link.name JOIN records AS task ON task.n = file.n
     WHERE link.n = records.n AND task.kind = 'task' AND instr(copy.content, 'Task [[') = 1
+    AND task.namespace = records.namespace
 """
 COPIES_PRIVATE = f"(records.type IS 'task_archive' AND EXISTS ({_ARCHIVED_TASK} AND task.private))"
 

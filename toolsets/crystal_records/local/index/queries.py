@@ -1,15 +1,18 @@
 """Questions put to the SQLite index. `backend.Index` says what each one means."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
 from crystal_records.backend import AllOf, Issue, Links, Match, Order, Phrase, Row
 from crystal_records.indexing.questions import MIN_PREFIX, possible_stems, tallies_suffice
 from crystal_records.local.index import graph
-from crystal_records.local.index.conditions import COPIES_PRIVATE, condition_of, fts_query
+from crystal_records.local.index.conditions import COPIES_PRIVATE, condition_of, fts_query, marks
 from crystal_records.local.index.database import Database
+from crystal_records.local.index.tables import mark_of
 from crystal_records.model.copies import with_marks
 from crystal_records.model.record import Record, kind_of_folder
 from crystal_records.model.tasks import Status
@@ -101,8 +104,12 @@ class SqliteIndex:
         return list(self.load(rows).values())
 
     def frequency(self, namespaces: Sequence[str], match: Match) -> int:
-        sql = "SELECT count(*) FROM search WHERE search MATCH ?"
-        return int(self._column(sql, [fts_query(namespaces, match)])[0])
+        sql, values = "SELECT count(*) FROM search WHERE search MATCH ?", []
+        if any(self._by_mark[mark_of(name)] - {name} for name in namespaces):
+            # Slower, but otherwise another repo's words would count.
+            namespace = "(SELECT namespace FROM records WHERE n = search.rowid)"
+            sql, values = f"{sql} AND {namespace} IN ({marks(namespaces)})", list(namespaces)
+        return int(self._column(sql, [fts_query(namespaces, match), *values])[0])
 
     def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
         if match is None:
@@ -126,9 +133,9 @@ class SqliteIndex:
             [json.dumps(rows)],
         )
         found = {}
-        for row, path, fields, content, modified, *marks in stored:
+        for row, path, fields, content, modified, *flags in stored:
             record = Record(path, json.loads(fields), content, modified * 1000)
-            found[row] = with_marks(record, *marks) if any(marks) else record
+            found[row] = with_marks(record, *flags) if any(flags) else record
         return {row: found[row] for row in rows if row in found}
 
     def resolve(self, target: str, source: str) -> str | None:
@@ -145,6 +152,13 @@ class SqliteIndex:
         )
         # A record's path holds its title, and one that is trashed or damaged may have been private.
         return bool(found[0] if found else kind_of_folder(path))
+
+    @cached_property
+    def _by_mark(self) -> defaultdict[str, set[str]]:
+        names = defaultdict(set)
+        for name in self.namespaces():
+            names[mark_of(name)].add(name)
+        return names
 
     def _rows(self, where: Where, order: Order, limit: int, offset: int) -> list[Row]:
         condition, values = condition_of(where)

@@ -77,9 +77,14 @@ CREATE INDEX aliases_by_alias ON aliases (alias)
 """
 
 
+def mark_of(namespace: str) -> str:
+    """It is short, so two namespaces may have the same."""
+    return f"{zlib.crc32(namespace.encode()) & 0xFFFF:04x}"
+
+
 def scoped(namespace: str, words: Iterable[str]) -> str:
     """Terms as the `search` table holds them: marked, so a search reads only its namespace's."""
-    mark = f"{zlib.crc32(namespace.encode()) & 0xFFFF:04x}"
+    mark = mark_of(namespace)
     text = f" {mark}".join(words)
     return mark + text if text else ""
 
