@@ -15,6 +15,8 @@ from crystal_records.writing import writer
 from support import Sandbox
 from vault.helpers import ALL_FEATURES, ID, TIME
 
+pytestmark = pytest.mark.both_backends
+
 CALLS_PER_TOOL = 14
 START = datetime.now(UTC).replace(hour=0, microsecond=0) - timedelta(days=3)
 CLOCK = re.compile(rf"{TIME.pattern}|\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?")
@@ -160,15 +162,15 @@ def probes(foreign):
         yield "task-read", {"query": f"{word} {WORDS[0]}", "json": True}
 
 
-@pytest.fixture(params=["folder"])
-def new_world(request, tmp_path, monkeypatch):
+@pytest.fixture
+def new_world(request, backend, tmp_path, monkeypatch):
     worlds = []
 
     def make():
         settings = {"default_namespace": OTHERS[0], "semantic": False}
         if worlds:
             worlds[-1].box.close()
-        if request.param == "postgres":
+        if backend == "postgres":
             settings["database"] = request.getfixturevalue("postgres").emptied()
         worlds.append(World(tmp_path / str(len(worlds)), monkeypatch, settings))
         return worlds[-1]
@@ -196,7 +198,7 @@ def test_other_repos_make_no_difference_and_stay_as_they_are(new_world, seed, re
     own = crowded.fill("project/shop", 1000, linked=foreign)
     tools = crowded.box.host.tools(caller)
     calls = [
-        (tool.name, random_arguments(rng, tool.tool.schema, own, foreign))
+        (tool.name, random_arguments(rng, tool.tool.schema(), own, foreign))
         for tool in tools * CALLS_PER_TOOL
     ]
     rng.shuffle(calls)

@@ -5,6 +5,8 @@ import pytest
 from crystal_host import Caller, Remote
 from vault.helpers import ALL_FEATURES, ID, configure, hand, save
 
+pytestmark = pytest.mark.both_backends
+
 ANN, BOB = (Caller(remote=Remote(name, False, True, "shop")) for name in ("ann", "Ann"))
 SHOP_ONLY = Caller(remote=Remote("ci", False, False, repos=("shop",)))
 
