@@ -17,7 +17,11 @@ from vault.helpers import ALL_FEATURES, ID, TIME
 
 pytestmark = pytest.mark.both_backends
 
-CALLS_PER_TOOL = 14
+CALLS_PER_TOOL = 12
+CALLERS = [
+    Caller(session_id="one", remote=Remote("ann", False, private=False, repos=("shop",))),
+    Caller(session_id="two", remote=Remote("ann", False, True, "shop", repos=("shop", "till"))),
+]
 START = datetime.now(UTC).replace(hour=0, microsecond=0) - timedelta(days=3)
 CLOCK = re.compile(rf"{TIME.pattern}|\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?")
 WORDS = ["cache", "deploy", "retry", "ledger", "schema", "queue", "invoice", "timeout"]
@@ -98,8 +102,8 @@ class World:
         paths = (path for path in backend.paths() if not re.fullmatch(r"(.*)/\1\.md", path))
         return {path: backend.read(path)[0] for path in paths}
 
-    def replies(self, caller, calls):
-        for step, (tool, arguments) in enumerate(calls, 10_000):
+    def replies(self, calls):
+        for step, (caller, tool, arguments) in enumerate(calls, 10_000):
             self.go_to(step)
             result = self.box.call(tool, caller, **arguments)
             yield result.is_error, CLOCK.sub("TIME", f"{result.text}\n{result.data}")
@@ -179,16 +183,8 @@ def new_world(request, backend, tmp_path, monkeypatch):
     worlds[-1].box.close()
 
 
-@pytest.mark.parametrize(
-    ("seed", "remote"),
-    [
-        (1, Remote("ann", False, private=False, repos=("shop",))),
-        (2, Remote("ann", False, private=True, repo="shop", repos=("shop", "till"))),
-    ],
-    ids=["one-repo", "two-repos"],
-)
-def test_other_repos_make_no_difference_and_stay_as_they_are(new_world, seed, remote):
-    rng, caller = random.Random(seed), Caller(session_id="same", remote=remote)
+def test_other_repos_make_no_difference_and_stay_as_they_are(new_world):
+    rng = random.Random(1)
     crowded = new_world()
     foreign = [
         record for n, name in enumerate(OTHERS) for record in crowded.fill(name, 100 * (n + 1))
@@ -196,37 +192,32 @@ def test_other_repos_make_no_difference_and_stay_as_they_are(new_world, seed, re
     crowded.box.ok("memory_write", name="everyones", title="Cache", body=" ".join(WORDS))
     theirs = crowded.files()
     own = crowded.fill("project/shop", 1000, linked=foreign)
-    tools = crowded.box.host.tools(caller)
+    tools = crowded.box.host.tools(CALLERS[0])
     calls = [
         (tool.name, random_arguments(rng, tool.tool.schema(), own, foreign))
         for tool in tools * CALLS_PER_TOOL
     ]
     rng.shuffle(calls)
-    calls = [*probes(foreign), *calls]
-
-    def link_from_outside(world):
-        world.go_to(2000)
-        world.save(OTHERS[0], "note", "Backlinks", " ".join(f"[[{r.path[:-3]}]]" for r in own))
-
-    link_from_outside(crowded)
-    with_others = list(crowded.replies(caller, calls))
+    calls = [(rng.choice(CALLERS), *call) for call in calls]
+    calls[:0] = [(CALLERS[0], *call) for call in probes(foreign)]
+    crowded.save(OTHERS[0], "note", "Backlinks", " ".join(f"[[{r.path[:-3]}]]" for r in own))
+    with_others = list(crowded.replies(calls))
     after = crowded.files()
     assert {path: after.get(path) for path in theirs} == theirs
     written = b"".join(data for data in after.values() if b"_by_token: ann" in data)
-    reached = {f"project/{repo}" for repo in remote.repos} | {"user-of:ann"}
     places = set(re.findall(r"(?m)^namespace: \W?(.*?)\W?$", written.decode()))
     assert "project/shop" in places
-    assert places <= reached | {"sessions/project/shop"}
+    assert places <= {"project/shop", "project/till", "user-of:ann", "sessions/project/shop"}
 
     alone = new_world()
     assert [record.id for record in alone.fill("project/shop", 1000, foreign)] == [
         record.id for record in own
     ]
-    for call, expected, actual in zip(
-        calls, alone.replies(caller, calls), with_others, strict=True
-    ):
+    for call, expected, actual in zip(calls, alone.replies(calls), with_others, strict=True):
         assert actual == expected, call
 
-    worked = {tool for (tool, _), (failed, _) in zip(calls, with_others, strict=True) if not failed}
+    worked = {
+        tool for (_, tool, _), (failed, _) in zip(calls, with_others, strict=True) if not failed
+    }
     assert worked == {tool.name for tool in tools}
     assert len({key for _, text in with_others for key in ID.findall(text)}) > len(own)

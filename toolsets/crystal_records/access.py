@@ -1,12 +1,13 @@
 """What one call may see of a vault, and what must be taken out of the text that it brings."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from crystal_host import Context, ToolError, redact
 from crystal_records.backend import Backend, Index, Links
 from crystal_records.markdown.document import Document
-from crystal_records.markdown.yaml_text import Unusable
+from crystal_records.markdown.yaml_text import Unusable, Value
 from crystal_records.model.copies import with_marks
 from crystal_records.model.parse import understand
 from crystal_records.model.reach import Reach
@@ -35,6 +36,22 @@ class Access:
     def redact(self, text: str) -> str:
         clean = redact(text) if self.settings.redact_secrets else text
         self.has_redacted |= clean != text
+        return clean
+
+    def redact_fields(
+        self, fields: Mapping[str, Value], kept: Record | None = None
+    ) -> dict[str, Value]:
+        """What the record `kept` already holds is a person's, and stays as it is."""
+
+        def redacted(key: str, text: str) -> str:
+            return text if kept and text in kept.items(key) else self.redact(text)
+
+        clean = dict(fields)
+        for key, value in fields.items():
+            if isinstance(value, list):
+                clean[key] = [redacted(key, item) for item in value]
+            elif isinstance(value, str):
+                clean[key] = redacted(key, value)
         return clean
 
     def allowed(self, where: Where) -> Where:

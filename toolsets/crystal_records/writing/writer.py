@@ -69,7 +69,7 @@ class Writer:
         if others:
             raise ToolError("Supersede shared user-wide memories and your own in separate calls.")
         now = datetime.now(UTC)
-        given = self._redacted(fields)
+        given = self._access.redact_fields(fields)
         while True:
             record_id = str(given.get("id") or new_id(created or now))
             path = record_path(namespace, kind, str(given["title"]), created or now, record_id)
@@ -111,7 +111,7 @@ class Writer:
         if record.kind == "receipt":
             raise ToolError("receipts are immutable and cannot be updated.")
         text = content and with_new_lines_changed(record.content, content, self._access.redact)
-        updated = self._edit(record, self._redacted(fields, kept=record), text)
+        updated = self._edit(record, self._access.redact_fields(fields, kept=record), text)
         reopened = updated.pending and not record.pending and "read" in fields
         if reopened or (record.private and not updated.private and "visibility" in fields):
             for copy in self._copies(record):
@@ -264,19 +264,3 @@ class Writer:
         unchanged = Change(path, self._loaded.get(path), None)
         self.changes[path] = replace(self.changes.get(path, unchanged), after=data)
         return record
-
-    def _redacted(
-        self, fields: Mapping[str, Value], kept: Record | None = None
-    ) -> dict[str, Value]:
-        """What the record `kept` already holds is a person's, and stays as it is."""
-
-        def redacted(key: str, text: str) -> str:
-            return text if kept and text in kept.items(key) else self._access.redact(text)
-
-        clean = dict(fields)
-        for key, value in fields.items():
-            if isinstance(value, list):
-                clean[key] = [redacted(key, item) for item in value]
-            elif isinstance(value, str):
-                clean[key] = redacted(key, value)
-        return clean

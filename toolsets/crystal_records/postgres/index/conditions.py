@@ -16,7 +16,8 @@ _ALL_TERMS = "title_terms || body_terms || reference_terms"
 COPIES_PRIVATE = """(records.archives_task AND EXISTS (
     SELECT FROM index_links AS link JOIN index_files AS file ON file.name = link.name
     JOIN index_records AS task ON task.n = file.n
-    WHERE link.n = records.n AND task.kind = 'task' AND task.private OFFSET 0
+    WHERE link.n = records.n AND task.kind = 'task' AND task.private
+    AND task.namespace = records.namespace OFFSET 0
 ))"""
 
 
