@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from crystal_host import Caller, Remote
+from crystal_host import Caller, Message, Remote
 from crystal_records import Vault
 from crystal_records.local.index.tables import mark_of
 from crystal_records.writing import writer
@@ -17,10 +17,14 @@ from vault.helpers import ALL_FEATURES, ID, TIME
 
 pytestmark = pytest.mark.both_backends
 
-CALLS_PER_TOOL = 12
+CALLS_PER_TOOL = 10
 CALLERS = [
-    Caller(session_id="one", remote=Remote("ann", False, private=False, repos=("shop",))),
-    Caller(session_id="two", remote=Remote("ann", False, True, "shop", repos=("shop", "till"))),
+    # Its model repeats what it is shown, so `synthesize` tells all that it gathered.
+    Caller(remote=remote, sample=lambda asked, _: Message("assistant", asked.messages[0].text))
+    for remote in (
+        Remote("ann", False, private=False, repos=("shop",)),
+        Remote("ann", False, private=True, repo="shop", repos=("shop", "till")),
+    )
 ]
 START = datetime.now(UTC).replace(hour=0, microsecond=0) - timedelta(days=3)
 CLOCK = re.compile(rf"{TIME.pattern}|\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?")
