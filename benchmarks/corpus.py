@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.checkout import REPO, make_checkout
 
 NAMESPACE, FOLDER = f"project/{REPO}", f"project-{REPO}"
+VAULT = "data/tools/vault/records"
 VOCABULARY = 20_000
 # The commonest words play the part of "the" and "of", which nobody searches for.
 FUNCTION_WORDS = 50
@@ -45,7 +46,7 @@ def write_vault(home: Path, size: int, make: Callable[[int], Sample] = sample) -
         record, record_id = make(number), uuid.UUID(int=random.Random(number).getrandbits(128))
         kind = "decision" if number % 10 == 0 else "note"
         created = datetime(2026, 1, 1) + timedelta(minutes=number)
-        path = home / "data/tools/vault/records" / FOLDER / kind / f"{created.date()}-{number}.md"
+        path = home / VAULT / FOLDER / kind / f"{created.date()}-{number}.md"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(
             f"---\nid: {record_id}\nkind: {kind}\nnamespace: {NAMESPACE}\nagent: benchmark\n"

@@ -6,6 +6,7 @@ ranking was tuned on the even-numbered questions, counted from 0, so the odd one
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -44,34 +45,44 @@ def from_json_lines(folder: Path) -> Iterator[Collection]:
     yield Collection(records, questions("questions"), questions("identifiers"))
 
 
-def measure(server_type: type[Server], collections: Iterator[Collection]) -> dict[str, Any]:
+def measure(
+    server_type: type[Server], collections: Iterator[Collection], database: str | None = None
+) -> dict[str, Any]:
     scores, firsts, doubted, unrelated = [], [], [], []
     for collection in collections:
-        with TemporaryDirectory() as home:
-            subject = server_type(Path(home))
-            with subject.start() as server:
-                saved = {
-                    key: subject.save(server, record) for key, record in collection.records.items()
-                }
-                marks = {key: subject.mark(collection.records[key], saved[key]) for key in saved}
-                server.settle()
-                for question, relevant in collection.questions:
-                    reply = subject.ask(server, question)
-                    scores.append(len(relevant & set(_ranked(reply, marks)[:5])) / len(relevant))
-                    if scores[-1]:
-                        doubted.append(reply.startswith(NO_ANSWER))
-                for question, relevant in collection.identifiers:
-                    firsts.append(
-                        set(_ranked(subject.ask(server, question), marks)[:1]) == relevant
-                    )
-                for question in UNRELATED.read_text(encoding="utf-8").splitlines():
-                    unrelated.append(subject.ask(server, question).startswith(NO_ANSWER))
+        with _new_store(server_type, database) as subject, subject.start() as server:
+            saved = {
+                key: subject.save(server, record) for key, record in collection.records.items()
+            }
+            marks = {key: subject.mark(collection.records[key], saved[key]) for key in saved}
+            server.settle()
+            for question, relevant in collection.questions:
+                reply = subject.ask(server, question)
+                scores.append(len(relevant & set(_ranked(reply, marks)[:5])) / len(relevant))
+                if scores[-1]:
+                    doubted.append(reply.startswith(NO_ANSWER))
+            for question, relevant in collection.identifiers:
+                firsts.append(set(_ranked(subject.ask(server, question), marks)[:1]) == relevant)
+            for question in UNRELATED.read_text(encoding="utf-8").splitlines():
+                unrelated.append(subject.ask(server, question).startswith(NO_ANSWER))
     row = {"Server": server_type.name, "Recall@5": fmean(scores), "Odd": fmean(scores[1::2])}
     if firsts:
         row["Identifier first"] = fmean(firsts)
     if issubclass(server_type, Crystal):
         row |= {"No match: answered": fmean(doubted), "No match: unrelated": fmean(unrelated)}
     return row
+
+
+@contextmanager
+def _new_store(server_type: type[Server], database: str | None) -> Iterator[Server]:
+    with TemporaryDirectory() as home:
+        if database and issubclass(server_type, Crystal):
+            from benchmarks.postgres_load import scratch
+
+            with scratch(database):
+                yield server_type(Path(home), database)
+        else:
+            yield server_type(Path(home))
 
 
 def _ranked(reply: str, marks: dict[str, str]) -> list[str]:

@@ -58,12 +58,17 @@ class Crystal(Server):
     name, program, files = "crystal-host", "crystal-host", "*.md"
     semantic = False
 
+    def __init__(self, home: Path, database: str | None = None) -> None:
+        super().__init__(home)
+        self.database = database
+
     @classmethod
     def is_installed(cls) -> bool:
         return not cls.semantic or find_spec("onnxruntime") is not None
 
     def start(self) -> Connection:
-        settings = json.dumps({"settings": {"vault": {"semantic": self.semantic}}})
+        stored = {"database": self.database} if self.database else {}
+        settings = json.dumps({"settings": {"vault": {"semantic": self.semantic, **stored}}})
         if not (file := self.home / "host.json").exists() or file.read_text() != settings:
             file.write_text(settings)
         return Connection(ours(self.home, "serve"))

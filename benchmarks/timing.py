@@ -14,6 +14,12 @@ class Latency:
     p50: float
     p95: float
 
+    @classmethod
+    def of(cls, durations: Iterable[float]) -> "Latency":
+        """In milliseconds, from durations in seconds."""
+        times = [duration * 1000 for duration in durations]
+        return cls(median(times), quantiles(times, n=20, method="inclusive")[-1])
+
     def __str__(self) -> str:
         return f"{self.p50:.1f} / {self.p95:.1f}"
 
@@ -30,5 +36,5 @@ def latency(call: Callable[[T], object], inputs: Iterable[T]) -> Latency:
     for given in inputs:
         started = time.perf_counter()
         call(given)
-        times.append((time.perf_counter() - started) * 1000)
-    return Latency(median(times), quantiles(times, n=20, method="inclusive")[-1])
+        times.append(time.perf_counter() - started)
+    return Latency.of(times)

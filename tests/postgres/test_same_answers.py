@@ -190,7 +190,7 @@ def compare_searches(twins, rng):
         lambda found: found.listed(where, order, *page),
         lambda found: found.count_by_type(where),
         lambda found: list(found.count_by_type(where).values()),
-        lambda found: found.frequency(where.namespaces, match),
+        lambda found: found.frequencies(where.namespaces, [match, Phrase(["zebra"])]),
         lambda found: paths(found, found.find(where, match, page[0])),
         lambda found: paths(found, found.find(where, AnyOf([match]), page[0], ranked=False)),
         lambda found: paths(found, found.among(where, found.find(everything, None, 30))),
@@ -230,11 +230,8 @@ def test_a_phrase_is_found_at_the_end_of_a_record_too_long_for_a_tsvector(twins)
     rng = random.Random(1)
     unspaced = "".join(chr(rng.randrange(0x4E00, 0x9FFF)) for _ in range(110_000))
     twins.put("app/note/long.md", markdown(f"{'go on ' * 15_000}{unspaced} go home"))
-    counts = [
-        twins.agree(lambda found, words=words: found.frequency(["app"], Phrase(words)))
-        for words in (["go", "home"], ["on", "home"])
-    ]
-    assert counts == [1, 0]
+    phrases = [Phrase(["go", "home"]), Phrase(["on", "home"])]
+    assert twins.agree(lambda found: found.frequencies(["app"], phrases)) == [1, 0]
 
 
 def test_a_rebuild_mends_the_index_and_drops_what_has_no_file(twins, database):

@@ -13,7 +13,7 @@ import anyio
 import pytest
 from filelock import FileLock
 
-from crystal_records.local.index.embedder import is_installed
+from crystal_records.indexing.embedding import is_installed
 from support import text_of, write
 
 NAME = "Xenova/all-MiniLM-L6-v2"
@@ -108,6 +108,7 @@ async def reply_holding(client, text, query=QUESTION):
     return reply
 
 
+@pytest.mark.both_backends
 def test_a_paraphrase_finds_its_record_and_an_unrelated_query_none(box, ids):
     assert titles(box, QUESTION)[0] == "Postgres"
     assert titles(box, "how does authentication work")[0] == "Sign-in"
@@ -122,6 +123,7 @@ def test_an_exact_token_beats_a_closer_meaning(box, ids):
     assert titles(box, "database connection failure ERR_4471")[0] == "Printer"
 
 
+@pytest.mark.both_backends
 def test_vectors_follow_edits_of_the_newest_record(box, ids):
     assert titles(box, "pets") == []
     box.ok("remember", id=ids["Releases"], title="Dogs", content="Cats and puppies are welcome.")
@@ -249,3 +251,35 @@ def test_a_model_that_finds_everything_alike_is_refused(box, folder):
     reply = box.ok("recall", query="orders")
     assert "Postgres" in reply
     assert "rates unrelated texts" in reply
+
+
+@pytest.mark.postgres_only
+@pytest.mark.anyio
+async def test_a_replica_embeds_what_others_saved_and_a_purge_removes_it(box, ids, postgres):
+    def stored():
+        return [len(postgres.sql(f"TABLE crystal_host.index_{t}")) for t in ("vectors", "signs")]
+
+    async with box.connect() as client:
+        await reply_holding(client, "Postgres", "relational storage engine")
+        await reply_holding(client, "Releases", "deployment schedule")
+    box.run("vault", "reindex")
+    assert stored() == [3, 3]
+    box.configure(settings={"vault": {"semantic": False}})
+    box.run("vault", "purge", ids["Postgres"], "--yes")
+    assert stored() == [2, 2]
+
+
+@pytest.mark.postgres_only
+def test_without_the_right_to_pgvector_words_match_until_it_is_enabled(box, folder, postgres):
+    postgres.new_database("modest")
+    postgres.sql("DROP ROLE IF EXISTS modest; CREATE ROLE modest LOGIN")
+    postgres.sql("GRANT CREATE ON DATABASE modest TO modest")
+    box.database = postgres.url("modest", user="modest")
+    box.configure(settings={"vault": {"semantic_model": str(folder)}})
+    fill(box)
+    reply = box.ok("recall", query="orders")
+    assert "Postgres" in reply
+    assert "Matched by words only: pgvector is off" in reply
+    assert "CREATE EXTENSION vector" in box.run("doctor", check=False).stdout
+    postgres.sql("CREATE EXTENSION vector", database="modest")
+    assert titles(box, "deployment schedule")[0] == "Releases"

@@ -100,8 +100,8 @@ class Index(Protocol):
     ) -> list[Record]:
         """Records that hold every term. A hit counts 3 in the title and 1 in the content."""
 
-    def frequency(self, namespaces: Sequence[str], match: Match) -> int:
-        """How many records of these namespaces match."""
+    def frequencies(self, namespaces: Sequence[str], matches: Sequence[Match]) -> list[int]:
+        """For each match, how many records of these namespaces have it."""
 
     def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
         """The best matches by BM25 if `ranked`, else the latest, which is quicker."""

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from crystal_host import Deadline, HostError, ToolError
+from crystal_host import Deadline, ToolError
 from crystal_records.backend import TRASH, Change, Embedding, Index, Meaning, Progress, Row
 from crystal_records.local.erase import erase_leftovers
 from crystal_records.local.index.database import Database, DatabaseLost
@@ -21,7 +21,6 @@ T = TypeVar("T")
 
 # Clients give up on a call after about a minute.
 INDEX_WAIT_SECONDS = 30
-EMBED_SECONDS = 2
 
 
 class _NotingIndex(SqliteIndex):
@@ -103,20 +102,14 @@ class FolderBackend:
         if not (embedder := self._store.embedder):
             return None
         self._wait_for_index()
-        if not self._serving and embedder.load(may_download=False):
-            # A single command has no background thread, so it embeds a few records itself.
-            with suppress(HostError):
-                embedder.embed_new(Deadline(EMBED_SECONDS))
+        if not self._serving:
+            embedder.embed_a_few()
         return embedder.meaning(query, namespaces)
 
     def meaning_caveat(self, where: Where) -> str | None:
         if not (embedder := self._store.embedder):
             return None
-        if embedder.failure:
-            return f"Matched by words only: {embedder.failure}. Run `crystal-host vault reindex`."
-        if embedder.is_behind(where.namespaces) and self.ask(lambda i: i.find(where, None, 1)):
-            return "Some records matched by words only: embedding is still under way."
-        return None
+        return embedder.caveat(where.namespaces, lambda: self.ask(lambda i: i.find(where, None, 1)))
 
     def read(self, path: str) -> tuple[bytes, int] | None:
         try:

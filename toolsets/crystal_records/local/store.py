@@ -11,13 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from crystal_host import Context, Deadline, HostError, LockBusy
+from crystal_records.indexing.embedding import is_installed
 from crystal_records.local import watcher
 from crystal_records.local.disk import Disk
 from crystal_records.local.glance import Glance
 from crystal_records.local.identity import Identity
 from crystal_records.local.index import tables
 from crystal_records.local.index.database import Database, DatabaseLost
-from crystal_records.local.index.embedder import Embedder, is_installed
+from crystal_records.local.index.embedder import Embedder
 from crystal_records.local.index_notes import namespaces_by_folder, write_generated
 from crystal_records.local.indexer import Indexer
 from crystal_records.local.other_homes import OtherHomes

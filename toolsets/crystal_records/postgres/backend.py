@@ -10,6 +10,7 @@ from crystal_records.markdown.document import MAX_BYTES
 from crystal_records.model.where import Where
 from crystal_records.postgres import files, index
 from crystal_records.postgres.connection import Connection
+from crystal_records.postgres.index import vectors
 from crystal_records.postgres.locks import Locks
 from crystal_records.postgres.store import DatabaseStore
 
@@ -30,7 +31,7 @@ class PostgresBackend:
 
     @property
     def embedder(self) -> Embedding | None:
-        return None
+        return self._store.embedder
 
     def place_of(self, path: str = "") -> str:
         database = f"the database at {self._store.database.name}"
@@ -45,18 +46,23 @@ class PostgresBackend:
         pass
 
     def rebuild(self, progress: Progress | None = None) -> None:
-        with self.locked(reads=False, alone=True), self._transaction() as connection:
-            index.rebuild(connection, progress)
+        index.rebuild(lambda: self._store.database.connection(self._deadline), progress)
 
     def ask(self, question: Callable[[Index], T]) -> T:
         with self._transaction() as connection:
             return question(index.PostgresIndex(connection))
 
     def meaning(self, query: str, namespaces: Sequence[str]) -> Meaning | None:
-        return None
+        if not (embedder := self._store.embedder):
+            return None
+        if not self._serving:
+            embedder.embed_a_few()
+        return embedder.meaning(query, namespaces, self._deadline)
 
     def meaning_caveat(self, where: Where) -> str | None:
-        return None
+        if not (embedder := self._store.embedder):
+            return None
+        return embedder.caveat(where.namespaces, lambda: self.ask(lambda i: i.find(where, None, 1)))
 
     def read(self, path: str) -> tuple[bytes, int] | None:
         return self._read(path, MAX_BYTES + 1)
@@ -77,7 +83,9 @@ class PostgresBackend:
             return files.trashed(connection)
 
     def erase_traces(self, purged_ids: Sequence[str]) -> None:
-        """A file's rows in the index went with the file."""
+        """A file's rows in the index went with the file, but vectors are kept by content."""
+        with self._store.database.connection(self._deadline) as connection:
+            vectors.drop_unused(connection)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

@@ -20,7 +20,9 @@ SIMILAR = 0.7
 
 def frequencies(index: Index, namespaces: Sequence[str], words: Iterable[str]) -> Counter[str]:
     """How many records of these namespaces hold each word. A word that none holds is left out."""
-    return +Counter({word: index.frequency(namespaces, _any_form(word)) for word in sorted(words)})
+    words = sorted(words)
+    counts = index.frequencies(namespaces, list(map(_any_form, words)))
+    return +Counter(dict(zip(words, counts, strict=True)))
 
 
 def by_text(index: Index, where: Where, question: Question, holding: Counter[str]) -> list[Row]:

@@ -1,18 +1,15 @@
-"""Loading the model and embedding records, away from start-up and from saving."""
+"""Embedding a folder's records, in the order of their rows."""
 
 from __future__ import annotations
 
-import logging
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crystal_host import Deadline, HostError, LockBusy, locked, one_line
-from crystal_records.indexing.download import model_files
+from crystal_host import Deadline, HostError, LockBusy, locked
+from crystal_records.indexing.embedding import TURN_SECONDS, BaseEmbedder
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.search.passages import to_embed
 
@@ -21,49 +18,19 @@ if TYPE_CHECKING:
     from crystal_records.local.index.shortlist import EmbeddedQuestion, Shortlister
     from crystal_records.local.index.vectors import Vectors
 
-IDLE_SECONDS = 0.3
-RETRY_SECONDS = 300
-TURN_SECONDS = 1
 
-log = logging.getLogger(__name__)
-
-
-def is_installed() -> bool:
-    return all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub", "numpy")))
-
-
-class Embedder:
+class Embedder(BaseEmbedder):
     def __init__(self, model_name: str, home: Path, cache: Path, index: Database) -> None:
-        self.failure: str | None = None
-        self._name, self._home, self._cache, self._index = model_name, home, cache, index
+        super().__init__(model_name, home)
+        self._cache, self._index = cache, index
         self._loaded: tuple[Model, Vectors] | None = None
         self._generations = (0, 0)
         self._done = 0
-        self._missed = False
         self._shortlister: Shortlister | None = None
-
-    def load(self, may_download: bool, threads: int = 0) -> bool:
-        """Load the model if that is possible. If not, `failure` says why."""
-        if self._loaded is None:
-            try:
-                files = model_files(self._name, self._home, may_download)
-
-                from crystal_records.indexing.embedding_model import Model
-                from crystal_records.local.index.vectors import Vectors
-
-                model = Model(*files, threads)
-                model.check()
-            except Exception as error:
-                self.failure = one_line(str(error) or type(error).__name__, 200).rstrip(".")
-                return False
-            self.failure = None
-            self._loaded = model, Vectors(self._cache / model.fingerprint)
-        return True
 
     def embed_new(
         self, deadline: Deadline, progress: Callable[[int, int], None] | None = None
     ) -> None:
-        """Embed the records that have no vectors yet, taking turns with other processes."""
         total = self._left() if progress else 0
         while deadline.remaining() and (rows := self._next_rows()):
             try:
@@ -102,44 +69,19 @@ class Embedder:
         return EmbeddedQuestion(model.start_embedding(query), vectors, shortlister, namespaces)
 
     def is_behind(self, namespaces: Sequence[str]) -> bool:
-        """Whether the last search lacked the model, or the vectors of some records in these."""
         return self._shortlister is None or self._shortlister.is_behind(namespaces)
-
-    def keep_up(self, stop: threading.Event, index_is_ready: Callable[[], bool]) -> None:
-        """A server's background work. Nothing is downloaded or loaded for an empty vault."""
-        retry_at = 0.0
-        while not stop.wait(IDLE_SECONDS):
-            if time.monotonic() < retry_at and not self._model_has_arrived():
-                continue
-            retry_at = 0.0
-            try:
-                if not (index_is_ready() and self._left()):
-                    continue
-                # One thread: the machine is someone's workstation.
-                if self.load(may_download=True, threads=1):
-                    self.embed_new(Deadline(None, stop))
-                    self.failure = None
-                    continue
-            except Exception as error:
-                self.failure = one_line(str(error), 200).rstrip(".")
-            if not stop.is_set():
-                log.warning("Search by meaning is not available: %s.", self.failure)
-            retry_at = time.monotonic() + RETRY_SECONDS
 
     def close(self) -> None:
         if self._loaded:
             self._loaded[1].database.close()
 
-    def _model_has_arrived(self) -> bool:
-        """After a search without the model, look again: `vault reindex` may have fetched it."""
-        missed, self._missed = self._missed, False
-        failure = self.failure
-        if not missed or self._loaded:
-            return False
-        if self.load(may_download=False, threads=1):
-            return True
-        self.failure = failure
-        return False
+    def _prepare_for(self, model: Model) -> None:
+        from crystal_records.local.index.vectors import Vectors
+
+        self._loaded = model, Vectors(self._cache / model.fingerprint)
+
+    def _has_work(self) -> bool:
+        return bool(self._left())
 
     def _left(self) -> int:
         if self._loaded:

@@ -103,13 +103,13 @@ class SqliteIndex:
         rows = self._search(where, every, order, [*order_values, limit, offset])
         return list(self.load(rows).values())
 
-    def frequency(self, namespaces: Sequence[str], match: Match) -> int:
+    def frequencies(self, namespaces: Sequence[str], matches: Sequence[Match]) -> list[int]:
         sql, values = "SELECT count(*) FROM search WHERE search MATCH ?", []
         if any(self._by_mark[mark_of(name)] - {name} for name in namespaces):
             # Slower, but otherwise another repo's words would count.
             namespace = "(SELECT namespace FROM records WHERE n = search.rowid)"
             sql, values = f"{sql} AND {namespace} IN ({marks(namespaces)})", list(namespaces)
-        return int(self._column(sql, [fts_query(namespaces, match), *values])[0])
+        return [self._column(sql, [fts_query(namespaces, match), *values])[0] for match in matches]
 
     def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
         if match is None:

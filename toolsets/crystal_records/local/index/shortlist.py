@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from crystal_records.indexing.embedding import SHORTLIST
 from crystal_records.local.index.conditions import marks
 from crystal_records.local.index.database import Database, DatabaseLost
 from crystal_records.local.index.vectors import Vectors, sign_bits
 
-SHORTLIST = 400
 PAGE = 2000
 
 

@@ -7,10 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from crystal_records.indexing.embedding import PASSAGES_VERSION
 from crystal_records.local.index.database import Database
-
-# Raise this with any change to how passages are cut.
-VERSION = 2
 
 # `signs` has a table of its own because all of it is read, and `vectors` only here and there.
 SCHEMA = """
@@ -26,7 +24,7 @@ def sign_bits(vectors: NDArray[np.float32]) -> NDArray[np.uint8]:
 
 class Vectors:
     def __init__(self, folder: Path) -> None:
-        self.database = Database(folder, SCHEMA, VERSION)
+        self.database = Database(folder, SCHEMA, PASSAGES_VERSION)
 
     def add(self, digest: int, vectors: NDArray[np.float32]) -> None:
         full = [digest, len(vectors), vectors.astype("<f2").tobytes()]

@@ -1,7 +1,6 @@
 """Questions put to the PostgreSQL index. `backend.Index` says what each one means."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
@@ -19,15 +18,13 @@ from crystal_records.postgres.index.conditions import (
     Values,
     condition_of,
     from_texts,
-    hits_of,
     holds,
     phrases_of,
 )
+from crystal_records.postgres.index.scores import Scores
 from crystal_records.postgres.index.tables import escaped, label, spaced, unescaped
 from crystal_records.search.terms import MAX_QUERY_TERMS, compounds, query_terms
 
-# BM25 as SQLite's FTS5 has it, so that both backends choose the same candidates.
-K1, B, MIN_RARITY = 1.2, 0.75, 1e-6
 MAX_BIGINT = 2**63 - 1
 
 _NEWEST = "created DESC, modified DESC, n DESC"
@@ -44,6 +41,7 @@ class PostgresIndex:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._scores = Scores(connection)
 
     def locate(self, key: str) -> list[str]:
         return self._column(
@@ -125,9 +123,11 @@ class PostgresIndex:
             values,
         )
 
-    def frequency(self, namespaces: Sequence[str], match: Match) -> int:
-        values = Values()
-        return int(self._column(_counting(namespaces, match, values), values)[0])
+    def frequencies(self, namespaces: Sequence[str], matches: Sequence[Match]) -> list[int]:
+        counts = iter(
+            self._scores.holders([(name, match) for match in matches for name in namespaces])
+        )
+        return [sum(next(counts) for _ in namespaces) for _ in matches]
 
     def find(self, where: Where, match: Match | None, limit: int, ranked: bool = True) -> list[Row]:
         values = Values()
@@ -137,7 +137,7 @@ class PostgresIndex:
             return []
         source, order = _matches(where, match, values), "n DESC"
         if ranked:
-            order = f"{self._bm25(where.namespaces, match, values)} DESC, created DESC, n"
+            order = f"{self._scores.bm25(where.namespaces, match, values)} DESC, created DESC, n"
         condition = condition_of(where, values)
         sql = f"SELECT n FROM {source} WHERE {condition} ORDER BY {order} {_page(limit, 0)}"
         return self._column(sql, values)
@@ -166,23 +166,6 @@ class PostgresIndex:
         )
         # A record's path holds its title, and one that is trashed or damaged may have been private.
         return bool(found[0] if found else kind_of_folder(path))
-
-    def _bm25(self, namespaces: Sequence[str], match: Match, values: Values) -> str:
-        scored = [(name, phrase) for phrase in phrases_of(match) for name in namespaces]
-        asked = Values()
-        counts = ", ".join(f"({_counting([name], phrase, asked)})" for name, phrase in scored)
-        sql = f"SELECT sum(amount)::bigint, sum(length)::bigint, ARRAY[{counts}] FROM index_tallies"
-        ((total, length, holders),) = self._rows(sql, asked)
-        per_term = K1 * B * (total or 0) / (length or 1)
-        damping = f"({K1 * (1 - B)}::float8 + {per_term}::float8 * length)"
-        scores = []
-        for (name, phrase), held in zip(scored, holders, strict=True):
-            if held:
-                rarity = math.log((max(total - held, 0) + 0.5) / (held + 0.5))
-                # The usual hits / (hits + damping), in a form that counts the hits only once.
-                share = f"(1 - {damping} / ({hits_of(name, phrase, values)} + {damping}))"
-                scores.append(f"{rarity if rarity > 0 else MIN_RARITY}::float8 * {share}")
-        return f"({' + '.join(scores) or 'length'})"
 
     def _load(self, choice: str, values: Any) -> dict[Row, Record]:
         """The records whose rows the query `choice` gives, in its order."""
@@ -226,10 +209,6 @@ def _matches(where: Where, match: Match, values: Values) -> str:
     """The matching records. OFFSET 0 makes the planner start from the index of terms."""
     condition = holds(where.namespaces, match, values)
     return f"(SELECT * FROM index_records AS records WHERE {condition} OFFSET 0) AS records"
-
-
-def _counting(namespaces: Sequence[str], match: Match, values: Values) -> str:
-    return f"SELECT count(*) FROM index_records AS records WHERE {holds(namespaces, match, values)}"
 
 
 def _page(limit: int, offset: int) -> str:

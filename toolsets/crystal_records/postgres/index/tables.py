@@ -46,11 +46,11 @@ CREATE INDEX records_by_branch ON index_records (namespace, branch, created, mod
     WHERE branch IS NOT NULL;
 CREATE INDEX duplicates ON index_records (id) WHERE duplicate;
 
--- What is read only for a few records at a time.
+-- What is read only for a few records at a time. A row that fits in a page is not compressed.
 CREATE TABLE index_texts (
-    n bigint PRIMARY KEY, precedence {_TEXT}, fields text, field_keys bigint[], content text,
-    title_terms {_TEXT}, body_terms {_TEXT}, reference_terms {_TEXT}, weights jsonb
-);
+    n bigint PRIMARY KEY, precedence {_TEXT}, fields text, field_keys bigint[], title text,
+    content text, title_terms {_TEXT}, body_terms {_TEXT}, reference_terms {_TEXT}, weights jsonb
+) WITH (toast_tuple_target = 8160);
 
 CREATE TABLE index_links (
     n bigint, position integer, target text, name {_TEXT}, PRIMARY KEY (n, position)
@@ -83,8 +83,8 @@ CREATE TABLE index_models (model {_TEXT} PRIMARY KEY);
 CREATE TABLE index_queue (model {_TEXT}, n bigint, namespace {_TEXT}, PRIMARY KEY (model, n));
 CREATE INDEX queue_by_namespace ON index_queue (model, namespace);
 CREATE TABLE index_signs (
-    n bigint, model {_TEXT}, position integer, namespace {_TEXT}, bits bit varying,
-    PRIMARY KEY (n, model, position)
+    n bigint REFERENCES index_records ON DELETE CASCADE, model {_TEXT}, position integer,
+    namespace {_TEXT}, bits bit varying, PRIMARY KEY (n, model, position)
 );
 CREATE INDEX signs_by_namespace ON index_signs (model, namespace, n) INCLUDE (bits);
 """

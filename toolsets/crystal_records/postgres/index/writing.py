@@ -188,6 +188,7 @@ def _rows_of(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
         "field_keys": _array(
             [field_key(*field) for field in record.fields.items() if isinstance(field[1], str)]
         ),
+        "title": escaped(record.title),
         "content": escaped(record.content),
         "title_terms": spaced(words.title),
         "body_terms": spaced(words.content, words.tags, words.more),
