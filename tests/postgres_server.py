@@ -16,6 +16,7 @@ unix_socket_directories = ''
 fsync = off
 autovacuum = off
 jit = off
+bytea_output = escape
 shared_buffers = 32MB
 deadlock_timeout = 200ms
 """
@@ -66,6 +67,16 @@ class PostgresServer:
         with psycopg.connect(self.url(database), autocommit=True) as connection:
             cursor = connection.execute(statement, values or None)
             return cursor.fetchall() if cursor.description else None
+
+    def waiting_on(self, event):
+        """How many sessions wait on this, such as "advisory" for one of the vault's locks."""
+        return self.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = %s", event)[0][0]
+
+    def dump(self):
+        """Every row of every table of ours, as text."""
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'crystal_host'")
+        rows = (f"SELECT t::text FROM crystal_host.{name} AS t" for (name,) in tables)
+        return str(self.sql(" UNION ALL ".join(rows)))
 
     def emptied(self):
         """The address of a database with no vault in it. Far quicker than `new_database`."""

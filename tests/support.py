@@ -97,6 +97,33 @@ class Sandbox:
         assert result.is_error, result.text
         return result.text
 
+    def command(self, *arguments, fails=False):
+        """The output of a `crystal-host` command that runs in this process."""
+        from click.testing import CliRunner
+
+        from crystal_host.cli.root import root
+
+        done = CliRunner().invoke(root, list(map(str, arguments)), catch_exceptions=False)
+        assert bool(done.exit_code) == fails, done.output
+        return done.output
+
+    def plant(self, texts):
+        """Add files to the vault by their paths, whichever backend it has."""
+        from crystal_records import Vault
+
+        with Vault(self.host.context("vault")).writing(alone=True) as writer:
+            for path, text in texts.items():
+                writer.put(path, None, text.encode())
+
+    def stored(self):
+        """The bytes of the vault's files by path, without the generated index notes."""
+        from crystal_records import Vault
+        from crystal_records.model.parse import is_index_note
+
+        backend = Vault(self.host.context("vault")).backend
+        files = {path: backend.read_whole(path)[0] for path in backend.paths()}
+        return {path: data for path, data in files.items() if not is_index_note(path, data)}
+
     def configure(self, **keys):
         if self.database:
             settings = keys.get("settings", {})

@@ -57,6 +57,14 @@ class World:
     def __init__(self, box, seed):
         self.box, self.random, self.items = box, random.Random(seed), []
 
+    def run(self):
+        steps = [self.save, self.add_task, self.hand_over, self.take_handoff]
+        steps += [self.archive_or_revive, self.hide_or_share]
+        steps += [self.supersede, self.reject_or_accept, self.forget_or_restore, self.move_task] * 2
+        for _ in range(STEPS):
+            self.random.choice(steps)()
+            self.check()
+
     def pick(self, *kinds, where=lambda item: True):
         found = [item for item in self.items if not item.forgotten and where(item)]
         found = [item for item in found if not kinds or item.kind in kinds]
@@ -181,10 +189,4 @@ def without_archives(text):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_families_agree_after_any_calls(box, seed):
     box.configure(settings={"vault": {"semantic": False}}, maxOutputChars=100_000)
-    world = World(box, seed)
-    steps = [world.save, world.add_task, world.hand_over, world.take_handoff]
-    steps += [world.archive_or_revive, world.hide_or_share]
-    steps += [world.supersede, world.reject_or_accept, world.forget_or_restore, world.move_task] * 2
-    for _ in range(STEPS):
-        world.random.choice(steps)()
-        world.check()
+    World(box, seed).run()

@@ -7,6 +7,8 @@ import pytest
 from crystal_records.markdown.links import link_targets, replace_wikilinks
 from crystal_records.model.outcomes import Changed, Unchanged
 
+pytestmark = pytest.mark.both_backends
+
 ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 NOTE = {"title": "Kiln schedule", "content": "Fire the kiln on Mondays."}
 
@@ -134,6 +136,7 @@ def test_what_was_saved_in_project_default_stays_reachable(box):
         ("[[a\nb]]", []),
     ],
 )
+@pytest.mark.folder_only
 def test_plain_text_and_markdown_have_one_wikilink_grammar(text, targets):
     found = []
     replace_wikilinks(text, lambda link: found.append(link.target) or "")

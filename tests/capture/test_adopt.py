@@ -99,6 +99,7 @@ def test_every_kind_of_source_is_found_with_the_clients_that_load_it(box):
     assert "Records in kiln: 13 unchanged." in command("adopt")
 
 
+@pytest.mark.both_backends
 def test_a_record_follows_edits_renames_moves_and_removal(box):
     guide = write(box.workspace / "CLAUDE.md", GUIDE)
     command("adopt")
@@ -155,6 +156,7 @@ def test_adopted_records_neither_flood_the_briefing_nor_displace_saved_ones(box)
     assert text.index("On purpose") < text.index("Obey")
 
 
+@pytest.mark.both_backends
 def test_a_forgotten_record_stays_forgotten_even_when_purged(box):
     guide = write(box.workspace / "CLAUDE.md", GUIDE)
     command("adopt")

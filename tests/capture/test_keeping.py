@@ -195,6 +195,7 @@ def test_a_remote_caller_sees_only_shared_sessions(box):
     assert "not found" in box.error("recall", caller=remote, id=unshared["id"])
 
 
+@pytest.mark.both_backends
 def test_shared_sessions_are_not_taken_for_memories(box):
     turn_on(box, share=True)
     captured(box)

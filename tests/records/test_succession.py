@@ -39,6 +39,7 @@ def test_withdrawing_a_wrong_successor_revives_the_original_until_it_is_back(box
 
 
 @pytest.mark.parametrize("taken", [False, True])
+@pytest.mark.both_backends
 def test_a_handoff_is_pending_again_only_if_nobody_took_its_successor(box, taken):
     first = hand(box, summary="First")
     second = hand(box, summary="Second", supersedes=[first])
@@ -65,6 +66,7 @@ def test_a_forgotten_file_keeps_its_bytes_mode_and_time(box, root):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.both_backends
 def test_any_sequence_leaves_superseded_exactly_what_has_a_standing_successor(box, seed):
     chance, successors, withdrawn = random.Random(seed), {}, {}
 

@@ -1,12 +1,15 @@
 import re
 import sys
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from crystal_host import Section
 from crystal_session.layout import Claim, fit, length
 from support import write
+
+pytestmark = pytest.mark.both_backends
 
 
 def remember(box, title, content="Something worth knowing", **more):
@@ -23,6 +26,7 @@ def test_an_empty_store_gives_three_empty_sections(box):
     assert text.endswith("(No recent decision memories)")
 
 
+@pytest.mark.folder_only
 def test_a_full_briefing_fits_opens_with_the_handoff_and_counts_the_rest(box):
     box.configure(settings={"vault": {"path": "~/vault"}})
     for n in range(500):
@@ -57,6 +61,7 @@ def test_each_owner_has_one_summary(box):
     assert box.ok("list_contexts").count("Summary of") == 2
 
 
+@pytest.mark.folder_only
 def test_the_notes_of_an_untrusted_workspace_are_only_counted(box):
     box.ok("memory_write", name="tabs", title="Prefers tabs", body="Always")
     box.run("memory", "enable")
@@ -78,6 +83,7 @@ def test_a_set_that_is_off_adds_no_section(box):
     assert "Go on" not in box.ok("agent-context")
 
 
+@pytest.mark.folder_only
 def test_a_plugin_adds_a_section_and_a_failing_one_is_skipped(box, monkeypatch, request):
     site = box.root / "site"
     answers = {"board": "[Section('Active Tasks', ['- for ' + request.agent])]", "broken": "1 / 0"}
@@ -97,6 +103,7 @@ def test_a_plugin_adds_a_section_and_a_failing_one_is_skipped(box, monkeypatch, 
 
 
 @given(st.lists(st.lists(st.integers(1, 400), max_size=8), max_size=5), st.integers(400, 2000))
+@pytest.mark.folder_only
 def test_every_item_is_shown_or_counted_within_the_budget(sizes, budget):
     sections = [
         Section(f"S{at}", ["- " + "😀" * size for size in some], order=at * 9)

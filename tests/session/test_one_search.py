@@ -6,6 +6,8 @@ import pytest
 
 from crystal_host import Caller, Remote
 
+pytestmark = pytest.mark.both_backends
+
 
 @pytest.fixture(autouse=True)
 def words_only(box):
@@ -34,6 +36,7 @@ def test_a_note_is_found_and_read_by_the_id_that_recall_shows(box):
         assert "No memories found" in box.ok("recall", query="force-push")
 
 
+@pytest.mark.folder_only
 def test_a_projects_notes_are_searched_only_once_it_is_trusted_and_never_remotely(box):
     box.run("memory", "enable")
     box.ok("memory_write", name="sieve", title="Sieve", body="Use the fine one.", scope="project")
@@ -86,6 +89,7 @@ def test_a_save_names_the_older_memory_that_it_may_correct(box, old, new):
     assert named == ((old, new) in CORRECTIONS)
 
 
+@pytest.mark.folder_only
 def test_review_lists_contradictions_and_duplicates_once_and_changes_nothing(box):
     texts = [*CORRECTIONS[0], "The oven is fired on Mondays.", "The oven is fired on Mondays!"]
     ids = [remember(box, text[:7], text).data["id"] for text in texts]

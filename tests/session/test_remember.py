@@ -5,6 +5,8 @@ import pytest
 from crystal_host import Caller
 from support import write
 
+pytestmark = pytest.mark.both_backends
+
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
 
 
@@ -22,6 +24,7 @@ def remember(box, title="Session store", content="Chose Redis for sessions", **m
     ("written", "shown"),
     [("2026-03-01T01:30:00+02:00", "2026-02-28T23:30:00Z"), ("0987-06-05", "0987-06-05T00:00:00Z")],
 )
+@pytest.mark.folder_only
 def test_times_are_shown_in_iso_form(box, written, shown):
     box.configure(settings={"vault": {"path": "notes"}})
     text = f"---\nid: old\nkind: note\nnamespace: default\ncreated: {written}\n---\n"
@@ -130,6 +133,7 @@ def test_a_long_record_is_read_whole_without_the_vault_set(box):
     assert box.call("list_contexts").is_error
 
 
+@pytest.mark.folder_only
 def test_no_text_field_keeps_a_secret(box):
     text = f"key {TOKEN}"
     shared = {"owner": TOKEN, "repo": TOKEN, "json": True}

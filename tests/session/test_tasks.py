@@ -4,6 +4,8 @@ import pytest
 
 from crystal_records.model.tasks import task_status
 
+pytestmark = pytest.mark.both_backends
+
 
 def task(box, title="Ship it", **more):
     return re.match(r"Created \[(.+?)\]", box.ok("task-write", title=title, **more))[1]
@@ -35,10 +37,10 @@ def test_completion_keeps_history_and_saves_an_archive(box):
 def test_a_reopened_task_is_no_longer_stamped_finished(box):
     code = task(box)
     move(box, code, "completed", force=True)
-    [file] = box.home.rglob("task/*ship-it*.md")
-    assert "finished_at" in file.read_text("utf-8")
+    [path] = (path for path in box.stored() if "/task/" in path)
+    assert b"finished_at" in box.stored()[path]
     move(box, code, "pending")
-    assert "finished_at" not in file.read_text("utf-8")
+    assert b"finished_at" not in box.stored()[path]
 
 
 def test_a_parent_waits_for_its_children_and_links_cannot_loop(box):
@@ -96,6 +98,7 @@ def test_tasks_are_shared_with_the_vault_tools(box):
         ("In-Progress", "in_progress"),
     ],
 )
+@pytest.mark.folder_only
 def test_a_free_text_status_is_active_unless_it_means_finished(written, status):
     assert task_status(written) == status
 

@@ -33,6 +33,12 @@ def timeless(text):
     return TIME.sub("TIME", text)
 
 
-def by_hand(root, name, extra="", body="Body"):
+def note_file(name, extra="", body="Body"):
+    """A path and its text, for `box.plant`."""
     text = f"---\nid: {name}\nkind: note\nnamespace: default\n{extra}---\n{body}\n"
-    return write(root / "default" / "note" / f"{name}.md", text)
+    return {f"default/note/{name}.md": text}
+
+
+def by_hand(root, name, extra="", body="Body"):
+    [(path, text)] = note_file(name, extra, body).items()
+    return write(root / path, text)

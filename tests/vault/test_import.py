@@ -55,6 +55,7 @@ def entity(name, *facts, **more):
     return json.dumps({"type": "entity", "name": name, "observations": facts, **more})
 
 
+@pytest.mark.both_backends
 def test_the_reference_servers_entities_keep_facts_types_and_relations(vault):
     bring(vault, FIXTURES / "memory.jsonl")
     found = records(vault)
@@ -65,6 +66,7 @@ def test_the_reference_servers_entities_keep_facts_types_and_relations(vault):
     assert found["Ada Lovelace"].path in links.backlinks
 
 
+@pytest.mark.both_backends
 def test_a_basic_memory_project_keeps_kinds_tags_and_links(vault):
     source, _ = bring(vault, FIXTURES / "basic-memory")
     cache, database = (records(vault)[title] for title in ("Cache Policy", "Database Choice"))
@@ -108,6 +110,7 @@ def test_a_source_that_overlaps_the_vault_is_refused(box, vault, source):
     assert "overlaps the vault" in done.stderr
 
 
+@pytest.mark.both_backends
 def test_edited_and_forgotten_records_are_not_imported_again(box, vault):
     bring(vault, FIXTURES / "memory.jsonl")
     found = records(vault)
@@ -118,6 +121,7 @@ def test_edited_and_forgotten_records_are_not_imported_again(box, vault):
     assert records(vault)["Mine"].content == "Edited"
 
 
+@pytest.mark.both_backends
 def test_a_changed_item_is_added_once_beside_the_earlier_record(vault, folder):
     for text, outcome in [("1", "new"), ("2", "changed"), ("2", "present"), ("1", "present")]:
         write(folder / "a.md", f"# V{text}")
@@ -126,6 +130,7 @@ def test_a_changed_item_is_added_once_beside_the_earlier_record(vault, folder):
     assert vault.links(found["V2"]).outgoing == [found["V1"].path]
 
 
+@pytest.mark.both_backends
 def test_links_of_every_style_lead_to_this_imports_own_files(vault, folder):
     links = ["[[b c]]", "[[sub/b c#Part|x]]", "[x](sub/b%20c.md#part)", "[x](<./sub/b c.md>)"]
     links += ["[[Bee]]", "[x]\n\n[x]: sub/b%20c.md", '---\nup: "[[b c]]"\n---\n']

@@ -9,6 +9,8 @@ from crystal_records.model.names import short_code
 from support import eventually
 from vault.helpers import ALL_FEATURES, ID, by_hand, configure, hand, save
 
+pytestmark = pytest.mark.both_backends
+
 PLAIN = Caller(remote=Remote("plain", read_only=False, private=False))
 TRUSTED = Caller(remote=Remote("trusted", read_only=False, private=True))
 
@@ -73,11 +75,10 @@ def test_no_listing_or_briefing_shows_a_private_record(box):
 
 
 @pytest.mark.parametrize("kind", ["note", "task", "handoff"])
-def test_neither_id_nor_code_reaches_a_private_record(box, root, kind):
+def test_neither_id_nor_code_reaches_a_private_record(box, kind):
     key = hand(box, summary="Zebra") if kind == "handoff" else save(box, "Zebra", kind=kind)
     hide(box, key)
-    [file] = root.glob(f"*/{kind}/*.md")
-    before, new = file.read_bytes(), {"title": "Other", "content": "Other content"}
+    before, new = box.stored(), {"title": "Other", "content": "Other content"}
     for name in (key, short_code(key, kind)):
         for tool, arguments in [
             *((one, {"id": name}) for one in ("read_record", "get_links", "recall", "task-read")),
@@ -92,7 +93,7 @@ def test_neither_id_nor_code_reaches_a_private_record(box, root, kind):
             ("create_handoff", {"to": "a", "summary": "b", "context": "c", "supersedes": [name]}),
         ]:
             assert "not found" in seen(box, tool, **arguments), tool
-    assert file.read_bytes() == before
+    assert box.stored() == before
     box.ok("forget_record", id=key)
     assert "not found" in seen(box, "restore_record", id=key)
     assert "restored" in seen(box, "restore_record", TRUSTED, id=key)
@@ -112,6 +113,7 @@ def test_neighbours_do_not_name_a_private_record(box, forgotten):
     assert "zebra" in seen(box, "read_record", TRUSTED, id=old)
 
 
+@pytest.mark.folder_only
 def test_issues_do_not_name_private_files(box, root):
     by_hand(root, "zebra-broken", "visibility: private\ntags: [unclosed\n")
     by_hand(root, "plain-broken", "tags: [unclosed\n")
@@ -131,6 +133,7 @@ def test_an_archive_turns_private_with_its_task(box):
     assert_nothing_shows(box, task, archive)
 
 
+@pytest.mark.folder_only
 def test_an_archive_is_hidden_when_an_editor_makes_its_task_private(box, root):
     task, archive = completed_task(box)
     [file] = root.glob("*/task/*.md")
@@ -140,6 +143,7 @@ def test_an_archive_is_hidden_when_an_editor_makes_its_task_private(box, root):
     assert "zebra" in seen(box, "read_record", TRUSTED, id=archive)
 
 
+@pytest.mark.folder_only
 def test_a_remote_callers_counts_leave_the_index_as_it_is(box):
     box.ok("remember", title="Shared fact", content="Everyone may read this.")
     before = set(box.home.glob("cache/**/*.db"))

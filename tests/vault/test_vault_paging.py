@@ -3,7 +3,9 @@ import re
 import pytest
 
 from support import write
-from vault.helpers import ALL_FEATURES, by_hand, configure, hand, save
+from vault.helpers import ALL_FEATURES, by_hand, configure, hand, note_file, save
+
+pytestmark = pytest.mark.both_backends
 
 CAP = 32_000
 MORE = re.compile(r"\n\[\d+ more characters: call (\w+) with id=(\S+) and offset=(\d+)\]$")
@@ -43,10 +45,10 @@ def test_a_long_handoff_leads_to_the_rest(box, tool, off):
 
 @pytest.fixture
 def crowded(box):
-    root = configure(box)
+    files = {}
     for n in range(70):
-        by_hand(root, f"r{n}", f"title: {'🌵' * 200}\n", "otter " * 200)
-    return root
+        files |= note_file(f"r{n}", f"title: {'🌵' * 200}\n", "otter " * 200)
+    box.plant(files)
 
 
 @pytest.mark.parametrize("tool", ["list_contexts", "search_memory"])
@@ -68,10 +70,12 @@ def test_a_crowded_brief_fits_and_counts_what_it_leaves_out(box, crowded):
     assert reply.endswith("more: call list_contexts]")
 
 
+@pytest.mark.folder_only
 def test_the_command_prints_a_long_listing_whole(box, crowded):
     assert len(box.run("vault", "list", "--limit", 100).stdout.splitlines()) == 70
 
 
+@pytest.mark.folder_only
 def test_many_links_and_issues_go_on_at_an_offset(box):
     root = configure(box)
     by_hand(root, "a", body=" ".join(f"[[{n}{'x' * 200}]]" for n in range(200)))

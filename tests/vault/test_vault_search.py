@@ -2,6 +2,8 @@ import pytest
 
 from vault.helpers import by_hand, configure, hand, ids, save
 
+pytestmark = pytest.mark.both_backends
+
 FOUND = {
     "We cached it": ["caching", "CACHE"],
     "Café in Łódź": ["cafe", "lodz", "CAFÉ"],
@@ -67,6 +69,7 @@ def test_filters_combine(box):
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
+@pytest.mark.folder_only
 def test_newest_means_the_latest_instant_in_any_local_zone(box, zone):
     root = configure(box)
     by_hand(root, "later", "created: 2031-02-03T01:00:00Z\n")

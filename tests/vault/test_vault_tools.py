@@ -3,7 +3,9 @@ import sys
 import pytest
 
 from support import write
-from vault.helpers import ALL_FEATURES, ID, by_hand, configure, hand, ids, save, timeless
+from vault.helpers import ALL_FEATURES, ID, configure, hand, ids, note_file, save, timeless
+
+pytestmark = pytest.mark.both_backends
 
 NOTE = {"agent": "me", "title": "T", "content": "C"}
 MEMORY = {**NOTE, "kind": "note"}
@@ -79,6 +81,7 @@ def test_text_is_accepted_up_to_its_limit(box, tool, base, limits):
         ),
     ],
 )
+@pytest.mark.folder_only
 def test_bad_input_is_explained_and_writes_nothing(box, tool, arguments, message):
     root = configure(box, features=ALL_FEATURES)
     assert message in box.error(tool, **arguments)
@@ -97,6 +100,7 @@ def test_every_field_is_read_back(box):
     assert timeless(box.ok("read_latest_context")) == "**A** - me - TIME\n\nBody"
 
 
+@pytest.mark.folder_only
 def test_titles_are_never_identity(box):
     root = configure(box)
     titles = ["Daily log", "Daily log", "🌱", "🌵", "a/b", "a:b", "Plan", "plan", "CON"]
@@ -171,6 +175,7 @@ def test_namespaces_that_share_a_folder_keep_their_own_cards(box):
         assert box.ok("get_companion", namespace=name) == f"## Threads\n{name}"
 
 
+@pytest.mark.folder_only
 def test_a_persons_file_is_not_replaced_by_a_card(box):
     mine = write(configure(box, features=ALL_FEATURES) / "default/_companion/threads.md", "Mine")
     assert "not a companion card" in box.error("update_companion", threads="x")
@@ -190,23 +195,19 @@ def test_receipts_cannot_change_and_are_hidden_without_their_feature(box):
 
 
 def test_a_forgotten_record_comes_back_byte_for_byte(box):
-    root = configure(box)
     one = save(box)
-    [file] = root.glob("default/note/*")
-    before = file.read_bytes()
+    before = box.stored()
     for _ in range(2):
         assert box.ok("forget_record", id=one) == f"Record moved to the trash. ID: {one}"
         assert ids(box) == []
         assert box.ok("restore_record", id=one) == f"Record restored. ID: {one}"
-    assert (ids(box), file.read_bytes()) == ([one], before)
+    assert (ids(box), box.stored()) == ([one], before)
     assert "not in the trash" in box.error("restore_record", id=one)
 
 
 def test_links_and_issues_are_listed(box):
-    root = configure(box)
-    by_hand(root, "a", body="[[b]] [[gone]]")
-    by_hand(root, "b", body="[[a]]")
-    write(root / "default/note/bad.md", "text")
+    box.plant(note_file("a", body="[[b]] [[gone]]") | note_file("b", body="[[a]]"))
+    box.plant({"default/note/bad.md": "text"})
     assert box.ok("get_links", id="a") == (
         "**a** - default\n\nOutgoing links (1):\n- default/note/b.md\n\n"
         "Unresolved links (1):\n- gone\n\nBacklinks (1):\n- default/note/b.md"
@@ -250,6 +251,7 @@ def test_half_a_character_is_saved_as_valid_text(box):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.folder_only
 def test_an_update_keeps_the_permissions_that_a_person_set(box):
     saved = box.ok("save_context", agent="a", title="Shared", content="One")
     (path,) = box.home.rglob("*-shared-*.md")

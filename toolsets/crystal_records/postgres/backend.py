@@ -35,7 +35,7 @@ class PostgresBackend:
 
     def place_of(self, path: str = "") -> str:
         database = f"the database at {self._store.database.name}"
-        return f"{path} in {database}" if path else database
+        return f"{database}, as {path}" if path else database
 
     def catch_up(
         self, seconds: float | None, progress: Progress | None = None, or_partial: bool = False
