@@ -9,7 +9,7 @@ import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from crystal_host import Caller, Host
+from crystal_host import Caller, Host, HostError
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "crystal_host"]
@@ -103,7 +103,11 @@ class Sandbox:
 
         from crystal_host.cli.root import root
 
-        done = CliRunner().invoke(root, list(map(str, arguments)), catch_exceptions=False)
+        done = CliRunner().invoke(root, list(map(str, arguments)))
+        if isinstance(done.exception, HostError) and fails:
+            return str(done.exception)
+        if done.exception and not isinstance(done.exception, SystemExit):
+            raise done.exception
         assert bool(done.exit_code) == fails, done.output
         return done.output
 

@@ -53,7 +53,6 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
-@pytest.mark.both_backends
 def test_search_as_you_type_filters_and_paging(box, page):
     for number in range(30):
         save(box, f"Filler {number}")

@@ -2,7 +2,10 @@
 
 import json
 import logging
+import subprocess
 import sys
+from urllib.parse import urljoin
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
@@ -10,7 +13,7 @@ from crystal_host import ToolError
 from crystal_records import Vault
 from crystal_vault.health import checks
 from postgres_server import PASSWORD, free_port
-from support import text_of
+from support import COMMAND, text_of
 from vault.helpers import configure, ids, save
 
 pytestmark = pytest.mark.postgres_only
@@ -87,14 +90,40 @@ def test_a_failure_is_clear_and_never_shows_the_password(box, postgres, caplog, 
     assert PASSWORD not in "".join([*said, box.command("config", "get"), caplog.text])
 
 
-def test_doctor_names_the_database_and_hides_the_password_even_if_the_set_is_broken(box):
+def test_doctor_names_the_database_and_hides_the_password_whatever_the_settings(box):
     save(box)
     healthy = str(list(checks(box.host)))
     assert "the database at 127.0.0.1" in healthy and "with 1 record(s)" in healthy
-    configure(box, databse=box.database)
-    assert PASSWORD not in healthy + box.command("doctor", fails=True) + box.command(
-        "config", "get"
+    assert PASSWORD not in healthy + box.command("doctor")
+    configure(box, host={"disabledToolSets": ["vault", "session", "handoffs", "capture"]})
+    assert box.command("config", "get", "settings.vault.database").startswith(
+        "postgresql://crystal:***@127"
     )
+    configure(box, databse=box.database)
+    assert PASSWORD not in box.command("config", "get", fails=True)
+
+
+def test_the_dashboard_shows_the_records_and_not_the_password(box):
+    key = save(box, "Zeppelin")
+    command = [*COMMAND, "dashboard", "--port", "0", "--no-open"]
+    browser = build_opener(HTTPCookieProcessor(), ProxyHandler({}))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = server.stdout.readline().strip()
+            paths = [
+                link,
+                f"/record?id={key}",
+                "/?q=zepp",
+                "/briefing",
+                "/tasks",
+                "/handoffs",
+                "/sets",
+            ]
+            pages = [browser.open(urljoin(link, path)).read().decode() for path in paths]
+        finally:
+            server.terminate()
+    assert all("Zeppelin" in page for page in pages[:4])
+    assert PASSWORD not in "".join(pages)
 
 
 def test_without_the_extra_the_error_names_it(box, monkeypatch):

@@ -146,3 +146,9 @@ def test_a_role_needs_only_the_schema_that_an_administrator_made(connect, postgr
     postgres.sql("CREATE SCHEMA crystal_host AUTHORIZATION plain")
     add(database, "kept")
     assert paths(database) == ["kept"]
+
+
+def test_a_database_in_another_encoding_is_refused(connect, postgres):
+    postgres.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    with pytest.raises(ToolError, match="encoding is LATIN1"):
+        paths(connect(postgres.url("latin")))

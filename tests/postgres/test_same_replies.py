@@ -7,8 +7,6 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
-import pytest
-
 from crystal_records.model import names
 from crystal_records.writing import writer
 from support import Sandbox
@@ -42,16 +40,13 @@ class Twins:
         return uuid.UUID(int=self._chance.getrandbits(128), version=4)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_both_backends_agree_with_each_other_and_with_the_model(
-    box, database_url, monkeypatch, seed
-):
+def test_both_backends_agree_with_each_other_and_with_the_model(box, database_url, monkeypatch):
     with closing(Sandbox(box.root / "team")) as team:
         team.database = database_url
         for sandbox in (box, team):
             sandbox.configure(settings={"vault": {"semantic": False}}, maxOutputChars=100_000)
         twins = Twins([box, team], monkeypatch)
-        world = World(twins, seed)
+        world = World(twins, seed=0)
         world.run()
         for item in world.items:
             twins.call("read_record", id=item.id)

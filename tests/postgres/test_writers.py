@@ -12,7 +12,7 @@ from crystal_records.backend import Change
 from crystal_vault.importing.graph_file import read_graph
 from crystal_vault.importing.importer import run_import
 from support import eventually, write
-from vault.helpers import ALL_FEATURES, ID, configure, hand, ids, save
+from vault.helpers import ALL_FEATURES, ID, configure, hand, ids, note_file, save
 
 pytestmark = pytest.mark.postgres_only
 
@@ -191,7 +191,7 @@ def test_one_side_of_a_deadlock_is_told_to_try_again_and_changes_nothing(box, th
 
 def test_a_change_to_other_bytes_than_were_read_undoes_the_whole_write(box):
     box.plant({"a.md": "Now"})
-    with pytest.raises(ToolError, match="a.md was changed"), vault_of(box).writing() as writer:
+    with pytest.raises(ToolError, match="was changed while"), vault_of(box).writing() as writer:
         writer.put("b.md", None, b"New")
         writer.put("a.md", b"Earlier", b"Mine")
     assert box.stored() == {"a.md": b"Now"}
@@ -209,10 +209,8 @@ def test_a_move_keeps_the_time_and_the_trash_lists_the_last_forgotten_first(box)
 
 @pytest.mark.parametrize("odd", ["\0", "\ud83d"])
 def test_text_that_postgresql_cannot_hold_fails_nothing(box, odd):
-    escape = f"\\u{ord(odd):04x}"
-    head = f'id: odd\nkind: note\nnamespace: default\ntitle: "kiln{escape}"\n'
-    head += f'tags: ["a{escape}"]\nsupersedes: "[[b{escape}]]"\n'
-    box.plant({"default/note/odd.md": f"---\n{head}---\nkiln \0 [[c\0]]\n"})
+    head = 'title: "kiln\\0"\ntags: ["a\\0"]\nsupersedes: "[[b\\0]]"\n'
+    box.plant(note_file("odd", head, "kiln \0 [[c\0]]") | note_file("half", 'title: "\\ud83d"\n'))
     save(box, f"kiln {odd}", f"kiln {odd}", tags=[f"a{odd}"], namespace=f"default{odd}")
     assert "id: odd" in box.ok("search_memory", query=f"kiln {odd}")
     box.ok("recall", query=f"kiln {odd}")
@@ -222,3 +220,31 @@ def test_text_that_postgresql_cannot_hold_fails_nothing(box, odd):
     assert vault.get(odd) is None and vault.backend.read(odd) is None
     with pytest.raises(ToolError, match="cannot be a file's name"), vault.writing() as writer:
         writer.changes[odd] = Change(odd, None, b"")
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("remember", {"title": "Kiln", "content": "The kiln is fired on Mondays."}),
+        ("task-write", {"title": "Kiln"}),
+        ("repo-summarize", {"signals": ["Kiln"]}),
+        ("read_handoff", {"agent": "codex"}),
+    ],
+)
+def test_a_committed_write_is_acknowledged_even_if_the_database_then_goes(
+    box, monkeypatch, tool, arguments
+):
+    from crystal_records.postgres.database import Database, DatabaseDown
+
+    def gone(*_):
+        raise DatabaseDown("gone")
+
+    def commit_and_go(database, connection, may_have_written):
+        connection.commit()
+        if may_have_written:
+            monkeypatch.setattr(Database, "_begin", gone)
+
+    hand(box)
+    monkeypatch.setattr(Database, "_commit", commit_and_go)
+    box.ok(tool, **arguments)
+    assert box.error("list_contexts") == "gone"

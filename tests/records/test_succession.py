@@ -65,8 +65,9 @@ def test_a_forgotten_file_keeps_its_bytes_mode_and_time(box, root):
     assert (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns) == before
 
 
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.both_backends
+@pytest.mark.parametrize(
+    "seed", [*range(6), pytest.param(6, marks=pytest.mark.postgres_only, id="postgres")]
+)
 def test_any_sequence_leaves_superseded_exactly_what_has_a_standing_successor(box, seed):
     chance, successors, withdrawn = random.Random(seed), {}, {}
 

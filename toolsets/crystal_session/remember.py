@@ -167,7 +167,11 @@ def _create(
 
 
 def _corrections(view: RepoView, record: Record) -> str:
-    older = may_correct(view.vault, record)[:MAX_CORRECTED]
+    try:
+        older = may_correct(view.vault, record)[:MAX_CORRECTED]
+    except ToolError:
+        # The memory is saved. An error now would make the agent save it again.
+        return ""
     named = ", ".join(f'[{other.code}] "{record_lines.title(other)}"' for other in older)
     return named and (
         f"This may correct {named}. If one no longer holds, call remember with its code and "

@@ -18,8 +18,8 @@ SILENCE_SECONDS = 1.5
 class Connection(psycopg.Connection[TupleRow]):
     deadline = Deadline()
     conninfo = ""
-    is_proven = False
-    """Whether it has answered since it left the pool. Until then, silence means that it is dead."""
+    may_be_stale = True
+    """It has lain in the pool. If it is silent, the server may well answer a new connection."""
 
     def wait(self, gen: PQGen[T], *arguments: Any, **options: Any) -> T:
         return super().wait(self._watched(gen), *arguments, **options)
@@ -35,7 +35,7 @@ class Connection(psycopg.Connection[TupleRow]):
                 elif not self.deadline.remaining():
                     self._abandon()
                 elif time.monotonic() - heard_at > SILENCE_SECONDS:
-                    if not (self.is_proven and self._server_answers()):
+                    if self.may_be_stale or not self._server_answers():
                         self.pgconn.finish()
                         raise psycopg.OperationalError("it does not answer")
                     heard_at = time.monotonic()

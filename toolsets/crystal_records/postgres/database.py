@@ -19,12 +19,14 @@ COMMIT_SECONDS = 10
 
 # These last for one transaction, so they also suit a pooler that shares sessions. The user's own
 # search path follows ours, because pgvector is somewhere in it. The timeout frees the locks of a
-# replica that has frozen. The planner cannot tell how few of all records hold one repo's words, so
+# replica that has frozen. A commit must be on disk before a tool acknowledges it. The planner cannot tell how few of all records hold one repo's words, so
 # it would scan whole tables, compile queries and start workers for what an index finds at once.
 _SETTINGS = f"""
 SELECT set_config('search_path', concat_ws(',', '{schema.NAME}',
                   nullif(current_setting('search_path'), '')), true),
        set_config('idle_in_transaction_session_timeout', '60s', true),
+       set_config('synchronous_commit',
+                  replace(current_setting('synchronous_commit'), 'off', 'local'), true),
        set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
        set_config('max_parallel_workers_per_gather', '0', true)
 """
@@ -133,8 +135,8 @@ class Database:
             is_lost = (error.sqlstate or "08").startswith(("08", "57P"))
             if is_lost and isinstance(error, psycopg.OperationalError):
                 raise DatabaseDown(
-                    f"The database at {self.name} cannot be reached: {reason}. Nothing was "
-                    "changed. Try again when it is back, or check settings.vault.database."
+                    f"The database at {self.name} cannot be reached: {reason}. Try again when "
+                    "it is back, or check settings.vault.database."
                 ) from None
             raise ToolError(f"The database at {self.name} reported an error: {reason}.") from None
 

@@ -59,6 +59,7 @@ class Pool:
         self._conninfo, self._size = conninfo, size
         self._lock = threading.Lock()
         self._generation: _Generation | None = None
+        self._lenders: dict[Connection, _Generation] = {}
 
     def begin(self, statements: str, deadline: Deadline) -> tuple[Connection, psycopg.Cursor[Any]]:
         """A connection that has just run these statements, and their results. `release` it."""
@@ -77,7 +78,7 @@ class Pool:
                     raise generation.failure from None
                 continue
             connection.conninfo, connection.deadline = self._conninfo, deadline
-            connection.is_proven = False
+            connection.may_be_stale, self._lenders[connection] = may_retry, generation
             try:
                 results = connection.execute(statements, prepare=False)
             except BaseException as error:
@@ -90,14 +91,13 @@ class Pool:
                     raise
                 may_retry = False
             else:
-                connection.is_proven = True
+                connection.may_be_stale = False
                 return connection, results
 
     def release(self, connection: Connection) -> None:
         """Give a connection back. The pool rolls back whatever it has not committed."""
-        connection.deadline, connection.is_proven = Deadline(), False
-        assert connection._pool
-        connection._pool.putconn(connection)
+        connection.deadline, connection.may_be_stale = Deadline(), True
+        self._lenders.pop(connection).pool.putconn(connection)
 
     def close(self) -> None:
         if self._generation:

@@ -32,6 +32,8 @@ def check(version: int) -> None:
 
 def upgrade(connection: Connection) -> None:
     """Run the missing steps in the caller's transaction. Replicas take turns at this."""
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        raise ToolError(f"The database's encoding is {encoding}. Create one with ENCODING 'UTF8'.")
     connection.execute("SELECT pg_advisory_xact_lock(%s)", [_UPGRADE_LOCK])
     # `IF NOT EXISTS` needs the right to create schemas even when an administrator has made ours.
     if not connection.execute("SELECT FROM pg_namespace WHERE nspname = %s", [NAME]).rowcount:
