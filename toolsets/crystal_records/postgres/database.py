@@ -19,8 +19,9 @@ COMMIT_SECONDS = 10
 
 # These last for one transaction, so they also suit a pooler that shares sessions. The user's own
 # search path follows ours, because pgvector is somewhere in it. The timeout frees the locks of a
-# replica that has frozen. A commit must be on disk before a tool acknowledges it. The planner cannot tell how few of all records hold one repo's words, so
+# replica that has frozen. The planner cannot tell how few of all records hold one repo's words, so
 # it would scan whole tables, compile queries and start workers for what an index finds at once.
+# A commit must be on disk before a tool acknowledges it, whatever the server's default.
 _SETTINGS = f"""
 SELECT set_config('search_path', concat_ws(',', '{schema.NAME}',
                   nullif(current_setting('search_path'), '')), true),

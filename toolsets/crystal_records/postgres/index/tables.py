@@ -10,6 +10,7 @@ MAX_LABEL_CHARS = 250
 TALLIED = "namespace, kind, type, status, owner, private, current, duplicate, pending"
 
 _TEXT = 'text COLLATE "C"'
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ESCAPE = re.compile("\x01[\x01\x02]")
 
 SCHEMA = f"""
@@ -92,6 +93,8 @@ CREATE INDEX signs_by_namespace ON index_signs (model, namespace, n) INCLUDE (bi
 
 def escaped(text: str) -> str:
     """Text without NUL, which PostgreSQL cannot hold. Order and prefixes stay as they were."""
+    # A stored record never has half a character, but a key that is looked up may.
+    text = _SURROGATE.sub("\ufffd", text)
     return text.replace("\x01", "\x01\x02").replace("\0", "\x01\x01")
 
 
