@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
-from crystal_host import ATTACH_HEADER, REPO_HEADER, HostError
+from crystal_host import ATTACH_HEADER, REPO_HEADER, HostError, ServerLink
 
 TOKEN_ENV = "CRYSTAL_TOKEN"
 MAX_REPO = 200
@@ -40,6 +40,16 @@ class ServerAddress:
                 raise HostError(
                     f"With --url, --attach takes letters, digits, '.', '_' and '-', not {name!r}."
                 )
+
+    @property
+    def link(self) -> ServerLink:
+        return ServerLink(self.url, self.token_env, self.repo)
+
+    @property
+    def hook_options(self) -> list[str]:
+        # Percent-encoded, since some clients expand a `$` in their settings.
+        repo = ["--repo", quote(self.repo, safe="")] if self.repo else []
+        return ["--url", self.url, "--token-env", self.token_env, *repo]
 
     @property
     def headers(self) -> dict[str, str]:

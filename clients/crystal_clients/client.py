@@ -83,6 +83,8 @@ class Client:
     """From our name for an event to the client's. Events that share one also share a hook."""
     file_tools: str = ""
     """The matcher that keeps "file-touch" to the tools that read or change files."""
+    own_tools: str = ""
+    """How the names of our tools start in a hook's input, as a regular expression."""
     named_files: Callable[[Mapping[str, Any]], Iterable[str]] = path_arguments
     """Whatever in such a tool's input may be a file's path."""
     tool_hooks: Mapping[str, Sequence[str]] = field(default_factory=dict)

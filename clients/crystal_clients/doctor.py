@@ -58,7 +58,7 @@ def _start(host: Host, command: tuple[str, ...], profile: str) -> Check:
 
 def entry_checks(host: Host, entry: InstalledEntry) -> Iterator[Check]:
     """First how an entry stands, or what keeps the client from using it. Then any remarks."""
-    standing = _standing(entry, host.places.home)
+    standing = _standing(host, entry)
     if standing.level == "broken":
         yield standing
         return
@@ -127,7 +127,7 @@ def _rules_for_strangers(host: Host, entry: InstalledEntry) -> Iterator[Check]:
             yield Check("Clients", "warning", message, fix)
 
 
-def _standing(entry: InstalledEntry, home: Path) -> Check:
+def _standing(host: Host, entry: InstalledEntry) -> Check:
     """Judged without running it: a workspace's entry could name any program."""
     again = f"Run `{entry.install_command}{' --url URL' if entry.url else ''}`."
     if entry.problem:
@@ -136,24 +136,29 @@ def _standing(entry: InstalledEntry, home: Path) -> Check:
         fix = f"Set `enabled` to true in {entry.file}."
         return Check("Clients", "warning", "its entry is off.", fix)
     if entry.url:
-        return _url_entry(entry, f"uses {entry.url}", again)
+        return _url_entry(host, entry, f"uses {entry.url}", again)
     if not shutil.which(str(entry.command)):
         return Check("Clients", "broken", f"{entry.command} cannot be run.", again)
-    if entry.home != str(home):
+    if entry.home != str(host.places.home):
         return Check("Clients", "warning", "its entry does not name this home.", again)
     if entry.hook_file and not entry.hook:
         return Check("Clients", "warning", "the session-start hook is missing.", again)
+    if not entry.hooks_agree:
+        return Check("Clients", "warning", "its hooks ask a server over HTTP instead.", again)
     return Check("Clients", "ok", f"set up in {entry.file}")
 
 
-def _url_entry(entry: InstalledEntry, uses: str, again: str) -> Check:
+def _url_entry(host: Host, entry: InstalledEntry, uses: str, again: str) -> Check:
     """Judged without a request: a workspace's entry could name any address."""
     if problem := cleartext_warning(str(entry.url)):
         fix = "Put the server behind TLS, and install its https URL."
     elif not entry.token_env:
         problem, fix = "Its token does not come from an environment variable.", again
-    elif entry.hook:
-        problem, fix = "Its session-start hook briefs from the local home instead.", again
+    elif not entry.hooks_agree:
+        problem, fix = "Its hooks brief from the local home or another server instead.", again
+    elif entry.hook and entry.link and not entry.link.is_allowed(host.places):
+        problem = "Its hooks send no token: no home outside this workspace has set that URL up."
+        fix = f"If you trust the URL: {again}"
     elif not os.environ.get(entry.token_env, "").strip():
         problem = f"{entry.token_env} is not set here."
         fix = "Set it to a token of that server's, wherever the client starts."

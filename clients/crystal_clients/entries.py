@@ -7,11 +7,11 @@ from typing import Any, get_args
 from crystal_clients.address import shown_url
 from crystal_clients.client import ENTRY, Client, Files, SettingsScope
 from crystal_clients.files.settings_file import SettingsFile
-from crystal_clients.hooks.settings import HOOKS, hooked_events, our_hooks
+from crystal_clients.hooks.settings import HOOKS, hooked_events, hooked_servers, our_hooks
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import take_option
 from crystal_clients.rules import dig
-from crystal_host import Host, HostError, describe
+from crystal_host import Host, HostError, ServerLink, describe
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,15 @@ class InstalledEntry:
     token_env: str | None = None
     """The variable that a URL entry takes its token from."""
     hook: bool = False
+    hooks_agree: bool = True
+    """Whether every hook of ours asks the server that the entry names."""
     outdated: bool = False
     """Whether it has a key or a hook that only an earlier release wrote."""
     problem: str | None = None
+
+    @property
+    def link(self) -> ServerLink | None:
+        return ServerLink(self.url, self.token_env or "") if self.url else None
 
     def option(self, name: str) -> str | None:
         return take_option(self.args, name)[0]
@@ -101,4 +107,7 @@ def _with_hooks(found: InstalledEntry, client: Client, file: SettingsFile) -> In
     file.get((HOOKS, client.events["session-start"]), list)  # Raises if it is anything else.
     unused = set(our_hooks(file.value)) - set(client.events.values())
     briefs = "session-start" in hooked_events(file.value)
-    return replace(found, hook=briefs, outdated=found.outdated or bool(unused))
+    agree = hooked_servers(file.value) <= {found.link}
+    # An earlier release gave a URL entry no hook.
+    outdated = found.outdated or bool(unused) or bool(found.url and not briefs)
+    return replace(found, hook=briefs, hooks_agree=agree, outdated=outdated)

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from crystal_clients.address import TOKEN_ENV
 from crystal_clients.client import ENTRY, Client
 from crystal_clients.hooks import tool
 from crystal_clients.rules import dig
+from crystal_host import ServerLink
 
 _PROGRAM = re.compile(r"(?i)(.*[/\\])?crystal-host(\.exe)?")
 # What is special even inside double quotes, and then any run from another special character on.
@@ -77,21 +79,28 @@ def any_windows_shell_line(words: Sequence[str]) -> str:
 
 def hook_event(hook: object) -> str | None:
     """Our name for its event, if a hook calls our tool, or runs our command and nothing else."""
-    if not isinstance(hook, dict):
-        return None
-    if (hook.get("server"), hook.get("tool")) == (ENTRY, tool.NAME):
+    if isinstance(hook, dict) and (hook.get("server"), hook.get("tool")) == (ENTRY, tool.NAME):
         return str(dig(hook, ["input"], dict).get("event"))
-    if not isinstance(line := hook.get("command"), str):
-        return None
+    return next(iter(_hook_words(hook)), None)
+
+
+def hook_server(hook: object) -> ServerLink | None:
+    """The server that a hook of ours asks. None if it uses the local home."""
+    url, token_env = (take_option(_hook_words(hook), name)[0] for name in ("--url", "--token-env"))
+    return ServerLink(url, token_env or TOKEN_ENV) if url else None
+
+
+def _hook_words(hook: object) -> list[str]:
+    """The words after `hook`, if it runs our command and nothing else."""
+    if not (isinstance(hook, dict) and isinstance(line := hook.get("command"), str)):
+        return []
     lexer = shlex.shlex(line.removeprefix("& "), posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
         words = own_arguments(list(lexer)) or []
     except ValueError:
-        return None
-    if len(words) < 2 or words[0] != "hook" or any(map(_OPERATOR.fullmatch, words)):
-        return None
-    return words[1]
+        return []
+    return words[1:] if words[:1] == ["hook"] and not any(map(_OPERATOR.fullmatch, words)) else []
 
 
 def own_arguments(command: Sequence[str]) -> list[str] | None:

@@ -12,6 +12,7 @@ from crystal_host.api.manifest import (
 )
 from crystal_host.api.resources import Resource
 from crystal_host.api.sampling import Message, Sampling, ToolOffer, ToolOutput, ToolUse
+from crystal_host.api.server_link import ServerLink
 from crystal_host.api.tools import Image, LoadedSet, Result, Tool
 from crystal_host.call.activity import recent_calls
 from crystal_host.call.json_schema import SchemaValidator
@@ -78,6 +79,7 @@ __all__ = [
     "SchemaValidator",
     "Searchable",
     "Section",
+    "ServerLink",
     "SetupStep",
     "Token",
     "TokenFile",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -145,6 +145,13 @@ class ClientEvent:
 
     subagent: str = ""
     """Names the subagent, if it was one that acted. Its context is not the session's own."""
+
+    tool: str = ""
+    """At "file-touch", with `caller.server`: the tool of ours that ran, in place of `files`."""
+
+    tool_arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    tool_reply: str = ""
+    """As JSON, in the client's own shape."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """The real clients and the conformance suite, against `serve --http` on loopback."""
 
 import re
-import subprocess
 from contextlib import closing
 
 import pytest
 
 from clients.token_proxy import TokenProxy
-from support import COMMAND, Sandbox, eventually
+from http_server import serving
+from support import Sandbox, write
 
 RECORD = {"type": "decision", "title": "Queue uploads", "content": "SQLite holds the queue."}
 # The others need an optional capability, or tools and prompts of the suite's own design.
@@ -26,31 +26,28 @@ def server(tmp_path_factory):
     """A server with a home of its own, which the clients can reach only over HTTP."""
     far = Sandbox(tmp_path_factory.mktemp("server"))
     far.token = far.run("token", "new", "laptop").stdout.strip()
-    command = [*COMMAND, "serve", "--http", "0"]
-    with (
-        far.server_log.open("w") as log,
-        subprocess.Popen(command, cwd=far.workspace, env=far.environment(), stderr=log) as process,
-    ):
-        try:
-            far.url = eventually(lambda: re.search(r"http://\S+/mcp", far.server_log.read_text()))[
-                0
-            ]
-            yield far
-        finally:
-            process.kill()
-            far.close()
+    with serving(far):
+        yield far
 
 
 @pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "opencode"])
-def test_an_agent_connects_with_a_token_and_saves_in_the_headers_repo(box, clients, server, client):
-    repo, content = f"café-{client}", f"Saved by {client}."
-    box.run("install", client, "--url", server.url, "--allow", "--repo", repo)
+def test_after_setup_an_agent_is_briefed_and_saves_in_the_headers_repo(
+    box, clients, server, client
+):
+    repo, content = f"café-{client}", f"Saved by {client}: `flush_queue` in uploads.py."
+    write(box.workspace / "uploads.py", "def flush_queue():\n    pass\n")
+    server.ok("remember", title="Deploy on Tuesdays", content="A teammate said so.", repo=repo)
+    box.run("setup", client, "--yes", "--url", server.url, "--repo", repo)
     clients.environment["CRYSTAL_TOKEN"] = server.token
 
     session = clients.ask(client, "Note it.", ("remember", {**RECORD, "content": content}))
 
     assert f'in "{repo}"' in session.results[0]
     assert content in server.ok("recall", query=client, repo=repo)
+    has_hooks = client != "opencode"
+    assert ("Deploy on Tuesdays" in session.opening) == has_hooks
+    [record] = server.call("recall", query="flush_queue", repo=repo).value
+    assert record.files == ["uploads.py"] * has_hooks
     for path in box.root.rglob("*"):
         assert not path.is_file() or server.token.encode() not in path.read_bytes(), path
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from crystal_host import HostError, read_json
+from crystal_host import read_json
 from install.helpers import entry, files, run
 from support import write
 
@@ -96,6 +96,4 @@ def test_a_server_with_only_some_sets_gets_commands_and_the_persons_keys_stay(bo
 
 def test_capture_needs_hooks(box):
     assert "added nothing" in run("install", "opencode", "--capture")
-    with pytest.raises(HostError, match="Leave out --capture"):
-        run("install", "codex", "--capture", "--url", "https://example.com/mcp")
     assert enabled(box) is None

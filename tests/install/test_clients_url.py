@@ -1,6 +1,7 @@
 """`install --url`, and what the other commands make of its entries."""
 
 import json
+import re
 import select
 import socket
 import tomllib
@@ -8,6 +9,7 @@ import tomllib
 import pytest
 from click.testing import CliRunner
 
+from crystal_clients.doctor import entry_checks
 from crystal_clients.entries import installed_entries
 from crystal_clients.known import CLIENTS
 from crystal_host import HostError
@@ -51,7 +53,8 @@ def test_each_client_gets_its_own_shape_and_switching_leaves_nothing_stale(box, 
 
     run("install", client, *flags)
     assert entry(box, client) == {"url": URL, **SHAPES[client]}
-    assert (found(box, client).token_env, found(box, client).hook) == ("MINE", False)
+    assert (found(box, client).token_env, found(box, client).hook) == ("MINE", local[1].hook)
+    assert found(box, client).hooks_agree
     assert URL in run("install")
     assert "nothing changed" in run("install", client, *flags)
 
@@ -150,3 +153,62 @@ def test_doctor_judges_url_entries_without_a_request(box):
     assert f"codex (user): uses {url} (not contacted)" in output
     assert f"gemini (user): uses {url}. CRYSTAL_TOKEN is not set" in output
     assert "s3cret" not in output
+
+
+def hooks(box, client):
+    return json.loads(found(box, client).hook_file.read_text())["hooks"]
+
+
+@pytest.mark.parametrize(
+    ("client", "event", "tools"),
+    [
+        ("claude-code", "PostToolUse", ["Edit", "mcp__crystal-host__recall"]),
+        ("codex", "PostToolUse", ["apply_patch", "mcp__crystal_host__recall"]),
+        ("gemini", "AfterTool", ["replace", "mcp_crystal-host_recall"]),
+    ],
+)
+def test_capture_hooks_are_commands_that_also_follow_our_tools(box, client, event, tools):
+    run("install", client, "--capture")
+    local = hooks(box, client)
+
+    assert "Sessions do not" in run("install", client, "--url", URL, "--capture")
+    assert "nothing changed" in run("install", client, "--url", URL)
+    for [group] in hooks(box, client).values():
+        assert [f"--url {URL}" in hook["command"] for hook in group["hooks"]] == [True]
+    assert all(re.search(hooks(box, client)[event][0]["matcher"], tool) for tool in tools)
+
+    run("install", client)
+    assert hooks(box, client) == local
+    run("install", client, "--url", URL, "--capture")
+    assert "Capture is off" in run("install", client, "--url", "https://other.example.com/mcp")
+    assert len(hooks(box, client)) == 1
+
+
+def test_setup_keeps_an_entrys_options_and_leaves_other_servers_alone(box):
+    run("install", "codex", "--url", URL, "--token-env", "MINE", "--repo", "café", "--attach=a")
+    run("install", "gemini", "--url", "https://other.example.com/mcp")
+    run("install", "claude-code")
+    before = entry(box, "codex")
+    clients = ["codex", "gemini", "claude-code", "claude-desktop"]
+
+    output = run("setup", *clients, "--url", URL, "--yes")
+
+    assert before.items() <= entry(box, "codex").items()
+    assert "in place of the local one" in output and "CRYSTAL_TOKEN is not set" in output
+    assert output.count("left alone") == 2 and "X-Crystal" not in str(entry(box, "claude-code"))
+    assert "need --url" in run("setup", "--repo", "shop", ok=False)
+
+
+def test_doctor_tells_hooks_that_would_not_reach_the_entrys_server(box):
+    def findings():
+        return " ".join(check.message for check in entry_checks(box.host, found(box, "codex")))
+
+    run("install", "codex", "--url", URL)
+    for file in (box.home / "host" / "links").iterdir():
+        file.unlink()
+    assert "send no token" in findings()
+    file = found(box, "codex").hook_file
+    file.write_text(file.read_text().replace("memory.", "other."))
+    assert "another server" in findings()
+    file.unlink()
+    assert "An earlier release" in findings()

@@ -14,6 +14,7 @@ from crystal_records.sessions.session import ENDINGS, Session, record_id
 from crystal_records.sessions.store import Sessions
 
 TITLE = "Where work stopped"
+ON_THIS_MACHINE = "crystal-host captured this on this machine."
 OWN_THREAD = "Your conversation was compacted. This is what crystal-host captured of it before."
 
 SHOWN_FOR = timedelta(days=14)
@@ -70,6 +71,14 @@ def own_thread(context: Context, event: ClientEvent) -> str:
                 entry.pop()
             return "\n".join([OWN_THREAD, fenced("\n".join(entry))])
     return ""
+
+
+def beside_briefing(section: Section, event: ClientEvent) -> str:
+    """The section by itself, in at most a third of the event's room, for a server's briefing."""
+    shown = [line for entry in section.items for line in inert_lines(entry)]
+    while shown[2:] and event.size("\n".join(shown)) > event.room / 3:
+        shown.pop()
+    return "\n".join([ON_THIS_MACHINE, fenced("\n".join([f"== {TITLE} ==", *shown]))])
 
 
 def _sessions_here(vault: Vault, namespace: str) -> list[Session]:

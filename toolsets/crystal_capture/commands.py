@@ -5,6 +5,7 @@ import click
 from crystal_capture import forgetting
 from crystal_capture.capturing import capture_workspace
 from crystal_capture.entries import context_of
+from crystal_capture.sending import withdraw_deleted
 from crystal_host import (
     Deadline,
     Host,
@@ -15,9 +16,11 @@ from crystal_host import (
     json_option,
     one_line,
     pass_host,
+    warn,
 )
 from crystal_records import Vault
 from crystal_records.sessions import lines
+from crystal_records.sessions.sent import all_sent
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.store import Sessions
 
@@ -43,6 +46,8 @@ def list_sessions(
     context = context_of(host)
     capture_workspace(context, Deadline(CAPTURE_SECONDS))
     forgetting.tidy(context)
+    for failure in withdraw_deleted(context):
+        warn(f"A forgotten session is still on the server. {failure}")
     vault = Vault(context)
     kept = Sessions(vault)
     namespaces = kept.namespaces() if everywhere else [vault.namespace()]
@@ -81,6 +86,12 @@ def forget(host: Host, keys: tuple[str, ...], as_json: bool) -> None:
     kept = Sessions(Vault(context))
     found = {session.id: session for session in (_named(kept, key) for key in keys)}
     forgetting.forget(context, list(found))
+    failures = " ".join(withdraw_deleted(context))
+    if failures and any(sent.record_id in found for sent in all_sent(host)):
+        raise HostError(
+            f"Forgotten on this machine, but not yet on the server. {failures} "
+            "`crystal-host sessions list` tries again, as do the hooks at the end of each turn."
+        )
     if as_json:
         echo_json({"forgotten": list(found)})
         return

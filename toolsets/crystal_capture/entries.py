@@ -25,7 +25,8 @@ def handlers() -> list[EventHandler]:
 
 
 def sections(context: Context, namespace: str) -> list[Section]:
-    if _is_enabled(context.host):
+    # A server shows the sessions that its callers shared, whether or not it captures any itself.
+    if _is_enabled(context.host) or (context.caller.remote and _is_active(context.host)):
         from crystal_capture import moments
 
         return [moments.briefing(context, namespace)]

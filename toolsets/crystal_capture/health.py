@@ -23,7 +23,7 @@ def checks(host: Host) -> Iterator[Check]:
         fix = "`crystal-host setup` turns it on, unless settings.vault.capture.enabled is false."
         yield Check(AREA, "note", "Off, so no agent is told where another stopped.", fix)
         return
-    place = "the vault" if settings.share else local_folder(context)
+    place = "the vault, and any --url server" if settings.share else local_folder(context)
     yield Check(AREA, "ok", f"On. Sessions are kept for {settings.keep_days} days in {place}.")
     if is_excluded(context, context.workspace):
         yield Check(AREA, "note", "This workspace is in settings.vault.capture.exclude.")

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from crystal_capture import presence
 from crystal_capture.capturing import Capture, capture_workspace, is_excluded, is_on
-from crystal_capture.carrying_on import own_thread, where_work_stopped
+from crystal_capture.carrying_on import beside_briefing, own_thread, where_work_stopped
 from crystal_capture.forgetting import tidy_if_due
 from crystal_capture.presence import Presence
 from crystal_capture.readers import transcript_at
+from crystal_capture.sending import send_changed, withdraw_deleted
 from crystal_capture.thread import Thread
 from crystal_host import ClientEvent, Context, Deadline, HostError, Section, describe
+from crystal_records import Vault
 from crystal_records.sessions.session import record_id
 
 MAX_READING_SECONDS = 3
@@ -39,6 +41,14 @@ def briefing(context: Context, namespace: str) -> Section:
 
 
 def session_start(context: Context, event: ClientEvent) -> str | None:
+    texts = [_begin(context, event)]
+    # A server's briefing cannot hold the sessions that are kept only here.
+    if context.caller.server and (section := briefing(context, Vault(context).namespace())).items:
+        texts.append(beside_briefing(section, event))
+    return "\n\n".join(filter(None, texts))
+
+
+def _begin(context: Context, event: ClientEvent) -> str | None:
     if not _is_captured(context, event):
         return None
     _note_process(context)
@@ -53,6 +63,7 @@ def prompt(context: Context, event: ClientEvent) -> str | None:
     noted = before = _note_process(context)
     if not (thread := _capture(context, event)):
         return None
+    send_changed(context)
     texts = []
     if (
         context.client in SILENT_AFTER_COMPACTION
@@ -77,7 +88,10 @@ def before_compaction(context: Context, event: ClientEvent) -> None:
 def turn_end(context: Context, event: ClientEvent) -> None:
     if _is_captured(context, event):
         _capture(context, event)
+        send_changed(context)
         tidy_if_due(context)
+        for failure in withdraw_deleted(context) if context.caller.server else ():
+            log.warning("A forgotten session is still on the server. %s", failure)
 
 
 def _is_captured(context: Context, event: ClientEvent) -> bool:

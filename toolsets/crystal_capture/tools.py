@@ -1,5 +1,79 @@
-"""The set as the host loads it. It has no tools, and shares the vault's settings and store."""
+"""The set as the host loads it. It shares the vault's settings and store.
 
-from crystal_records import Settings, open_store
+Its only tools keep the sessions that the hooks of remote clients send.
+"""
 
-__all__ = ["Settings", "open_store"]
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from crystal_host import Context, Result, ToolError, tool
+from crystal_records import Settings, Value, Vault, open_store, parse_time
+
+__all__ = ["Settings", "forget_session", "open_store", "share_session"]
+
+SHARE, FORGET = "hook-share-session", "hook-forget-session"
+
+Line = Annotated[str, Field(max_length=5000)]
+
+
+@tool(name=SHARE)
+def share_session(
+    call: Context,
+    agent: Line,
+    session: Line,
+    title: Line,
+    content: Annotated[str, Field(max_length=500_000)],
+    started: Line,
+    last_active: Line,
+    ending: Line = "",
+    branch: Line = "",
+    commit: Line = "",
+    unfinished_command: Line = "",
+    changed_files: Annotated[Sequence[Line], Field(max_length=1000)] = (),
+) -> Result:
+    """Add or replace one of the calling token's sessions, in the caller's repo."""
+    from crystal_records.sessions.session import record_id
+    from crystal_records.sessions.store import Sessions
+
+    start, latest = parse_time(started), parse_time(last_active)
+    if not (start and latest):
+        raise ToolError("started and last_active need times such as 2027-03-02T14:10:00Z.")
+    vault, token = Vault(call), _token(call)
+    fields: dict[str, Value] = {
+        # With the token and the repo in its id, it can never be taken for another's session.
+        "id": record_id(agent, ascii([token, vault.namespace(), session])),
+        "title": title or "A session",
+        "agent": agent,
+        "session": session,
+        "last_active": latest,
+        "ending": ending,
+        "branch": branch,
+        "commit": commit,
+        "unfinished_command": unfinished_command,
+        "changed_files": list(changed_files),
+        "shared_by": token,
+    }
+    record = Sessions(vault).receive(vault.namespace(), start, fields, content)
+    return Result(f"Kept {record.code}.", data={"code": record.code})
+
+
+@tool(name=FORGET)
+def forget_session(call: Context, code: Line) -> str:
+    """Delete one of the calling token's sessions, if it is still there."""
+    from crystal_records.sessions.store import Sessions
+
+    sessions = Sessions(Vault(call))
+    if session := sessions.get(code):
+        if session.record.text("shared_by") != _token(call):
+            raise ToolError(f"{session.record.code} was shared with another token. Use that one.")
+        # Erasing its traces would rebuild the index under everyone who uses the server.
+        sessions.forget([session.id], erase_in_vault=False)
+    return "That session is not kept here."
+
+
+def _token(call: Context) -> str:
+    if not call.caller.remote:
+        raise ToolError("This tool serves only the hooks of clients that connect over HTTP.")
+    return call.caller.remote.token

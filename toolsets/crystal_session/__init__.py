@@ -1,5 +1,7 @@
 """The `session` set: the briefing, recall, tasks and grounded answers."""
 
+from dataclasses import replace
+
 from crystal_host import ClientEvent, EventHandler, Host, hookimpl
 
 
@@ -11,6 +13,7 @@ def crystal_client_events() -> list[EventHandler]:
         EventHandler("session-start", _brief, late),
         EventHandler("prompt", _tell, needs_capture=True),
         EventHandler("file-touch", _tell, needs_capture=True),
+        EventHandler("file-touch", _after_tool, needs_capture=True),
     ]
 
 
@@ -33,3 +36,11 @@ def _tell(host: Host, event: ClientEvent) -> str:
     from crystal_session.unasked_hooks import tell
 
     return tell(host, event)
+
+
+def _after_tool(host: Host, event: ClientEvent) -> str:
+    if not (event.tool and event.caller.server):
+        return ""
+    from crystal_session.remote.after_tool import after_tool
+
+    return after_tool(replace(host.context("vault", event.caller), deadline=event.deadline), event)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from crystal_host import ClientEvent, Host, HostError
+from crystal_host import ClientEvent, Context, Host, HostError
 from crystal_records import Vault
 from crystal_records.settings import MIN_BUDGET
 from crystal_session.layout import length
@@ -15,19 +15,28 @@ def brief_client(host: Host, event: ClientEvent) -> str:
     if session is None:
         raise HostError("The session set is not active. `crystal-host tools list` shows why.")
     context = replace(host.context(session.data_name, event.caller), deadline=event.deadline)
-    if event.deadline.remaining() == math.inf:
-        # A tool call would give up on a large first index.
-        Vault(context).catch_up(None)
     budget = context.settings.briefing.max_chars
     while True:
-        result = context.call("agent-context", {"max_chars": budget})
-        if result.is_error:
-            if event.deadline.remaining() == math.inf or not context.listed("agent-context"):
-                raise HostError(result.text)
-            # Silence would tell the agent that there is nothing to know.
-            return f"crystal-host has no briefing. Tell the user: {result.text}"
-        size = event.size(result.text)
+        text = _briefing(context, budget)
+        size = event.size(text)
         if size <= event.room or budget == MIN_BUDGET:
-            return result.text
+            return text
         # A little less than in proportion, so that one more try is usually enough.
-        budget = max(int(min(budget, length(result.text)) * 0.95 * event.room / size), MIN_BUDGET)
+        budget = max(int(min(budget, length(text)) * 0.95 * event.room / size), MIN_BUDGET)
+
+
+def _briefing(context: Context, budget: int) -> str:
+    if server := context.caller.server:
+        from crystal_session.remote.briefing import from_server
+
+        return from_server(context, server, budget)
+    if is_unhurried := context.deadline.remaining() == math.inf:
+        # A tool call would give up on a large first index.
+        Vault(context).catch_up(None)
+    result = context.call("agent-context", {"max_chars": budget})
+    if not result.is_error:
+        return result.text
+    if is_unhurried or not context.listed("agent-context"):
+        raise HostError(result.text)
+    # Silence would tell the agent that there is nothing to know.
+    return f"crystal-host has no briefing. Tell the user: {result.text}"

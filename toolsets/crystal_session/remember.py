@@ -203,12 +203,15 @@ def _update(
             fields["memory_type"] = type
             changed.append("type")
         body = None
+        is_left_to_hook = confirm and view.vault.context.caller.remote is not None
         if (sections := _sections(view, type or old.type, parts)) or content:
             body = _joined(content or old.content, sections)
             changed.append("content")
         if confirm or body or "files" in changed:
             grounds = view.vault.renewed_grounds(old, fields, body)
-            if confirm and "git_repo" not in grounds:
+            if is_left_to_hook and not (body or "files" in changed):
+                grounds = {}
+            if confirm and "git_repo" not in grounds and not is_left_to_hook:
                 raise ToolError(f"{old.code} can be confirmed only in a checkout of its repo.")
             fields |= grounds
             changed += ["evidence"] * confirm
@@ -218,7 +221,9 @@ def _update(
     data = _identity(view, old) | {"updatedFields": changed}
     named = f'[{old.code}] "{record_lines.title(old)}"'
     text = f'Updated {named} in "{data["repo"]}" — {", ".join(changed)}.'
-    if confirm and old.items("evidence") and not fields.get("evidence"):
+    if is_left_to_hook:
+        text += "\nThe server has no checkout: only your client's capture hooks can renew evidence."
+    elif confirm and old.items("evidence") and not fields.get("evidence"):
         text += "\nThe code that it named is gone, so it can no longer be checked. Correct it."
     return text, data
 

@@ -5,11 +5,15 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
-from typing import NoReturn, TextIO
+from functools import wraps
+from typing import Any, NoReturn, TextIO
+from urllib.parse import unquote
 
 import click
 
+from crystal_clients.address import TOKEN_ENV
 from crystal_clients.hooks.events import Answer, Profile, active_handlers, bare_event
 from crystal_clients.hooks.input import json_on_stdin, parse_hook_input
 from crystal_clients.hooks.tool import GIVE_UP_SECONDS
@@ -17,6 +21,7 @@ from crystal_clients.known import CLIENTS
 from crystal_host import (
     Deadline,
     Host,
+    ServerLink,
     describe,
     echo,
     open_host,
@@ -28,13 +33,27 @@ from crystal_host import (
 log = logging.getLogger(__name__)
 
 
+def _server_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn `--url` and its companions into the argument `server`."""
+
+    @click.option("--url", metavar="URL", help="Ask this server, which `install --url` set up.")
+    @click.option("--token-env", default=TOKEN_ENV, help="With --url: the token's variable.")
+    @click.option("--repo", default="", help="With --url: the repository. Default: this one.")
+    @wraps(command)
+    def with_server(url: str | None, token_env: str, repo: str, **options: Any) -> None:
+        command(server=ServerLink(url, token_env, unquote(repo)) if url else None, **options)
+
+    return with_server
+
+
 @click.command()
 @click.option("--client", default="cli", help="Put this agent's handoffs first.")
 @profile_option
+@_server_options
 @pass_host
-def brief(host: Host, client: str, profile: Profile) -> None:
+def brief(host: Host, client: str, profile: Profile, server: ServerLink | None) -> None:
     """Print the briefing that an agent starting here is given."""
-    event = bare_event(client, profile, Deadline())
+    event = bare_event(client, profile, Deadline(), server)
     for handler in active_handlers(host, "session-start"):
         if text := handler.handle(host, event):
             echo(text)
@@ -49,10 +68,11 @@ def _add_command(event: str) -> None:
     @hook.command(event)
     @click.option("--client", default="unknown", help="The client's name, such as claude-code.")
     @profile_option
+    @_server_options
     @place_options
-    def command(client: str, profile: Profile) -> None:
+    def command(client: str, profile: Profile, server: ServerLink | None) -> None:
         """Read the client's JSON from standard input, and answer as a hook. Never fails."""
-        _run(event, client, profile)
+        _run(event, client, profile, server)
 
 
 for _name in {event for client in CLIENTS.values() for event in client.events}:
@@ -76,7 +96,7 @@ class _Ending:
         os._exit(0)
 
 
-def _run(name: str, client: str, profile: Profile) -> NoReturn:
+def _run(name: str, client: str, profile: Profile, server: ServerLink | None) -> NoReturn:
     ending, deadline = _Ending(sys.stdout), Deadline(GIVE_UP_SECONDS + 0.5)
     # The process ends in a moment, so collecting garbage would only cost time.
     gc.disable()
@@ -87,7 +107,7 @@ def _run(name: str, client: str, profile: Profile) -> NoReturn:
             if given.events:
                 ending.answer = Answer(given)
                 host = open_host(click.get_current_context(), near=given.folder)
-                ending.answer.collect(host, profile, deadline)
+                ending.answer.collect(host, profile, deadline, server)
     except Exception as error:
         log.warning("The %s hook did nothing: %s", name, describe(error))
     finally:

@@ -18,6 +18,7 @@ from crystal_host import (
     Deadline,
     EventHandler,
     Host,
+    ServerLink,
     describe,
     make_dirs,
     read_json,
@@ -49,9 +50,11 @@ def active_handlers(host: Host, event: str) -> list[EventHandler]:
     return [handler for handler in handlers if capturing or not handler.needs_capture]
 
 
-def bare_event(client_name: str, profile: Profile, deadline: Deadline) -> ClientEvent:
+def bare_event(
+    client_name: str, profile: Profile, deadline: Deadline, server: ServerLink | None
+) -> ClientEvent:
     # The user installed this hook, and nobody could answer a question from it.
-    caller = Caller(client_name, approval="client", profile=profile)
+    caller = Caller(client_name, approval="client", profile=profile, server=server)
     client = hook_format_of(client_name)
     return ClientEvent(caller, client.context_room, client.context_size, deadline)
 
@@ -63,13 +66,18 @@ class Answer:
         self._given = given
         self._texts: list[str] = []
 
-    def collect(self, host: Host, profile: Profile, deadline: Deadline) -> None:
+    def collect(
+        self, host: Host, profile: Profile, deadline: Deadline, server: ServerLink | None = None
+    ) -> None:
         """Each handler gets the room that those before it left. One that fails spoils no other."""
         given = self._given
         events = [name for name in given.events if not _is_repeated_start(host, name, given)]
         handlers = [handler for name in events for handler in active_handlers(host, name)]
         self._texts = [handler.if_late for handler in handlers]
-        event = _filled(bare_event(given.client, profile, deadline), given)
+        # A briefing is worth a wait, and a tool's reply shows that the server is back.
+        if server and ("session-start" in events or given.tool):
+            server.end_pause(host.places)
+        event = _filled(bare_event(given.client, profile, deadline, server), given)
         for number, handler in enumerate(handlers):
             try:
                 text = handler.handle(host, event) or ""
@@ -98,6 +106,9 @@ def _filled(event: ClientEvent, given: HookInput) -> ClientEvent:
         after_compaction=given.after_compaction,
         prompt=given.prompt,
         files=given.files,
+        tool=given.tool,
+        tool_arguments=given.tool_arguments,
+        tool_reply=given.tool_reply,
     )
 
 

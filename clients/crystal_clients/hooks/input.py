@@ -38,6 +38,10 @@ class HookInput:
     after_compaction: bool
     prompt: str
     files: list[Path]
+    tool: str
+    """The tool of ours that has just run, if it was one of ours."""
+    tool_arguments: dict[str, Any]
+    tool_reply: str
 
 
 def hook_format_of(client_name: str) -> Client:
@@ -59,7 +63,8 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
         client_event, events = "SessionStart", [event]
     folder = Path(cwd) if os.path.isdir(cwd) else None
     files = _touched_files(client, given, folder or Path.cwd())
-    if event == "file-touch" and not files:
+    own = client.own_tools and re.fullmatch(f"{client.own_tools}(.+)", _text(given, "tool_name"))
+    if event == "file-touch" and not (files or own):
         # Most shell commands name no file, and then nothing has to be loaded.
         events = []
     transcript = _text(given, "transcript_path")
@@ -74,6 +79,9 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
         after_compaction=given.get("source") == "compact",
         prompt=_INJECTED.sub("", _text(given, "prompt")).strip(),
         files=files,
+        tool=own[1] if own else "",
+        tool_arguments=dig(given, ["tool_input"], dict) if own else {},
+        tool_reply=json.dumps(given.get("tool_response")) if own else "",
     )
 
 

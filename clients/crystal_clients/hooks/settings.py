@@ -6,8 +6,8 @@ from typing import Any
 from crystal_clients.client import Client
 from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.hooks.events import all_handlers
-from crystal_clients.launch import hook_event
-from crystal_host import Host
+from crystal_clients.launch import hook_event, hook_server
+from crystal_host import Host, ServerLink
 
 HOOKS = "hooks"
 _WHAT_RUNS = {"command", "server", "tool", "input"}
@@ -36,6 +36,11 @@ def hooked_events(settings: Mapping[str, Any]) -> set[str | None]:
     return {hook_event(hook) for hooks in our_hooks(settings).values() for hook in hooks}
 
 
+def hooked_servers(settings: Mapping[str, Any]) -> set[ServerLink | None]:
+    """The servers that our hooks ask. None stands for the local home."""
+    return {hook_server(hook) for hooks in our_hooks(settings).values() for hook in hooks}
+
+
 def our_hooks(settings: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """Our hooks, by the client's name for their event."""
     events = settings.get(HOOKS)
@@ -50,15 +55,23 @@ def our_hooks(settings: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
 def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str, Any]]) -> None:
     """Leave exactly these hooks of ours: for each of our events, the keys that say what runs."""
     file.get((HOOKS, client.events["session-start"]), list)  # Raises if it is anything else.
+    file_tools = _file_tools(client, wanted.get("file-touch"))
     present = our_hooks(file.value)
+    # A group's matcher may serve the person's hooks too, so ours moves to a group of its own.
+    misplaced = [
+        hook
+        for hook in present.get(client.events["file-touch"], ())
+        if hook_event(hook) == "file-touch" and _file_tools(client, hook) != file_tools
+    ]
     kept = []
     for event, keys in wanted.items():
         name = client.events[event]
-        if not (ours := [hook for hook in present.get(name, ()) if hook_event(hook) == event]):
+        ours = [hook for hook in present.get(name, ()) if hook_event(hook) == event]
+        if not (ours := [hook for hook in ours if hook not in misplaced]):
             # A hook that moves to another of the client's events takes the person's keys along.
             moved = (old for olds in present.values() for old in olds if hook_event(old) == event)
             ours = [{**keys, **client.hook_keys, **next(moved, {})}]
-            matcher = {"matcher": client.file_tools} if event == "file-touch" else {}
+            matcher = {"matcher": file_tools} if event == "file-touch" else {}
             groups = file.get((HOOKS, name), list) or []
             file.put((HOOKS, name), [*groups, {**matcher, HOOKS: ours[:]}])
         for hook in ours:
@@ -69,6 +82,13 @@ def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str,
     for name, hooks in present.items():
         if surplus := [hook for hook in hooks if not any(hook is other for other in kept)]:
             _remove(file, name, surplus)
+
+
+def _file_tools(client: Client, hook: object) -> str:
+    """A server over HTTP cannot see the checkout, so the hook also follows its tools."""
+    return (
+        f"^({client.file_tools}|{client.own_tools}.*)$" if hook_server(hook) else client.file_tools
+    )
 
 
 def _remove(file: SettingsFile, event: str, surplus: list[dict[str, Any]]) -> None:

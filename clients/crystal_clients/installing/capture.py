@@ -33,6 +33,14 @@ def described(host: Host) -> str:
     )
 
 
+def what_is_sent(host: Host, url: str) -> str:
+    share = ".".join([*CAPTURE_KEYS, "share"])
+    sessions = f"Sessions do not, unless you set {share} to true."
+    if dig(host.catalog().effective_settings(), CAPTURE_KEYS, dict).get("share"):
+        sessions = f"So do sessions, for all who may read the repository, since {share} is true."
+    return f"Prompts and file names go to {url} to be searched for, and are not kept. {sessions}"
+
+
 def plan(host: Host, wanted: bool) -> str:
     """What `setup` says about capture. `wanted` is false with `--no-capture`."""
     setting = capture_setting(host)

@@ -37,6 +37,7 @@ class ClientEdit:
         self.found = inspect_entry(client, scope, files)
         """Our entry before this change."""
         self.url_keys: dict[str, Any] = {}
+        self.address: ServerAddress | None = None
         self._keys = (client.servers_key, ENTRY)
         self._uninstalling = False
         self._allowing = False
@@ -98,7 +99,8 @@ class ClientEdit:
         self._set_hooks(hooks)
         self._update_rules(profile, allow)
 
-    def install_url(self, address: ServerAddress, allow: bool) -> None:
+    def install_url(self, address: ServerAddress, allow: bool, capture: bool) -> None:
+        self.address = address
         self.url_keys = self.client.url_entry(address)
         entry = self._kept((*_STDIO_ONLY, *_HEADERS)) | self.url_keys
         for key in _HEADERS:
@@ -106,8 +108,12 @@ class ClientEdit:
             if theirs := {name: old[name] for name in old if name.lower() not in _OUR_HEADERS}:
                 entry[key] = theirs | entry.get(key, {})
         self._set_entry(entry)
-        # The hook would brief from the local home, which is not that server's memory.
-        self._set_hooks({})
+        # Capture hooks send prompts to the server, which the person must choose for each server.
+        capture |= self.had_capture_hooks and self.found.url == address.url
+        # All are commands: a tool hook would run on the server, far from transcript and checkout.
+        options = [*address.hook_options, "--home", str(self.host.places.home)]
+        events = wanted_events(self.host, self.client, capture)
+        self._set_hooks({name: command_hook(self.client, name, options) for name in events})
         self._update_rules("full", allow)
 
     def uninstall(self) -> None:
@@ -120,8 +126,8 @@ class ClientEdit:
 
     def notes(self) -> list[str]:
         """What the person has to know, or do, for an installation to take effect."""
-        client, local = self.client, not self.url_keys
-        notes = [client.note, client.hook_note if local and self.hook_changed else ""]
+        client = self.client
+        notes = [client.note, client.hook_note if self.hook_changed else ""]
         if self.scope == "project":
             notes.append(client.project_note)
         command = client.command_in(self._servers.get(self._keys, dict))
@@ -151,6 +157,8 @@ class ClientEdit:
             either = list(dict.fromkeys([*self.receipt.allowed, *self.allowed]))
             prompted = list(dict.fromkeys([*self.receipt.prompted, *self.prompted]))
             replace(self.receipt, allowed=either, prompted=prompted).write(path)
+        if self.address:
+            self.address.link.allow(self.host.places)
         lines = list(self._write(contents))
         if self._uninstalling:
             path.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import click
 
-from crystal_clients.address import TOKEN_ENV, ServerAddress, cleartext_warning
+from crystal_clients.address import TOKEN_ENV, ServerAddress
 from crystal_clients.client import Client, SettingsScope
 from crystal_clients.doctor import rule_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
@@ -12,6 +12,7 @@ from crystal_clients.hooks.events import capture_setting
 from crystal_clients.installing import capture
 from crystal_clients.installing.edit import ClientEdit
 from crystal_clients.installing.preview import diff
+from crystal_clients.installing.url import explain_url, url_options
 from crystal_clients.known import CLIENTS
 from crystal_host import (
     Host,
@@ -62,17 +63,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change; 
     shell_complete=complete_attachment,
     help="Add a prompt attachment to this client's sessions. Repeatable.",
 )
-@click.option("--url", metavar="URL", help="Connect to a `serve --http` server; adds no hook.")
-@click.option(
-    "--token-env",
-    metavar="NAME",
-    help=f"With --url: the variable that holds the token. Default: {TOKEN_ENV}.",
-)
-@click.option(
-    "--repo",
-    metavar="NAME",
-    help='With --url: the repository to tell the server, or "" for none. Default: this one.',
-)
+@url_options
 @json_option
 @pass_host
 def install(
@@ -94,8 +85,6 @@ def install(
         raise HostError("--token-env and --repo need --url.")
     if url is not None and profile:
         raise HostError("With --url, the server chooses the profile. Leave out --profile.")
-    if url is not None and with_capture:
-        raise HostError("With --url there are no hooks to capture with. Leave out --capture.")
     if client is None:
         if project or dry_run or profile or allow or with_capture or attach or url is not None:
             raise HostError(f"Name the client, one of: {', '.join(CLIENTS)}.")
@@ -104,12 +93,12 @@ def install(
     if as_json:
         raise HostError("--json is for the list of clients: crystal-host install --json")
     edit = ClientEdit(CLIENTS[client], "project" if project else "user", host)
+    if with_capture:
+        host.catalog()  # Bad settings must be found before anything is written.
     if url is None:
         options = workspace_options(host, edit.client, edit.scope)
         options += _attach_options(host, attach, project)
         edit.install(options, profile or edit.found.profile, allow, with_capture)
-        if with_capture:
-            host.catalog()  # Bad settings must be found before anything is written.
         _apply_install(edit, dry_run, allow)
         if with_capture:
             _start_capture(edit, dry_run)
@@ -117,10 +106,14 @@ def install(
     repo = (repository_name(host.places.workspace) or "") if repo is None else repo
     variable = TOKEN_ENV if token_env is None else token_env
     address = ServerAddress(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
-    edit.install_url(address, allow)
+    edit.install_url(address, allow, with_capture)
     _apply_install(edit, dry_run, allow)
-    _explain_url(edit.client, address, project)
-    _end_capture(edit, dry_run)
+    explain_url(edit.client.name, address, project)
+    if with_capture:
+        _start_capture(edit, dry_run)
+        echo(capture.what_is_sent(host, address.url))
+    else:
+        _end_capture(edit, dry_run)
 
 
 def _start_capture(edit: ClientEdit, dry_run: bool) -> None:
@@ -157,20 +150,6 @@ def _attach_options(host: Host, names: tuple[str, ...], project: bool) -> list[s
             )
         options += ["--attach", name]
     return options
-
-
-def _explain_url(client: Client, address: ServerAddress, project: bool) -> None:
-    echo(f"Set {address.token_env} to a token of that server's wherever {client.name} starts.")
-    if not address.repo:
-        echo("The entry names no repository. To name one, use --repo NAME.")
-    else:
-        echo(f"The entry names the repository '{address.repo}'.")
-        if not project:
-            warn('That name applies to every project. To avoid this, use --project or --repo "".')
-    if warning := cleartext_warning(address.url):
-        warn(f"{warning} Use https.")
-    if not address.url.endswith("/mcp"):
-        warn("The server answers at /mcp. Check the URL, unless a proxy changes the path.")
 
 
 @click.command()
@@ -229,7 +208,7 @@ def _list(host: Host, as_json: bool) -> None:
             "yes" if entry.present else "no",
             entry.scope,
             entry.url or _server_state(entry),
-            "installed" if entry.hook else "no" if entry.hook_file and not entry.url else "-",
+            "installed" if entry.hook else "no" if entry.hook_file else "-",
             entry.file,
         )
         for entry in entries

@@ -3,19 +3,32 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import click
 
+from crystal_clients.address import TOKEN_ENV, ServerAddress
 from crystal_clients.doctor import entry_checks
-from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
+from crystal_clients.entries import InstalledEntry, inspect_entry
 from crystal_clients.hooks.events import capture_setting
 from crystal_clients.installing import capture
 from crystal_clients.installing.edit import ClientEdit
 from crystal_clients.installing.install import client_choice, dry_run_option, workspace_options
+from crystal_clients.installing.targets import targets_of, why_not_ours
+from crystal_clients.installing.url import address_for, explain_url, url_options
 from crystal_clients.known import CLIENTS
 from crystal_clients.launch import own_arguments, take_option
-from crystal_host import Host, HostError, SetupStep, describe, echo, listed_tools, pass_host, warn
+from crystal_host import (
+    Deadline,
+    Host,
+    HostError,
+    SetupStep,
+    describe,
+    echo,
+    listed_tools,
+    pass_host,
+    warn,
+)
 
 PROFILE = "core"
 
@@ -26,21 +39,39 @@ PROFILE = "core"
 @dry_run_option
 @click.option("--no-capture", is_flag=True, help="Do not start to keep records of sessions.")
 @click.option("--no-adopt", is_flag=True, help="Do not import what this workspace already knows.")
+@url_options
 @pass_host
 def setup(
-    host: Host, clients: tuple[str, ...], yes: bool, dry_run: bool, no_capture: bool, no_adopt: bool
+    host: Host,
+    clients: tuple[str, ...],
+    yes: bool,
+    dry_run: bool,
+    no_capture: bool,
+    no_adopt: bool,
+    url: str | None,
+    token_env: str | None,
+    repo: str | None,
 ) -> None:
     """Connect the clients on this machine, or those named, allow our tools and start capture."""
     host.catalog()  # Bad settings would fail every client alike.
-    run = _Setup(host, with_capture=not no_capture and capture_setting(host) is not False)
-    targets = list(_targets(host, clients))
+    if url is not None:
+        url = ServerAddress(url.strip(), token_env or TOKEN_ENV, repo or "", ()).url
+    elif token_env is not None or repo is not None:
+        raise HostError("--token-env and --repo need --url.")
+    with_capture = not no_capture and capture_setting(host) is not False
+    run = _Setup(host, with_capture, url, token_env, repo)
+    targets = list(targets_of(host, clients, url))
     if not targets:
         echo(f"No client was found. To set one up anyway, name it: {', '.join(CLIENTS)}.")
-    steps = [step for some in host.plugins.each("crystal_setup", host=host) for step in some]
+    # The steps prepare the local vault, which a client with a URL does not use.
+    offered = () if url else host.plugins.each("crystal_setup", host=host)
+    steps = [step for some in offered for step in some]
     steps = [step for step in steps if not (no_adopt and step.name == "adopt")]
     edits = run.plan(targets)
     if has_hooks := any(edit.files.hooks for edit in edits):
         echo(capture.plan(host, wanted=not no_capture))
+        if url and with_capture:
+            echo(capture.what_is_sent(host, url))
     starts_capture = has_hooks and run.with_capture and not capture_setting(host)
     for step in steps:
         echo(step.plan)
@@ -54,51 +85,19 @@ def setup(
         if starts_capture and any(edit.files.hooks for edit in saved):
             capture.turn_on(host)
             echo(f"Capture is on. {capture.TO_STOP}")
+        elif url and any(edit.had_capture_hooks for edit in saved):
+            capture.turn_off_if_unused(host)
         _take(steps)
         run.check(saved)
         _say_what_is_left(saved)
+        for address, scope in dict.fromkeys((e.address, e.scope) for e in saved if e.changed):
+            if address:
+                explain_url("a client", address, scope == "project")
     if run.failed:
         raise HostError(f"Not everything was set up: see {', '.join(run.failed)} above.")
 
 
-def _targets(host: Host, named: Sequence[str]) -> Iterator[InstalledEntry]:
-    """Each client's user settings, and this project's where we are already installed in them."""
-    entries = installed_entries(host)
-    for name in dict.fromkeys(named or CLIENTS):
-        user, *project = (entry for entry in entries if entry.client == name)
-        project = [entry for entry in project if _install_wrote(host, entry)]
-        installed = user.command or user.url
-        # Adding user settings beside the project's would run the hook twice.
-        if installed or ((named or user.present) and not project):
-            yield user
-        yield from project
-
-
-def _install_wrote(host: Host, entry: InstalledEntry) -> bool:
-    """Whether a project's entry is this home's. One that came with the repository is not."""
-    others = own_arguments([entry.command or "", *entry.args]) or []
-    for option in ("--home", "--profile", "--attach", "--workspace"):
-        others = take_option(others, option)[1]
-    return others == ["serve"] and entry.home == str(host.places.home)
-
-
-def _why_not_ours(host: Host, entry: InstalledEntry) -> str | None:
-    """Why `setup` must not replace this entry, if there is a reason."""
-    if entry.url:
-        return f"uses the server at {entry.url}"
-    if not entry.command:
-        return None
-    if "serve" not in (own_arguments([entry.command, *entry.args]) or ()):
-        return f"starts the server through {entry.command}"
-    named = entry.home
-    try:
-        home = host.places.find(Path(named) if named else None, host.places.workspace).home
-    except HostError:
-        return f"names the home {named}"
-    return None if home == host.places.home else f"uses another home, {home}"
-
-
-def _edit(host: Host, entry: InstalledEntry, with_capture: bool) -> ClientEdit:
+def _local_edit(host: Host, entry: InstalledEntry, with_capture: bool) -> ClientEdit:
     """`install --profile core --allow`, with whatever other options the entry has."""
     edit = ClientEdit(CLIENTS[entry.client], entry.scope, host)
     options = own_arguments([edit.found.command or "", *edit.found.args]) or []
@@ -116,22 +115,28 @@ def _label(entry: InstalledEntry) -> str:
     return entry.client + (" (this project)" if entry.scope == "project" else "")
 
 
+@dataclass
 class _Setup:
     """The stages of one run. A failure is reported and remembered, and the rest go on."""
 
-    def __init__(self, host: Host, with_capture: bool) -> None:
-        self.host, self.with_capture = host, with_capture
-        self.failed: dict[str, None] = {}
+    host: Host
+    with_capture: bool
+    url: str | None
+    token_env: str | None
+    repo: str | None
+    failed: dict[str, None] = field(default_factory=dict)
 
     def plan(self, targets: Sequence[InstalledEntry]) -> list[ClientEdit]:
         edits = []
         for entry in targets:
-            if reason := _why_not_ours(self.host, entry):
-                replace = f"{entry.install_command} --profile {PROFILE} --allow"
-                echo(f"{_label(entry)}: left alone, since it {reason}.\n  To replace: {replace}")
+            if reason := why_not_ours(self.host, entry, self.url):
+                echo(f"{_label(entry)}: left alone, since it {reason}.")
+                if CLIENTS[entry.client].http or not self.url:
+                    server = f"--url {self.url}" if self.url else f"--profile {PROFILE}"
+                    echo(f"  To replace: {entry.install_command} {server} --allow")
                 continue
             with self._attempt(_label(entry)):
-                edit = _edit(self.host, entry, self.with_capture)
+                edit = self._edit(entry)
                 edit.render()
                 echo(_described(edit))
                 edits.append(edit)
@@ -142,7 +147,7 @@ class _Setup:
         for plan in planned:
             with self._attempt(_label(plan.found)):
                 # Made afresh: a running client may have rewritten its file while we asked.
-                edit = _edit(self.host, plan.found, self.with_capture)
+                edit = self._edit(plan.found)
                 if not set(edit.newly_allowed) <= set(plan.newly_allowed):
                     raise HostError("Its rules changed after the plan was shown. Run this again.")
                 edit.save()
@@ -155,16 +160,27 @@ class _Setup:
             entry = inspect_entry(edit.client, edit.scope, edit.files)
             with self._attempt(_label(entry)):
                 command = (str(entry.command), *entry.args)
-                if command not in listed:
+                if not edit.address and command not in listed:
                     listed[command] = listed_tools(command, self.host.places.workspace)
                 standing, *remarks = entry_checks(self.host, entry)
                 trouble = f"{standing.message} {standing.fix}"
                 if standing.level == "broken":
                     raise HostError(trouble)
-                ready = f"ready, with {len(listed[command])} tools."
+                if edit.address and standing.level == "ok":
+                    arguments = (self.host.places, entry.client, "agent-context")
+                    edit.address.link.call(*arguments, {"max_chars": 1000}, Deadline())
+                ready = f"ready, with {self.url or f'{len(listed[command])} tools'}."
                 echo(f"{_label(entry)}: {ready if standing.level == 'ok' else trouble}")
                 for remark in remarks:
                     echo(f"  {remark.message} {remark.fix}".rstrip())
+
+    def _edit(self, entry: InstalledEntry) -> ClientEdit:
+        if not self.url:
+            return _local_edit(self.host, entry, self.with_capture)
+        edit = ClientEdit(CLIENTS[entry.client], entry.scope, self.host)
+        address = address_for(self.host, entry, self.url, self.token_env, self.repo)
+        edit.install_url(address, allow=True, capture=self.with_capture)
+        return edit
 
     @contextmanager
     def _attempt(self, subject: str) -> Iterator[None]:
@@ -180,9 +196,12 @@ def _described(edit: ClientEdit) -> str:
     if not edit.changed:
         return f"{label}: already set up."
     lines = [f"{label}: in {', '.join(str(file.path) for file in edit.changed)}"]
-    if edit.server_changed:
+    if edit.server_changed and edit.address:
+        instead = ", in place of the local one" if edit.found.command else ""
+        lines.append(f"use the server at {edit.address.url}{instead}")
+    elif edit.server_changed:
         lines.append("update the server" if edit.found.command else "add the server")
-    if edit.found.command and edit.found.profile != PROFILE:
+    if edit.found.command and edit.found.profile != PROFILE and not edit.address:
         lines.append(
             f"change the profile from {edit.found.profile} to {PROFILE}, which lists fewer tools"
         )

@@ -69,6 +69,7 @@ CLIENT = Client(
         "before-compaction": "PreCompact",
     },
     file_tools="Read|Edit|MultiEdit|Write|NotebookEdit",
+    own_tools=f"{_SERVER}__",
     tool_hooks={
         "prompt": ["prompt"],
         "file-touch": ["agent_id", "tool_input.file_path", "tool_input.notebook_path"],

@@ -84,6 +84,7 @@ CLIENT = Client(
         "before-compaction": "PreCompact",
     },
     file_tools="^(apply_patch|Bash)$",
+    own_tools="mcp__crystal[-_]host__",
     named_files=_named_files,
     # A hook fails if it names a field that the input lacks, such as `agent_id`.
     tool_hooks={"prompt": ["prompt"], "file-touch": ["tool_input.command"], "turn-end": []},

@@ -107,6 +107,7 @@ CLIENT = Client(
         "turn-end": "AfterAgent",
     },
     file_tools="^(read_file|replace|write_file)$",
+    own_tools=f"mcp_{ENTRY}_",
     hook_keys={"timeout": 10_000},
     powershell=True,
     rules=Rules(_verdict, _add, _remove, _SETTING_NAMES),

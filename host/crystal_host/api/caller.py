@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 from crystal_host.api.manifest import CatalogName, Profile
 from crystal_host.api.sampling import Message, Sampling
+from crystal_host.api.server_link import REPO_HEADER as REPO_HEADER
+from crystal_host.api.server_link import ServerLink
 from crystal_host.home.config import ApprovalMode
 from crystal_host.util.deadline import Deadline
 
 Answer = Literal["once", "session", "always", "deny"]
 
 
-REPO_HEADER = "X-Crystal-Repo"
 ATTACH_HEADER = "X-Crystal-Attach"
 
 
@@ -62,3 +63,6 @@ class Caller:
 
     ask_client: Callable[[str, Mapping[str, Any], Deadline], dict[str, Any]] | None = None
     """Sends the client an MCP request. Tools use `Context.ask_client`."""
+
+    server: ServerLink | None = None
+    """In a hook: the server that the client uses over HTTP, in place of this home's."""

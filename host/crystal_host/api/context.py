@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from crystal_host.api.caller import Caller
     from crystal_host.api.resources import Resource
     from crystal_host.api.sampling import Message, Sampling
+    from crystal_host.api.server_link import ServerReply
     from crystal_host.api.tools import Result
     from crystal_host.home.config import ApprovalMode
     from crystal_host.host import Host
@@ -134,6 +135,13 @@ class Context:
         if self.depth >= MAX_CALL_DEPTH:
             raise ToolError(f"Tools called each other more than {MAX_CALL_DEPTH} levels deep.")
         return self.host.call(name, arguments or {}, self.caller, within=self)
+
+    def ask_server(self, name: str, arguments: Mapping[str, Any]) -> ServerReply:
+        """Call a tool on `caller.server`, for its repository or else ours. May raise HostError."""
+        if (server := self.caller.server) is None:
+            raise ToolError("This client does not use a server over HTTP.")
+        server = replace(server, repo=server.repo or self.repository or "")
+        return server.call(self.host.places, self.client, name, dict(arguments), self.deadline)
 
     def listed(self, *names: str) -> str | None:
         """The first of these tools that the caller is shown. A reply should name no other."""

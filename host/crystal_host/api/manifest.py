@@ -86,6 +86,9 @@ class ToolRules(ManifestKeys):
     for_hooks: bool = False
     """Installed sets only: it is listed to nobody, and no remote caller may call it."""
 
+    over_http: bool = False
+    """With `for_hooks`: remote callers may call it after all, for the hooks of their clients."""
+
 
 class Manifest(ManifestKeys):
     """A set's `tools.json`. A runner finds its own keys in `raw`."""

@@ -37,7 +37,7 @@ def why_unavailable(hosted: HostedTool, context: Context) -> str | None:
     if context.caller.catalog not in hosted.rules.catalogs:
         other = hosted.rules.catalogs[0]
         return f"is not in the {context.caller.catalog} catalog. It needs `--catalog {other}`."
-    if hosted.rules.for_hooks and context.caller.remote:
+    if hosted.rules.for_hooks and context.caller.remote and not hosted.rules.over_http:
         return "serves the hooks of clients on the server's own machine, and no caller over HTTP."
     if (remote := context.caller.remote) and remote.read_only and not hosted.rules.read_only:
         return f"changes things, and the token '{remote.token}' is read-only. Use another token."

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def follow_sources(host: Host, event: ClientEvent) -> str | None:
-    if not ledger_file(host).exists() or SET not in host.catalog().active:
+    if event.caller.server or not ledger_file(host).exists() or SET not in host.catalog().active:
         return None
     context = context_of(host, event)
     if Ledger.read(host).is_current(context):

@@ -169,6 +169,16 @@ class Sessions:
                 record = writer.update(old, changed, _with_edits(old, parts_before, parts))
         return Session(record, is_shared)
 
+    def receive(
+        self, namespace: str, started: datetime, fields: Mapping[str, Value], content: str
+    ) -> Record:
+        """Add or replace a session that was captured on another machine."""
+        with self._shared.writing() as writer:
+            if old := writer.load(str(fields["id"])):
+                return writer.update(old, fields, content)
+            own = {**fields, "memory_type": SESSION_TYPE}
+            return writer.create(PREFIX + namespace, "note", own, content, created=started)
+
     def forget(self, keys: Sequence[str], *, erase_in_vault: bool = True) -> None:
         """Delete sessions for good. Erasing their traces in the vault rebuilds its whole index."""
         for shelf in self._shelves():

@@ -1,0 +1,66 @@
+"""The server's briefing, with what only this machine knows added to it."""
+
+import json
+import logging
+import re
+
+from crystal_host import Context, HostError, ServerLink, describe
+from crystal_records import record_lines
+from crystal_records.sessions.sent import all_sent
+from crystal_session.remote.records import marked_among
+
+UNCHECKED = "These memories could not be checked against the code, so a stale one has no mark."
+
+_MEMORY = re.compile(r"^(- \[([^\]\n]+)\] \(.*)( \[\d{4}-\d\d-\d\d\])$", re.MULTILINE)
+_SESSION = re.compile(r"^- \[([^\]\n]+)\] A .*\n(?:  .*\n)*", re.MULTILINE)
+_NO_SESSION_LEFT = re.compile(r"^== Where work stopped ==\n\n", re.MULTILINE)
+
+log = logging.getLogger(__name__)
+
+
+def from_server(context: Context, server: ServerLink, budget: int) -> str:
+    """If there is no briefing, the text says why: silence would mean that nothing is known."""
+    try:
+        text = context.ask_server("agent-context", {"max_chars": budget}).text
+    except HostError as error:
+        return (
+            "crystal-host has no briefing, though memories may exist. Call agent-context later, "
+            f"and tell the user: {error}{_repo_advice(context, server)}"
+        )
+    return _with_marks(context, _without_own_sessions(context, text)) + _repo_advice(
+        context, server
+    )
+
+
+def _with_marks(context: Context, briefing: str) -> str:
+    try:
+        marked = marked_among(context, (line[2] for line in _MEMORY.finditer(briefing)))
+    except HostError as error:
+        log.warning("The briefing was not checked: %s", describe(error))
+        return f"{briefing}\n\n{UNCHECKED}"
+    marks = {record.code: record_lines.marks(record) for record in marked}
+    briefing = _MEMORY.sub(lambda line: line[1] + marks.get(line[2], "") + line[3], briefing)
+    return f"{briefing}\n\n{record_lines.stale_advice(marked)}".rstrip()
+
+
+def _without_own_sessions(context: Context, briefing: str) -> str:
+    """This machine tells of its own sessions, since it knows what runs and what is committed."""
+    if not (context.settings.capture.enabled and _SESSION.search(briefing)):
+        return briefing
+    own = {sent.server_code for sent in all_sent(context.host)}
+    briefing = _SESSION.sub(lambda entry: "" if entry[1] in own else entry[0], briefing)
+    return _NO_SESSION_LEFT.sub("", briefing)
+
+
+def _repo_advice(context: Context, server: ServerLink) -> str:
+    """An entry that serves every project names none, so the agent has to."""
+    if server.repo or not context.repository:
+        return ""
+    repo, namespace = (
+        json.dumps(name, ensure_ascii=False)
+        for name in (context.repository, f"project/{context.repository}"[:100])
+    )
+    return (
+        f"\n\nThe crystal-host server cannot see which project you are in. Always pass repo={repo} "
+        f"to its tools, or namespace={namespace} to those that have no repo."
+    )

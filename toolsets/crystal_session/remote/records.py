@@ -1,0 +1,43 @@
+"""A hook's view of the server's records, which it compares with the checkout on this machine."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from crystal_host import Context
+from crystal_records import Record, Vault
+from crystal_records.code import grounds
+from crystal_session.remote.tools import EVIDENCE, MAX_KEYS, RECORDS, takes_evidence
+
+
+def fetched(context: Context, **arguments: Any) -> list[Record]:
+    return _records_in(context.ask_server(RECORDS, arguments).data)
+
+
+def marked_among(context: Context, keys: Iterable[str]) -> list[Record]:
+    """Of the records with these ids or codes, those that are stale or of an unmerged branch."""
+    vault, records = Vault(context), []
+    wanted = list(dict.fromkeys(keys))[:MAX_KEYS] if vault.checkout else []
+    while wanted:
+        data = context.ask_server(RECORDS, {"keys": wanted}).data
+        records += _records_in(data)
+        wanted = data["left_out"] if data["records"] else []
+    return [record for record in vault.checked(records) if record.stale or record.other_branch]
+
+
+def note_evidence(context: Context, key: str, is_confirmed: bool) -> None:
+    """Give a memory the evidence that it would have got, had it been saved in this checkout."""
+    checkout, repo = Vault(context).checkout, context.repository
+    if not (checkout and repo):
+        return
+    data = context.ask_server(RECORDS, {"keys": [key], "with_text": True}).data
+    for record in filter(takes_evidence, _records_in(data)):
+        # New text drops the old evidence. Where that is still there, the update was refused.
+        is_due = is_confirmed or not record.items("evidence")
+        if is_due and grounds.belongs_to(repo, data["namespace"], record.namespace, record):
+            text, cited = f"{record.title}\n{record.content}", record.items("related_files")
+            fields = grounds.noted(checkout, repo, text, cited, record)
+            context.ask_server(EVIDENCE, {"id": record.id, "revision": record.revision, **fields})
+
+
+def _records_in(data: Any) -> list[Record]:
+    return [Record(sent["path"], sent["fields"], sent["content"], 0) for sent in data["records"]]

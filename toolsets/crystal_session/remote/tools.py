@@ -1,0 +1,105 @@
+"""What the server does for a remote client's hooks. Paths are only compared, and never opened."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from crystal_host import Context, Result, ToolError, tool
+from crystal_records import Record, Value, Vault
+from crystal_records.arguments import Id
+from crystal_records.code.evidence import MAX_FILES
+from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
+
+RECORDS, EVIDENCE = "hook-records", "hook-evidence"
+MAX_KEYS = 200
+# Evidence is gathered from no more of a memory than this.
+GATHERED_CHARS = 10_000
+
+_SENT_FIELDS = ("id", "code", "kind", "namespace", "title", "memory_type", "importance", "created")
+_SENT_FIELDS_OF_CODE = ("git_repo", "git_branch", "git_commit", "evidence", "related_files")
+
+Name = Annotated[str, Field(max_length=300)]
+Line = Annotated[str, Field(max_length=5000)]
+
+
+@tool(name=RECORDS)
+def hook_records(
+    call: Context,
+    keys: Annotated[Sequence[Name], Field(max_length=MAX_KEYS)] = (),
+    with_text: bool = False,
+    prompt: Line = "",
+    paths: Annotated[Sequence[Line], Field(max_length=MAX_FILES)] = (),
+) -> Result:
+    """Records with their evidence: those with these ids or codes, else those to tell unasked."""
+    from crystal_session.unasked_search import bearing_on
+
+    vault = Vault(call)
+    if keys:
+        length = GATHERED_CHARS if with_text else 0
+        found = [replace(record, content=record.content[:length]) for record in _named(vault, keys)]
+    else:
+        found = bearing_on(call, prompt, paths) if prompt or paths else []
+    # The host drops data that is over its limit, so the hook asks again for what did not fit.
+    sent, left_out, room = [], [], call.max_output_chars - 100 - 20 * len(found)
+    for record in found:
+        size = len(json.dumps(wire := _as_json(record), ensure_ascii=False))
+        if size <= room:
+            sent.append(wire)
+            room -= size
+        else:
+            left_out.append(record.code)
+    data = {"records": sent, "left_out": left_out, "namespace": vault.namespace()}
+    return Result(f"{len(sent)} record(s).", data=data)
+
+
+@tool(name=EVIDENCE)
+def hook_evidence(
+    call: Context,
+    id: Id,
+    revision: int,
+    git_repo: Name,
+    git_branch: Name = "",
+    git_commit: Name = "",
+    git_author: Name = "",
+    evidence: Annotated[Sequence[Line], Field(max_length=MAX_FILES)] = (),
+) -> str:
+    """Note what a memory rests on, as a hook found it in the caller's checkout."""
+    fields: dict[str, Value] = {
+        "git_repo": git_repo,
+        "git_branch": git_branch,
+        "git_commit": git_commit,
+        "git_author": git_author,
+        "evidence": list(evidence),
+    }
+    with Vault(call).writing() as writer:
+        if not ((record := writer.load(id)) and takes_evidence(record)):
+            raise ToolError("No memory that rests on code has this id.")
+        if record.revision != revision:
+            raise ToolError(f"{record.code} has changed since its evidence was gathered.")
+        writer.update(record, fields)
+    return f"Noted the evidence of {record.code}."
+
+
+def takes_evidence(record: Record) -> bool:
+    is_memory = record.type not in ("task", "snapshot", "handoff", "receipt", SESSION_TYPE)
+    return is_memory and record.namespace != USER_NAMESPACE
+
+
+def _named(vault: Vault, keys: Sequence[str]) -> list[Record]:
+    found = {}
+    for key in dict.fromkeys(keys):
+        # One damaged file must not cost the others their check.
+        with suppress(ToolError):
+            if record := vault.get(key):
+                found[record.id] = record
+    return list(found.values())
+
+
+def _as_json(record: Record) -> dict[str, Any]:
+    names = (*_SENT_FIELDS, *_SENT_FIELDS_OF_CODE, "updated", "revision", "loaded_by")
+    fields = {name: record.fields[name] for name in names if name in record.fields}
+    return {"fields": fields, "path": record.path, "content": record.content}
