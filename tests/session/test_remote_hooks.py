@@ -152,7 +152,7 @@ def test_a_shared_session_briefs_a_teammate_until_it_is_forgotten(box, server, r
     told(box, server.url, "prompt", agent)
     told(box, server.url, "turn-end", agent.hits_quota())
     assert "stopped at its usage limit" in teammate().text
-    briefing = told(box, server.url, "session-start")
+    briefing = told(box, server.url, "session-start", Claude(box))
     assert briefing.count("Add retries") == briefing.count("Where work stopped") == 1
 
     code = teammate().text.partition("- [")[2].partition("]")[0]

@@ -85,8 +85,6 @@ def setup(
         if starts_capture and any(edit.files.hooks for edit in saved):
             capture.turn_on(host)
             echo(f"Capture is on. {capture.TO_STOP}")
-        elif url and any(edit.had_capture_hooks for edit in saved):
-            capture.turn_off_if_unused(host)
         _take(steps)
         run.check(saved)
         _say_what_is_left(saved)
