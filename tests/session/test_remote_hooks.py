@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 import uuid
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -126,10 +127,31 @@ def test_recall_gets_its_marks_and_confirming_renews_the_evidence(box, server, r
     assert "5 is no longer in refresh_cache" in uses(box, server, "recall", id=key)[1]
 
 
-def test_evidence_for_an_older_text_is_refused(server):
-    key = server.call("remember", repo="mill", json=True, **FACT).data["id"]
-    server.ok("remember", id=key, content="It no longer retries at all.")
-    assert "has changed" in server.error("hook-evidence", id=key, revision=1, git_repo="mill")
+@pytest.mark.both_backends
+def test_the_hooks_tools_write_only_where_and_when_they_may(box):
+    def as_ann(tool, repo, **arguments):
+        return box.call(
+            tool, Caller(remote=Remote("ann", False, False, repo, ("shop",))), **arguments
+        )
+
+    own, other = (box.call("remember", repo=r, json=True, **FACT).data["id"] for r in ("shop", "b"))
+    noted = {"revision": 1, "git_repo": "shop", "evidence": ["cache.py | 0123abcd"]}
+    assert "No memory" in as_ann("hook-evidence", "shop", id=other, **noted).text
+    assert not as_ann("hook-evidence", "shop", id=own, **noted).is_error
+    assert "has changed" in as_ann("hook-evidence", "shop", id=own, **noted).text
+    [sent] = as_ann("hook-records", "shop", keys=[own, other]).data["records"]
+    assert sent["fields"]["evidence"] == noted["evidence"]
+
+    session = {"agent": "codex", "session": "1", "title": "Work", "ending": "quota"}
+    session |= dict.fromkeys(["started", "last_active"], datetime.now(UTC).isoformat())
+    assert "cannot write" in as_ann("hook-share-session", "b", content="", **session).text
+    for request in ("Begin", "Go further"):
+        shared = as_ann(
+            "hook-share-session", "shop", content=f"## Request 1\n> {request}", **session
+        )
+    assert "Request: Go further" in as_ann("agent-context", "shop").text
+    as_ann("hook-forget-session", "shop", code=shared.data["code"])
+    assert "Request:" not in as_ann("agent-context", "shop").text
 
 
 def test_work_that_stopped_is_told_but_stays_on_this_machine(box, server, repo):

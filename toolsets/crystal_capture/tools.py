@@ -10,6 +10,7 @@ from pydantic import Field
 
 from crystal_host import Context, Result, ToolError, tool
 from crystal_records import Settings, Value, Vault, open_store, parse_time
+from crystal_records.model.record import CREATED_BY
 
 __all__ = ["Settings", "forget_session", "open_store", "share_session"]
 
@@ -53,7 +54,6 @@ def share_session(
         "commit": commit,
         "unfinished_command": unfinished_command,
         "changed_files": list(changed_files),
-        "shared_by": token,
     }
     record = Sessions(vault).receive(vault.namespace(), start, fields, content)
     return Result(f"Kept {record.code}.", data={"code": record.code})
@@ -66,7 +66,7 @@ def forget_session(call: Context, code: Line) -> str:
 
     sessions = Sessions(Vault(call))
     if session := sessions.get(code):
-        if session.record.text("shared_by") != _token(call):
+        if session.record.text(CREATED_BY) != _token(call):
             raise ToolError(f"{session.record.code} was shared with another token. Use that one.")
         # Erasing its traces would rebuild the index under everyone who uses the server.
         sessions.forget([session.id], erase_in_vault=False)

@@ -177,7 +177,7 @@ class Sessions:
             if old := writer.load(str(fields["id"])):
                 return writer.update(old, fields, content)
             own = {**fields, "memory_type": SESSION_TYPE}
-            return writer.create(PREFIX + namespace, "note", own, content, created=started)
+            return writer.create(SESSIONS_PREFIX + namespace, "note", own, content, created=started)
 
     def forget(self, keys: Sequence[str], *, erase_in_vault: bool = True) -> None:
         """Delete sessions for good. Erasing their traces in the vault rebuilds its whole index."""

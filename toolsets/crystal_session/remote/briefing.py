@@ -6,6 +6,7 @@ import re
 
 from crystal_host import Context, HostError, ServerLink, describe
 from crystal_records import record_lines
+from crystal_records.model.reach import project_namespace
 from crystal_records.sessions.sent import all_sent
 from crystal_session.remote.records import marked_among
 
@@ -27,9 +28,8 @@ def from_server(context: Context, server: ServerLink, budget: int) -> str:
             "crystal-host has no briefing, though memories may exist. Call agent-context later, "
             f"and tell the user: {error}{_repo_advice(context, server)}"
         )
-    return _with_marks(context, _without_own_sessions(context, text)) + _repo_advice(
-        context, server
-    )
+    text = _with_marks(context, _without_own_sessions(context, text))
+    return text + _repo_advice(context, server)
 
 
 def _with_marks(context: Context, briefing: str) -> str:
@@ -58,7 +58,7 @@ def _repo_advice(context: Context, server: ServerLink) -> str:
         return ""
     repo, namespace = (
         json.dumps(name, ensure_ascii=False)
-        for name in (context.repository, f"project/{context.repository}"[:100])
+        for name in (context.repository, project_namespace(context.repository))
     )
     return (
         f"\n\nThe crystal-host server cannot see which project you are in. Always pass repo={repo} "

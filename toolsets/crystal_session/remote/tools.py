@@ -12,6 +12,7 @@ from crystal_host import Context, Result, ToolError, tool
 from crystal_records import Record, Value, Vault
 from crystal_records.arguments import Id
 from crystal_records.code.evidence import MAX_FILES
+from crystal_records.model.reach import HOLDER_PREFIX
 from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 
 RECORDS, EVIDENCE = "hook-records", "hook-evidence"
@@ -86,7 +87,8 @@ def hook_evidence(
 
 def takes_evidence(record: Record) -> bool:
     is_memory = record.type not in ("task", "snapshot", "handoff", "receipt", SESSION_TYPE)
-    return is_memory and record.namespace != USER_NAMESPACE
+    is_user_wide = record.namespace == USER_NAMESPACE or record.namespace.startswith(HOLDER_PREFIX)
+    return is_memory and not is_user_wide
 
 
 def _named(vault: Vault, keys: Sequence[str]) -> list[Record]:
