@@ -9,11 +9,13 @@ from typing import NoReturn
 
 import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
+from starlette.applications import Starlette
 
 from crystal_host.adapter.connections import Acceptor
 from crystal_host.adapter.gate import LOOPBACK, Gate
 from crystal_host.adapter.parse_errors import with_matchable_errors
 from crystal_host.adapter.remote import RemoteServer
+from crystal_host.adapter.replicas import on_any_replica
 from crystal_host.adapter.shutdown import leave
 from crystal_host.errors import HostError
 from crystal_host.home.tokens import TokenFile
@@ -32,13 +34,14 @@ def serve_http(
     announce: Callable[[str], None],
 ) -> NoReturn:
     """Serve until a signal arrives, finish the calls in flight, then end the process."""
-    _require_a_token(host)
-    app = server.streamable_http_app(
-        max_request_body_size=MAX_BODY_BYTES,
-        max_sessions=MAX_SESSIONS,
-        # The gate makes both checks, for every bind address and before the token's.
-        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
-    )
+    tokens = host.tokens().store
+    # Servers that share their tokens through a plugin are replicas. Its store is not asked here,
+    # since a replica must be able to start while that is down.
+    is_replica = not isinstance(tokens, TokenFile)
+    if not (is_replica or tokens.all()):
+        raise HostError("HTTP always needs a token. Make one with `crystal-host token new NAME`.")
+    sdk = _sdk_app(server)
+    app = on_any_replica(sdk, _sdk_app(server, stateless=True)) if is_replica else sdk
     name = address[0]
     named = [] if name in (*LOOPBACK, "0.0.0.0", "::") else [name]
     gate = Gate(with_matchable_errors(app), host, [*named, *host_names])
@@ -75,11 +78,14 @@ def serve_http(
     leave(host, 1)
 
 
-def _require_a_token(host: Host) -> None:
-    """A plugin's store is not asked: a server must be able to start while that is down."""
-    store = host.tokens().store
-    if isinstance(store, TokenFile) and not store.all():
-        raise HostError("HTTP always needs a token. Make one with `crystal-host token new NAME`.")
+def _sdk_app(server: RemoteServer, stateless: bool = False) -> Starlette:
+    return server.streamable_http_app(
+        stateless_http=stateless,
+        max_request_body_size=MAX_BODY_BYTES,
+        max_sessions=MAX_SESSIONS,
+        # The gate makes both checks, for every bind address and before the token's.
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+    )
 
 
 def _listen(address: tuple[str, int]) -> socket.socket:

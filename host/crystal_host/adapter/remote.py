@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
+import mcp_types as types
 from mcp.server.context import CallNext, HandlerResult
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from crystal_host.adapter.calls import Request
+from crystal_host.adapter.replicas import CLIENT_NAME
 from crystal_host.adapter.server import HostServer, connection_of
 from crystal_host.api.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
 from crystal_host.host import Host
@@ -21,7 +23,7 @@ from crystal_host.util.text import one_line, printable, well_formed
 class RemoteServer(HostServer):
     def __init__(self, host: Host, template: Caller, attached: Collection[str] = ()) -> None:
         super().__init__(host, template, attached)
-        self.middleware.append(self._own_instructions)
+        self.middleware.extend([_name_the_client, self._own_instructions])
         # Spares the SDK a whole listing on every call.
         self.get_tool_input_schema = lambda name: None
 
@@ -52,6 +54,19 @@ class RemoteServer(HostServer):
             text = await asyncio.to_thread(instructions, self._host, caller, attached)
             return result | {"instructions": well_formed(text)}
         return result
+
+
+async def _name_the_client(ctx: Request, call_next: CallNext) -> HandlerResult:
+    """A client whose handshake was with another replica keeps its name. It cannot be asked."""
+    http: Any = ctx.request
+    connection = connection_of(ctx)
+    if http and CLIENT_NAME in http.scope and connection.client_params is None:
+        connection.client_params = types.InitializeRequestParams(
+            protocol_version=ctx.protocol_version,
+            capabilities=types.ClientCapabilities(),
+            client_info=types.Implementation(name=http.scope[CLIENT_NAME], version=""),
+        )
+    return await call_next(ctx)
 
 
 def _repo(header: str) -> str | None:
