@@ -149,6 +149,10 @@ class Host:
         offered = self.plugins.hook.crystal_token_store(host=self)
         return Tokens(self.places, offered[0] if offered else None)
 
+    def given_settings(self, data_name: str) -> Mapping[str, Any]:
+        """A set's settings as last read from `host.json`, unchecked, even if the set is off."""
+        return (self._catalog or self.catalog()).config.settings.get(data_name, {})
+
     def recent_calls(self, limit: int) -> list[CallRecord]:
         """The last `limit` calls, oldest first, from a plugin's log or else from the home's."""
         logs = self.plugins.hook.crystal_recent_calls(host=self, limit=limit)

@@ -2,7 +2,7 @@
 
 import click
 
-from crystal_host import Check, Host, SetupStep, hookimpl
+from crystal_host import CallRecord, Check, Host, SetupStep, TokenStore, hookimpl
 
 
 @hookimpl
@@ -26,3 +26,31 @@ def crystal_setup(host: Host) -> list[SetupStep]:
     from crystal_vault.setup import steps
 
     return steps(host)
+
+
+@hookimpl
+def crystal_token_store(host: Host) -> TokenStore | None:
+    from crystal_records import team
+
+    return team.tokens(host)
+
+
+@hookimpl
+def crystal_call_finished(host: Host, record: CallRecord) -> None:
+    from crystal_records import team
+
+    team.log_call(host, record)
+
+
+@hookimpl
+def crystal_recent_calls(host: Host, limit: int) -> list[CallRecord] | None:
+    from crystal_records import team
+
+    return team.recent_calls(host, limit)
+
+
+@hookimpl
+def crystal_health(host: Host) -> str | None:
+    from crystal_records import team
+
+    return team.health_problem(host)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from crystal_host import Context, HostError, ToolError, read_json
+from crystal_records import team
 from crystal_records.notes.folder import FolderNotes, refuse_links
 from crystal_records.notes.note import Notes
 
@@ -28,7 +29,9 @@ def switch_file(context: Context) -> Path:
 
 def notes_in(scope: Scope, context: Context) -> Notes:
     if scope == "global":
-        notes = _global_notes(context)
+        if shared := team.notes(context):
+            return shared
+        notes = home_notes(context)
         if not context.data_dir.is_dir():
             raise ToolError("Memory is unavailable in this host.")
         return notes
@@ -39,7 +42,8 @@ def notes_in(scope: Scope, context: Context) -> Notes:
     return FolderNotes(switch.with_name("notes"))
 
 
-def _global_notes(context: Context) -> Notes:
+def home_notes(context: Context) -> FolderNotes:
+    """The global notes in the home, which are not used while the vault is in a database."""
     folder = context.data_dir / "notes"
     refuse_links(folder, context.data_dir.parent)
     return FolderNotes(folder)
@@ -56,7 +60,7 @@ def _is_on(switch: Path) -> bool:
 
 def notes_by_scope(context: Context) -> dict[Scope, Notes]:
     """The global notes, and this workspace's if they are switched on."""
-    found: dict[Scope, Notes] = {"global": _global_notes(context)}
+    found: dict[Scope, Notes] = {"global": team.notes(context) or home_notes(context)}
     if context.project_data_dir is not None:
         with suppress(ProjectNotesOff):
             found["project"] = notes_in("project", context)

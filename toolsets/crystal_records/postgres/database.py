@@ -144,7 +144,8 @@ class Database:
 
 @Resource
 def open_database(context: Context) -> Iterator[Database]:
-    database = Database(context.settings.database)
+    # Tokens and notes are in the database even where the vault set is off, and has no settings.
+    database = Database(str(context.host.given_settings("vault").get("database")))
     try:
         yield database
     finally:

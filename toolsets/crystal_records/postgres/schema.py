@@ -3,6 +3,7 @@
 from crystal_host import ToolError
 from crystal_records.postgres import index
 from crystal_records.postgres.connection import Connection
+from crystal_records.postgres.team import tables as team
 
 NAME = "crystal_host"
 
@@ -16,7 +17,7 @@ CREATE TABLE files (
 );
 """
 
-STEPS = [FILES, index.SCHEMA]
+STEPS = [FILES, index.SCHEMA, team.SCHEMA]
 """A database's version is the number of these that it has run. Never edit a released one."""
 
 _UPGRADE_LOCK = int.from_bytes(b"crystal")

@@ -1,0 +1,1 @@
+"""What replicas share besides records: tokens, global notes and the activity log."""
