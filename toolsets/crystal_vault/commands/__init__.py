@@ -24,6 +24,7 @@ vault = click.Group(
         trash.purge,
         transfer.export,
         transfer.import_records,
+        transfer.migrate,
         review.review,
         reindex.reindex,
         init,

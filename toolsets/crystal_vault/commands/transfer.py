@@ -46,3 +46,17 @@ def export(host: Host, archive: Path) -> None:
     from crystal_vault.archive.exporting import export_archive
 
     export_archive(open_vault(host, catch_up=False), archive)
+
+
+@click.command()
+@click.option("--to", "target", required=True, metavar="URL|FOLDER", help="Where the copy goes.")
+@click.option("--replace", is_flag=True, help="Overwrite files that differ at the target.")
+@pass_host
+def migrate(host: Host, target: str, replace: bool) -> None:
+    """Copy the vault and the global notes from their folder to PostgreSQL, or back.
+
+    The source is never changed, and a second run copies only what is missing.
+    """
+    from crystal_vault.migrating.command import migrate_vault
+
+    migrate_vault(open_vault(host, catch_up=False), target, replace)

@@ -1,0 +1,1 @@
+"""`vault migrate`: copying a folder vault to PostgreSQL, and back."""
