@@ -56,6 +56,7 @@ SERVERS = (Crystal, CrystalWithModel, *PEERS)
     multiple=True,
     help="Measure the recall of only this server.",
 )
+@click.option("--database", metavar="URL", help="A PostgreSQL database to fill, for `http`.")
 @click.option("--plot", type=click.Path(path_type=Path), help="Where to write the speed plot.")
 def main(
     parts: tuple[str, ...],
@@ -63,6 +64,7 @@ def main(
     folder: Path | None,
     labelled: tuple[Path, ...],
     names: tuple[str, ...],
+    database: str | None,
     plot: Path | None,
 ) -> None:
     """Measure crystal-host, the SDK's floor, and whichever peers are on the PATH."""
@@ -107,8 +109,7 @@ def main(
     if "mcp" in parts:
         report.print_table("The mcp runner", mcp_runner.measure())
     if "http" in parts:
-        with TemporaryDirectory() as home:
-            report.print_table("HTTP", [http_load.measure(Path(home))])
+        report.print_table("HTTP", http_load.measure(database))
     if "soak" in parts:
         with TemporaryDirectory() as home:
             report.print_table("Soak", soak.soak(Path(home)))
