@@ -28,6 +28,8 @@ CALLERS = [
 ]
 START = datetime.now(UTC).replace(hour=0, microsecond=0) - timedelta(days=3)
 CLOCK = re.compile(rf"{TIME.pattern}|\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?")
+HOOK_TOOLS = ["hook-records", "hook-evidence", "hook-share-session", "hook-forget-session"]
+NUMBERS = {"offset": 0, "max_chars": 6000, "revision": 1}
 WORDS = ["cache", "deploy", "retry", "ledger", "schema", "queue", "invoice", "timeout"]
 
 SAME_MARK = next(
@@ -132,8 +134,8 @@ def random_arguments(rng, schema, own, foreign):
         if shape["type"] == "array":
             return [value(name, shape["items"])]
         if shape["type"] != "string":
-            return {"offset": 0, "max_chars": 6000}.get(name, shape["type"] == "boolean" or 3)
-        if re.fullmatch("(id|code)s?|supersedes|parent_id|depends_on", name):
+            return NUMBERS.get(name, shape["type"] == "boolean" or 3)
+        if re.fullmatch("(id|code|key)s?|supersedes|parent_id|depends_on", name):
             return key()
         words = " ".join(rng.sample(WORDS, 2))
         choices = {
@@ -141,12 +143,13 @@ def random_arguments(rng, schema, own, foreign):
             "repo": REPOS,
             "agent": ["codex"],
             "to": ["codex"],
+            **dict.fromkeys(("started", "last_active"), (START.isoformat(),)),
             "status": ["pending", link()],
             "query": [words, words, key(), "where did we leave off"],
         }
         return rng.choice(choices.get(name, [words, f"{words} {link()}"]))
 
-    likely = {"title", "content", "query", "json", "all_repos", "id", "threads"}
+    likely = {"title", "content", "query", "json", "all_repos", "id", "threads", "keys"}
     return {
         name: value(name, shape)
         for name, shape in schema["properties"].items()
@@ -156,8 +159,8 @@ def random_arguments(rng, schema, own, foreign):
     }
 
 
-def probes(foreign):
-    """Sequences that chance would seldom hit on. Each ends by reading what it saved."""
+def probes(own, foreign):
+    """Sequences that chance would seldom hit on. Most read back what they saved."""
     for number, record in enumerate(foreign[:3]):
         link, code = f"[[{record.path[:-3].rpartition('/')[2]}]]", f"PROBE-{number}"
         yield "task-write", {"title": link[:90], "description": link, "code": code, "phase": "x"}
@@ -165,6 +168,7 @@ def probes(foreign):
         yield "get_links", {"id": code}
         yield "remember", {"type": "task_archive", "title": code, "content": f"Task {link}"}
         yield "list_contexts", {"limit": 2}
+    yield "hook-evidence", {"id": own[2].id, "revision": 1, "git_repo": "Shop"}
     yield "restore_record", {"id": "T-2"}
     for word in WORDS:
         yield "task-read", {"query": f"{word} {WORDS[0]}", "json": True}
@@ -197,21 +201,23 @@ def test_other_repos_make_no_difference_and_stay_as_they_are(new_world):
     theirs = crowded.files()
     own = crowded.fill("project/shop", 1000, linked=foreign)
     tools = crowded.box.host.tools(CALLERS[0])
+    tools += map(crowded.box.host.catalog().find, HOOK_TOOLS)
     calls = [
         (tool.name, random_arguments(rng, tool.tool.schema(), own, foreign))
         for tool in tools * CALLS_PER_TOOL
     ]
     rng.shuffle(calls)
     calls = [(rng.choice(CALLERS), *call) for call in calls]
-    calls[:0] = [(CALLERS[0], *call) for call in probes(foreign)]
+    calls[:0] = [(CALLERS[0], *call) for call in probes(own, foreign)]
     crowded.save(OTHERS[0], "note", "Backlinks", " ".join(f"[[{r.path[:-3]}]]" for r in own))
     with_others = list(crowded.replies(calls))
     after = crowded.files()
     assert {path: after.get(path) for path in theirs} == theirs
     written = b"".join(data for data in after.values() if b"_by_token: ann" in data)
     places = set(re.findall(r"(?m)^namespace: \W?(.*?)\W?$", written.decode()))
+    reached = ("project/shop", "project/till")
     assert "project/shop" in places
-    assert places <= {"project/shop", "project/till", "user-of:ann", "sessions/project/shop"}
+    assert places <= {"user-of:ann", *reached, *(f"sessions/{name}" for name in reached)}
 
     alone = new_world()
     assert [record.id for record in alone.fill("project/shop", 1000, foreign)] == [
