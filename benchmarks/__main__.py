@@ -34,6 +34,7 @@ PARTS = (
     "redaction",
     "capture",
     "mcp",
+    "postgres",
 )
 SIZES = (1000, 10_000, 100_000)
 SERVERS = (Crystal, CrystalWithModel, *PEERS)
@@ -56,7 +57,9 @@ SERVERS = (Crystal, CrystalWithModel, *PEERS)
     multiple=True,
     help="Measure the recall of only this server.",
 )
-@click.option("--database", metavar="URL", help="A PostgreSQL database to fill, for `http`.")
+@click.option(
+    "--database", metavar="URL", help="A PostgreSQL database, for `http`, `recall` and `postgres`."
+)
 @click.option("--plot", type=click.Path(path_type=Path), help="Where to write the speed plot.")
 def main(
     parts: tuple[str, ...],
@@ -103,13 +106,20 @@ def main(
             )
         subjects = [kind for kind in subjects if kind.name in names or not names]
         for path, read in sets:
-            report.print_table(path.name, (recall.measure(kind, read(path)) for kind in subjects))
+            scores = (recall.measure(kind, read(path), database) for kind in subjects)
+            report.print_table(path.name, scores)
     if "capture" in parts:
         report.print_table("Capture", capture.measure())
     if "mcp" in parts:
         report.print_table("The mcp runner", mcp_runner.measure())
     if "http" in parts:
         report.print_table("HTTP", http_load.measure(database))
+    if "postgres" in parts and not database:
+        print("PostgreSQL was not measured: give --database.", file=sys.stderr)
+    elif "postgres" in parts and database:
+        from benchmarks import postgres
+
+        report.print_table("PostgreSQL (calls: p50 / p95 in ms)", postgres.measure(database))
     if "soak" in parts:
         with TemporaryDirectory() as home:
             report.print_table("Soak", soak.soak(Path(home)))

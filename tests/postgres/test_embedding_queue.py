@@ -1,6 +1,7 @@
 """Replicas share the work of embedding through the database alone."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -76,3 +77,11 @@ def test_a_record_removed_while_it_is_embedded_leaves_no_vector(database, postgr
     turn(database, [])
     for table in ("vectors", "signs", "queue"):
         assert postgres.sql(f"TABLE crystal_host.index_{table}") == []
+
+
+def test_a_server_without_pgvector_is_named_and_the_transaction_goes_on(postgres):
+    database = Database(postgres.new_database("bare"))
+    with closing(database), database.connection(Deadline()) as connection:
+        connection.execute("SET LOCAL extension_control_path = '/nowhere'")
+        assert "server lacks pgvector" in vectors.make_table(connection)
+        vectors.drop_unused(connection)

@@ -15,9 +15,10 @@ Vector = list[float]
 
 TURN_RECORDS = 20
 
-# Not part of the versioned schema, since pgvector may be installed later or never.
+# Not part of the versioned schema, since pgvector may be installed later or never. The extension
+# goes where an administrator would put it, so that a dump of our schema can be restored there.
 _TABLE = """
-CREATE EXTENSION IF NOT EXISTS vector;
+CREATE EXTENSION IF NOT EXISTS vector SCHEMA public;
 CREATE TABLE IF NOT EXISTS index_vectors (
     digest bigint, model text COLLATE "C", position integer, embedding halfvec NOT NULL,
     PRIMARY KEY (digest, model, position)
@@ -46,7 +47,7 @@ def make_table(connection: Connection) -> str | None:
             connection.execute(_TABLE)
     except (errors.FeatureNotSupported, errors.UndefinedFile):
         return "the database server lacks pgvector; install that extension there"
-    except errors.InsufficientPrivilege:
+    except (errors.InsufficientPrivilege, errors.InvalidSchemaName):
         return "pgvector is off in this database; its administrator can CREATE EXTENSION vector"
     except errors.UndefinedObject:
         return "the database needs pgvector 0.7 or later, in a schema on the search path"
