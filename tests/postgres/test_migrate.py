@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 
@@ -156,6 +157,17 @@ def test_a_link_is_not_followed(box, folder, database_url):
     (folder / "link.md").symlink_to(write(box.root / "secret.md", "Not the vault's."))
 
     assert "link.md: resolves outside the vault" in migrate(database_url, status=1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_name_that_is_not_utf8_is_reported_and_not_passed_over(box, folder, database_url):
+    write(folder / os.fsdecode(b"caf\xe9/menu.md"), "Named in Latin-1.")
+
+    migrated = migrate(database_url, status=1)
+    exported = command("vault", "export", box.root / "all.zip", status=1)
+
+    assert "Verified 2," in migrated and "Exported 2 file(s)" in exported
+    assert all("menu.md: its name is not UTF-8" in said for said in (migrated, exported))
 
 
 def test_a_wrong_target_is_explained_without_its_password(box, folder, database_url):

@@ -125,7 +125,8 @@ class FolderBackend:
         return (data, stored[1]) if stored and data is not None else None
 
     def paths(self) -> list[str]:
-        return sorted(path for top in ("", TRASH) for path, _ in walk(self._store.root, top))
+        root = self._store.root
+        return sorted(path for top in ("", TRASH) for path, _ in walk(root, top, any_encoding=True))
 
     def erase_traces(self, purged_ids: Sequence[str]) -> None:
         # A new database has no log, free page or search segment with the old text in it.

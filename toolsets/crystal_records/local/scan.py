@@ -14,14 +14,21 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
 
 
+def is_unicode(path: str) -> bool:
+    return path.isascii() or path == path.encode(errors="replace").decode()
+
+
 def is_visible(path: str) -> bool:
     """Dot-names are left alone, as are names that are not Unicode and so cannot be shown."""
     hidden = path.startswith(".") or "/." in path
-    return not hidden and (path.isascii() or path == path.encode(errors="replace").decode())
+    return not hidden and is_unicode(path)
 
 
-def walk(root: Path, folder: str = "") -> Iterator[tuple[str, str]]:
-    """Each file's path and stamp. A linked or unreadable folder is given as if it were a file."""
+def walk(root: Path, folder: str = "", any_encoding: bool = False) -> Iterator[tuple[str, str]]:
+    """Each file's path and stamp. A linked or unreadable folder is given as if it were a file.
+
+    `any_encoding` adds the names that are not Unicode, for a copy that must say what it lacks.
+    """
     pending = [folder]
     while pending:
         prefix = pending.pop()
@@ -37,7 +44,7 @@ def walk(root: Path, folder: str = "") -> Iterator[tuple[str, str]]:
         for entry in entries:
             name = entry.name
             # This runs for every file at every start, so the usual case skips the full check.
-            if (name[0] == "." or not name.isascii()) and not is_visible(name):
+            if name[0] == "." or not (name.isascii() or any_encoding or is_unicode(name)):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 pending.append(f"{prefix}{name}/")

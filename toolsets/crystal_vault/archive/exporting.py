@@ -58,6 +58,7 @@ def _files(vault: Vault, left_out: list[str]) -> Iterator[_File]:
 def _read(vault: Vault, paths: list[str], left_out: list[str]) -> Iterator[_File]:
     for path in paths:
         try:
+            format.check_encoding(path)
             if not format.is_allowed(format.VAULT + path):
                 raise Unusable("an archive cannot hold this name")
             if vault.is_folder and (vault.root / path).lstat().st_size > format.MAX_FILE_BYTES:

@@ -10,7 +10,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from crystal_host import HostError, one_line
-from crystal_records import TRASH
+from crystal_records import TRASH, Unusable
+from crystal_records.local.scan import is_unicode
 from crystal_records.notes.note import is_note_file
 
 MANIFEST = "crystal-archive.json"
@@ -53,6 +54,12 @@ def is_allowed(name: str) -> bool:
         0 < len(part) <= 255 and part[0] != "." and not set(part).intersection(forbidden)
         for part in name.removeprefix(VAULT).removeprefix(TRASH).split("/")
     )
+
+
+def check_encoding(name: str) -> None:
+    """An old zip file or network share can leave such a name, which only a folder can hold."""
+    if not is_unicode(name):
+        raise Unusable("its name is not UTF-8. Rename it")
 
 
 def is_archive(path: Path) -> bool:

@@ -76,6 +76,7 @@ class Copy:
                 self._tally.problems[self._name(path)] = "it changed during the copy"
 
     def _change(self, path: str, was_forgotten: bool) -> Change | None:
+        format.check_encoding(path)
         if not format.is_allowed(self._name(path)):
             raise Unusable("its name would leave the folder, or cannot be a file's")
         if not (stored := _read_unless_generated(self._source, path)):
