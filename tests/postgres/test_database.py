@@ -152,3 +152,16 @@ def test_a_database_in_another_encoding_is_refused(connect, postgres):
     postgres.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
     with pytest.raises(ToolError, match="encoding is LATIN1"):
         paths(connect(postgres.url("latin")))
+
+
+def test_a_role_that_is_refused_is_told_the_fix_and_not_to_wait(connect, postgres):
+    postgres.new_database("not_mine")
+    as_guest = postgres.url("not_mine", user="guest")
+    with pytest.raises(ToolError, match=r"refused the login: .* does not exist\. Check the names"):
+        paths(connect(as_guest))
+    postgres.sql("CREATE ROLE guest LOGIN")
+    try:
+        with pytest.raises(ToolError, match=r"permission denied .* must own the database"):
+            paths(connect(as_guest))
+    finally:
+        postgres.sql("DROP ROLE guest")

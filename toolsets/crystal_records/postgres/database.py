@@ -1,5 +1,6 @@
 """One database as a process holds it open, and the transactions that calls make in it."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,9 @@ SELECT set_config('search_path', concat_ws(',', '{schema.NAME}',
        set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
        set_config('max_parallel_workers_per_gather', '0', true)
 """
+
+# A failure to connect has no SQLSTATE, so only its words tell that waiting will not mend it.
+_REFUSED_LOGIN = re.compile(r"password|authentication failed|pg_hba|does not exist|not permitted")
 
 
 class DatabaseDown(ToolError):
@@ -135,11 +139,22 @@ class Database:
             # Classes 08 and 57 are a lost connection and a server that is stopping.
             is_lost = (error.sqlstate or "08").startswith(("08", "57P"))
             if is_lost and isinstance(error, psycopg.OperationalError):
-                raise DatabaseDown(
-                    f"The database at {self.name} cannot be reached: {reason}. Try again when "
-                    "it is back, or check settings.vault.database."
-                ) from None
-            raise ToolError(f"The database at {self.name} reported an error: {reason}.") from None
+                raise DatabaseDown(self._why_unreachable(reason)) from None
+            message = f"The database at {self.name} reported an error: {reason}."
+            if isinstance(error, errors.InsufficientPrivilege):
+                message += f" The role must own the database, or the schema {schema.NAME} in it."
+            raise ToolError(message) from None
+
+    def _why_unreachable(self, reason: str) -> str:
+        if _REFUSED_LOGIN.search(reason):
+            return (
+                f"The database at {self.name} refused the login: {reason}. Check the names in "
+                "settings.vault.database, and the password there, in PGPASSWORD or in ~/.pgpass."
+            )
+        return (
+            f"The database at {self.name} cannot be reached: {reason}. Try again when it is "
+            "back, or check settings.vault.database."
+        )
 
 
 @Resource
