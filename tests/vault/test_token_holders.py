@@ -100,3 +100,9 @@ def test_a_token_for_some_repos_gets_only_the_tools_that_keep_to_them(box):
     }
     assert box.ok("careful", caller=SHOP_ONLY) == "answered"
     assert "is for every repo" in box.error("anywhere", caller=SHOP_ONLY)
+
+
+def test_a_search_of_all_repos_admits_the_limit_of_a_token(box):
+    question = {"query": "rebase", "all_repos": True}
+    assert "This token reaches only its own." in box.call("recall", SHOP_ONLY, **question).text
+    assert "token" not in box.ok("recall", **question)

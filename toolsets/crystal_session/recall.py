@@ -60,6 +60,8 @@ def recall(
     notice = "" if all_repos else view.namesake_notice
     if all_repos and not found.data["total"]:
         notice = "\n\nThe other repos were searched too."
+        if view.vault.access.reach.repos:
+            notice += " This token reaches only its own."
     found = replace(found, text=found.text + notice)
     if query and not offset:
         found = past_sessions.added_to(found, view, query, all_repos)
