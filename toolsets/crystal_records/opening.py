@@ -31,5 +31,5 @@ def connect(context: Context, store: "Store | DatabaseStore") -> Backend:
         from crystal_records.postgres.backend import PostgresBackend
 
         backend = PostgresBackend(store, context.deadline, context.host.serving)
-    backend = context.state.setdefault(store, backend)
-    return backend
+    shared: Backend = context.state.setdefault(store, backend)
+    return shared

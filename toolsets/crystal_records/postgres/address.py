@@ -8,7 +8,7 @@ from crystal_host import HostError
 CONNECT_SECONDS = 2
 
 # The address may override these. The keepalives end a connection whose other end has vanished.
-_DEFAULTS = {
+_DEFAULTS: dict[str, str | int] = {
     "application_name": "crystal-host",
     "connect_timeout": CONNECT_SECONDS,
     "keepalives_idle": 5,

@@ -40,7 +40,7 @@ class _Generation:
                     threading.Thread(target=generation.close, daemon=True).start()
                     raise
 
-        self.pool = ConnectionPool(
+        self.pool: ConnectionPool[Connection] = ConnectionPool(
             conninfo,
             connection_class=Reporting,
             kwargs={"autocommit": True},
