@@ -21,7 +21,8 @@ fi
 cp package.json .installed/
 cd .installed
 # Other packages' install scripts fetch or compile native add-ons that no test uses.
-npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+# The date keeps later releases of indirect dependencies out. Move it when you raise a version.
+npm install --before=2026-12-25T12:00:00Z --ignore-scripts --no-package-lock --no-audit --no-fund
 npm rebuild @anthropic-ai/claude-code opencode-ai
 
 # In an environment of its own, so that its version of `mcp` need not be ours.
