@@ -125,7 +125,7 @@ class Gate:
         try:
             token = await self._tokens.find(hashed(secret.strip()))
         except Unavailable:
-            message = "The server cannot read its tokens. Its log says why. Try again shortly."
+            message = "The server cannot read its tokens; its database may be down. Try again."
             return _error(503, message, {"Retry-After": "1"})
         if token is None or token.expired:
             return _unauthorized(token)

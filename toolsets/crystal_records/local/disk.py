@@ -11,7 +11,6 @@ import logging
 import os
 import platform
 import stat
-import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,6 +28,7 @@ from crystal_host import (
 from crystal_records.backend import Change
 from crystal_records.local.identity import STATE as STATE
 from crystal_records.local.identity import Identity
+from crystal_records.local.turns import Turns
 
 UNDONE = f"{STATE}/undone"
 
@@ -43,33 +43,30 @@ class Disk:
     def __init__(self, root: Path, identity: Identity | None = None) -> None:
         self.root, self.identity = root, identity
         self._staging = root / STATE / "tmp"
-        self._turn = threading.Lock()
+        self._turns = Turns()
 
     @contextmanager
     def lock(self, deadline: Deadline) -> Iterator[list[str]]:
         """Hold the vault's lock. Yields the paths that were put back after an earlier crash."""
-        # Threads queue here, so that only processes poll the file.
-        while not self._turn.acquire(timeout=0.05):
-            deadline.check()
         try:
-            self.check_identity()
-            self._prepare()
-            with locked(self.root / STATE / "lock", deadline, "the vault"):
-                # The vault may have gone while this writer waited for its turn.
+            # Threads queue here, so that only processes poll the file.
+            with self._turns.take(deadline):
                 self.check_identity()
-                if self.identity:
-                    self.identity.establish()
-                for leftover in os.listdir(self._staging):
-                    with suppress(OSError):
-                        (self._staging / leftover).unlink()
-                yield self._undo(after_crash=True)
+                self._prepare()
+                with locked(self.root / STATE / "lock", deadline, "the vault"):
+                    # The vault may have gone while this writer waited for its turn.
+                    self.check_identity()
+                    if self.identity:
+                        self.identity.establish()
+                    for leftover in os.listdir(self._staging):
+                        with suppress(OSError):
+                            (self._staging / leftover).unlink()
+                    yield self._undo(after_crash=True)
         except OSError as error:
             raise ToolError(
                 f"Could not write to the vault at {self.root}: {error.strerror or error}. "
                 "Check that it is writable and that its disk has space. Nothing was saved."
             ) from None
-        finally:
-            self._turn.release()
 
     def check_identity(self) -> None:
         if self.identity:
