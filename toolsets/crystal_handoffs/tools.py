@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import filterfalse
 from typing import Literal
 
 from crystal_handoffs.waiting import is_for, pending_in, waiting_for
@@ -69,17 +70,20 @@ def read_handoff(
     namespace, agent = vault.namespace(namespace), vault.redact(agent)
     if not any(_waiting(vault, namespace, agent)):
         return NONE_PENDING
-    with vault.writing() as writer:
-        # Agents that ask together all want the same handoff, so each waits to see what is left.
-        writer.lock(f"handoffs of {namespace}")
-        for indexed in _waiting(vault, namespace, agent):
+    tried: set[str] = set()
+    while True:
+        # One handoff at a time, so that no two agents each hold one that the other waits for.
+        with vault.writing() as writer:
+            keys = (handoff.id for handoff in _waiting(vault, namespace, agent))
+            if (key := _first_free(writer, filterfalse(tried.__contains__, keys))) is None:
+                return NONE_PENDING
+            tried.add(key)
             # The index may be behind the file, so the file is checked again under the lock.
-            record = writer.load(indexed.id)
+            record = writer.load(key)
             if record is None or not vault.is_in(record, namespace):
                 continue
             if visibility.is_deliverable(record) and is_for(record, agent):
                 return _page(call, _mark(writer, record, read=True))
-    return NONE_PENDING
 
 
 def peek_handoff(call: Context, agent: Name, namespace: Text100 | None = None) -> str:
@@ -153,6 +157,16 @@ def _take(vault: Vault, key: str, namespace: str | None) -> str:
 
 def _waiting(vault: Vault, namespace: str, agent: str) -> Iterator[Record]:
     return waiting_for(vault, pending_in(namespace, private=True), agent)
+
+
+def _first_free(writer: Writer, keys: Iterator[str]) -> str | None:
+    """The first handoff that no other agent is taking. If all are being taken, the first."""
+    first = None
+    for key in keys:
+        if writer.try_lock(f"claim {key}"):
+            return key
+        first = first or key
+    return first
 
 
 def _page(call: Context, record: Record, offset: int = 0) -> str:

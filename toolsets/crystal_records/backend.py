@@ -215,5 +215,8 @@ class Backend(Protocol):
     def lock(self, name: str) -> None:
         """While locked, take turns with the other writers that lock this name."""
 
+    def try_lock(self, name: str) -> bool:
+        """Like `lock`, but False at once if another writer has the name."""
+
     def commit(self, changes: Sequence[Change]) -> None:
         """While locked, make all of the changes or none. They are durable once the lock ends."""

@@ -148,6 +148,9 @@ class FolderBackend:
     def lock(self, name: str) -> None:
         """A folder has one lock, so each of its writers is alone already."""
 
+    def try_lock(self, name: str) -> bool:
+        return True
+
     @contextmanager
     def locked(self, reads: bool, alone: bool = False) -> Iterator[None]:
         if reads:

@@ -106,6 +106,9 @@ class PostgresBackend:
         if self._locks:
             self._locks.take(name)
 
+    def try_lock(self, name: str) -> bool:
+        return self._locks is None or self._locks.take_if_free(name)
+
     def commit(self, changes: Sequence[Change]) -> None:
         assert self._locks, "a commit needs `locked`"
         for path in sorted(change.path for change in changes):

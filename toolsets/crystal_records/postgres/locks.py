@@ -22,6 +22,10 @@ class Locks:
             self._connection.execute("SELECT pg_advisory_xact_lock(%s)", [_key(name)])
             self._held.add(name)
 
+    def take_if_free(self, name: str) -> bool:
+        taken = self._connection.execute("SELECT pg_try_advisory_xact_lock(%s)", [_key(name)])
+        return taken.fetchone() == (True,)
+
 
 def _key(name: str) -> int:
     digest = hashlib.sha256(f"crystal-host {name}".encode(errors="surrogatepass")).digest()

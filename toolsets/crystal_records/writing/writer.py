@@ -39,6 +39,9 @@ class Writer:
         """Take turns with the writers that lock this name, before deciding on a list or a gap."""
         self._backend.lock(name)
 
+    def try_lock(self, name: str) -> bool:
+        return self._backend.try_lock(name)
+
     def load(self, key: str) -> Record | None:
         """The record with this id or short code, as its file now is."""
         if (found := self._access.read(key)) is None:
