@@ -11,8 +11,10 @@ from crystal_records.model import names
 from crystal_records.writing import writer
 from support import Sandbox
 from test_agreement import World
+from vault.helpers import TIME as SHOWN_TIME
 
-TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?")
+# The second may turn between the two calls.
+TIME = re.compile(SHOWN_TIME.pattern + r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?")
 
 
 class Twins:
