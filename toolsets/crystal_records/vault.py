@@ -20,6 +20,7 @@ from crystal_records.search import candidates, ranking
 from crystal_records.search.ranking import Hit, Hits
 from crystal_records.search.terms import terms
 from crystal_records.settings import Settings
+from crystal_records.writing.operation import operation
 from crystal_records.writing.writer import Writer
 
 if TYPE_CHECKING:
@@ -85,11 +86,8 @@ class Vault:
         With `reads=False` the operation does not wait for the index, and must load nothing.
         With `alone`, every other writer waits for it, as they always do in a folder.
         """
-        with self.backend.locked(reads, alone):
-            writer = Writer(self)
+        with operation(self, reads=reads, alone=alone) as writer:
             yield writer
-            if writer.changes:
-                self.backend.commit(list(writer.changes.values()))
 
     # The code
 

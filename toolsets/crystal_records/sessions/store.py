@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -24,6 +24,7 @@ from crystal_records.search.ranking import Hit
 from crystal_records.sessions import body
 from crystal_records.sessions.session import Session
 from crystal_records.vault import Vault
+from crystal_records.writing.operation import operation
 from crystal_records.writing.writer import Writer
 
 PAGE = 50
@@ -82,13 +83,8 @@ class _Shelf:
             name.removeprefix(SESSIONS_PREFIX) for name in names if name.startswith(SESSIONS_PREFIX)
         ]
 
-    @contextmanager
-    def writing(self) -> Iterator[Writer]:
-        with self.backend.locked(reads=False):
-            writer = Writer(self)
-            yield writer
-            if writer.changes:
-                self.backend.commit(list(writer.changes.values()))
+    def writing(self) -> AbstractContextManager[Writer]:
+        return operation(self, reads=False)
 
 
 class Sessions:

@@ -23,14 +23,14 @@ from crystal_records.writing.trash import trashed
 _SUPERSEDED_BY = "Superseded by "
 
 
-class _HasAccess(Protocol):
+class HasAccess(Protocol):
     access: Access
 
 
 class Writer:
     """Collects changes, which `Vault.writing` commits together. All text is redacted here."""
 
-    def __init__(self, vault: _HasAccess) -> None:
+    def __init__(self, vault: HasAccess) -> None:
         self.changes: dict[str, Change] = {}
         self._access, self._backend = vault.access, vault.access.backend
         self._loaded: dict[str, bytes] = {}
