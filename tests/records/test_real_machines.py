@@ -52,6 +52,17 @@ def test_a_missing_vault_is_an_error_until_it_is_back(box, root, serving, mount_
     assert key in box.ok("recall", query="otter")
 
 
+def test_a_clone_that_was_only_read_is_missed_once_its_last_record_goes(box, root):
+    files = [by_hand(root, name) for name in ("first", "second")]
+    box.ok("list_contexts")
+    for file in files:
+        away = file.rename(box.root / file.name)
+        box.ok("list_contexts")
+        away.rename(file)
+    shutil.rmtree(root)
+    assert "is missing" in box.error("list_contexts")
+
+
 def test_a_write_to_a_drive_that_has_just_gone_leaves_its_mount_point_empty(root):
     root.mkdir(parents=True, exist_ok=True)
     with pytest.raises(FileNotFoundError):

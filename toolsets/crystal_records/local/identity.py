@@ -27,6 +27,7 @@ class Identity:
         self._ids = root / STATE / "identity"
         self._memory = memory / hashlib.sha256(os.fsencode(named)).hexdigest()[:16]
         self._confirmed: str | None = None
+        self._last_seen_record = ""
 
     def check(self) -> None:
         """Raise VaultMissing unless the folder is the known vault, or none was ever known here."""
@@ -37,10 +38,10 @@ class Identity:
         if known and present and known not in present:
             raise VaultMissing(self._advice(f"Another vault than before is at {self._root}."))
         if present:
-            self._remember(known or present[0])
+            self._remember(known or present[0], known)
         elif self._has_records():
             # A clone, a restored backup and a vault of release 0.1 have records but no id.
-            self._remember("")
+            self._remember("", known)
         elif known or (known == "" and not self._has_folders()):
             raise VaultMissing(self._advice(f"The vault at {self._root} is missing."))
 
@@ -49,7 +50,7 @@ class Identity:
         if not self._confirmed and not self._present():
             new = uuid.uuid4().hex
             atomic_write(self._ids / new, b"This file's name identifies the vault.\n")
-            self._remember(new)
+            self._remember(new, self._known())
 
     def forget(self) -> None:
         self._confirmed = None
@@ -62,9 +63,9 @@ class Identity:
         except OSError:
             return None
 
-    def _remember(self, vault_id: str) -> None:
+    def _remember(self, vault_id: str, known: str | None) -> None:
         self._confirmed = str(self._ids / vault_id) if vault_id else None
-        if self._known() != vault_id:
+        if known != vault_id:
             with suppress(OSError):
                 atomic_write(self._memory, vault_id.encode())
 
@@ -77,11 +78,16 @@ class Identity:
         return any(name != "lost+found" for name in self._folders())
 
     def _has_records(self) -> bool:
+        # This runs before every question to the index, and listing a large folder is slow.
+        if os.path.lexists(self._last_seen_record):
+            return True
         for folder in self._folders():
             for kind in KINDS:
                 with suppress(OSError), os.scandir(self._root / folder / kind) as entries:
-                    if any(entry.name.lower().endswith(".md") for entry in entries):
-                        return True
+                    for entry in entries:
+                        if entry.name.lower().endswith(".md"):
+                            self._last_seen_record = entry.path
+                            return True
         return False
 
     def _folders(self) -> list[str]:
