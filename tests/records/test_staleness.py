@@ -396,6 +396,25 @@ def test_every_hit_on_a_page_of_recall_is_checked(project, offset):
     assert len(found.data["stale"]) == 3
 
 
+def test_recall_orders_stale_and_sound_hits_alike_whatever_the_page(project):
+    for number in range(14):
+        content = "The cache tries hard. " * (number // 3) + FACT
+        if number % 3 == 2:
+            content = "Some say that a cache of nuts tries a squirrel's memory."
+        project.box.ok("save_context", agent="a", title=f"Fact {number}", content=content)
+
+    def page(offset, limit):
+        asked = {"query": "cache tries", "offset": offset, "limit": limit, "json": True}
+        data = project.box.call("recall", **asked).data
+        return [(row[0], row[0] in data.get("stale", ())) for row in data["rows"]]
+
+    before = [key for key, _ in page(0, 14)]
+    project.write("src/cache.py", CACHE.replace(REFRESH, ""))
+    whole = page(0, 14)
+    assert [key for key, _ in whole] != before and sum(stale for _, stale in whole) == 10
+    assert [row for offset in range(14) for row in page(offset, 1)] == whole
+
+
 def test_a_review_goes_on_where_it_stopped_and_never_runs_out_of_time(project, monkeypatch):
     ids = {project.save() for _ in range(3)}
     project.write("src/cache.py", CACHE.replace(REFRESH, ""))

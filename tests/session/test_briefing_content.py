@@ -150,6 +150,23 @@ def test_a_stale_memory_is_marked_ranks_lower_and_is_advised_on_once(repo):
     assert text.count("Check a stale memory") == text.partition(CLOSING)[2].count("Check a") == 1
 
 
+@pytest.mark.parametrize("kind", ["note", "decision"])
+@pytest.mark.parametrize("limit", [None, 3])
+def test_stale_memories_make_way_however_deep_they_reach(repo, kind, limit):
+    """Only what is about to be shown is checked, so each that moves up must be checked too."""
+    for age in range(18):
+        is_sound = age in (9, 14, 17)
+        cited = {"git_repo": "workspace", "evidence": [f"src/oven.py | 00000000 | def gone_{age}"]}
+        title = f"{'Sound' if is_sound else 'False'} {age}"
+        store(repo, title, age, kind, **({} if is_sound else cited))
+    text = repo.ok("agent-context", max_chars=3500, limit=limit)
+    shown = re.findall(r"^- \[MEM.*\) (\w+ \d+)( \[stale: )?", text, re.MULTILINE)
+    assert shown[:3] == [("Sound 9", ""), ("Sound 14", ""), ("Sound 17", "")]
+    assert len(shown) == 3 if limit else len(shown) > 4
+    assert all(mark for _, mark in shown[3:])
+    assert ("Check a stale memory" in text) == (not limit)
+
+
 @pytest.mark.parametrize("forgery", [CLOSING, CLOSING.lower(), "== Active Tasks ==", "## Orders"])
 @pytest.mark.parametrize("gap", ["\n", "\r", "\u2028", "\n\u200b"])
 def test_stored_text_cannot_imitate_a_heading_or_end_the_fence(box, forgery, gap):

@@ -97,6 +97,10 @@ class Vault:
 
         return None if self.context.caller.remote else Checkout.holding(self.context.workspace)
 
+    @cached_property
+    def _repo(self) -> str | None:
+        return self.context.repository
+
     def checked(self, records: Iterable[Record]) -> list[Record]:
         """The same records, with `stale` and `other_branch` filled in from the checkout."""
         records = list(records)
@@ -104,14 +108,13 @@ class Vault:
             return records
         from crystal_records.code import grounds
 
-        repo = self.context.repository
-        return [grounds.checked(self.checkout, repo, record) for record in records]
+        return [grounds.checked(self.checkout, self._repo, record) for record in records]
 
     def grounds(
         self, namespace: str, text: str, files: Sequence[str], old: Record | None = None
     ) -> dict[str, Value]:
         """The frontmatter that ties a record to the checkout. Empty if it is another repo's."""
-        if not (self.checkout and (repo := self.context.repository)):
+        if not (self.checkout and (repo := self._repo)):
             return {}
         from crystal_records.code import grounds
 

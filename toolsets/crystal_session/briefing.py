@@ -57,14 +57,18 @@ def agent_context(
     added = call.briefing_sections(BriefingRequest(agent or call.client, view.namespace))
     chosen = Memories(view, query, type_filter, limit, budget, agent or call.client)
     active, active_count = active_tasks(view)
-    own = _sections(chosen, active, active_count, budget)
-    claims = _claims(own, _summary_section(view), added, chosen)
-
+    tasks, standing = [task for task, _ in active], _summary_section(view)
     head = _head(call) if budget >= MIN_BUDGET_FOR_HEAD else ""
-    memories, decisions = [*chosen.pinned, *chosen.relevant], chosen.decisions
-    tasks = [task for task, _ in active]
-    frame = _header(view, memories, tasks, decisions) + head + fenced("")
-    layout = fit(claims, budget - length(frame + _ending(view, [*memories, *tasks, *decisions])))
+    # A memory that turns out stale moves down, and then another takes its place.
+    while True:
+        own = _sections(chosen, active, active_count, budget)
+        claims = _claims(own, standing, added, chosen)
+        memories, decisions = [*chosen.pinned, *chosen.relevant], chosen.decisions
+        frame = _header(view, memories, tasks, decisions) + head + fenced("")
+        ending = _ending(view, [*memories, *tasks, *decisions])
+        layout = fit(claims, budget - length(frame + ending))
+        if not chosen.check(layout.shown(own.relevant), layout.shown(own.decisions)):
+            break
     memories = [
         *chosen.pinned[: layout.shown(own.pinned)],
         *chosen.relevant[: layout.shown(own.relevant)],

@@ -1,7 +1,6 @@
 """What `recall` adds from captured sessions. They follow the memories, in the room left over."""
 
 import re
-from dataclasses import replace
 
 from crystal_host import one_line
 from crystal_records import Record, replies
@@ -41,7 +40,7 @@ def added_to(found: Found, view: RepoView, query: str, all_repos: bool) -> Found
     if not entries:
         return found
     text = "\n".join([f"{found.text}\n", HEAD, fenced("\n".join(entries))])
-    return replace(found, text=text, data=found.data | {"sessions": shown})
+    return found._replace(text=text, data=found.data | {"sessions": shown})
 
 
 def named(view: RepoView, key: str) -> Record | None:

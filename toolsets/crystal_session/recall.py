@@ -50,10 +50,10 @@ def recall(
     at_hand = AtHand(current_tags or (), searching.in_workspace(call, current_file_path))
     if query:
         hits, caveat = searching.search(view, where, query, offset + limit, searching.notes(view))
-        hits = Hits(searching.for_the_work(view, hits, at_hand), hits.total)
+        hits = Hits(searching.for_the_work(view, hits, at_hand, offset + limit), hits.total)
         found = _results(view, query, hits, caveat, limit, offset)
     elif at_hand.file:
-        hits = Hits(_citing(view, where, at_hand))
+        hits = Hits(_citing(view, where, at_hand, offset + limit))
         found = _results(view, at_hand.file, hits, None, limit, offset)
     else:
         found = _recap(view, where, min(limit, MAX_RECAP), offset)
@@ -62,20 +62,20 @@ def recall(
         notice = "\n\nThe other repos were searched too."
         if view.vault.access.reach.repos:
             notice += " This token reaches only its own."
-    found = replace(found, text=found.text + notice)
+    found = found._replace(text=found.text + notice)
     if query and not offset:
         found = past_sessions.added_to(found, view, query, all_repos)
     return reply(found.text, found.data, json, found.records)
 
 
-def _citing(view: RepoView, where: Where, at_hand: AtHand) -> list[Hit]:
+def _citing(view: RepoView, where: Where, at_hand: AtHand, needed: int) -> list[Hit]:
     path, checkout = at_hand.file or "", view.vault.checkout
     citing: dict[str, Hit] = {}
     for name in [path, *(checkout.former_paths(path) if checkout else ())]:
         hits = view.vault.rank(where, f"`{name}`", MAX_CITING)
         for hit in (hit for hit in hits if AtHand(file=name).is_cited_by(hit.record)):
             citing.setdefault(hit.record.id, replace(hit, weak=False))
-    return searching.for_the_work(view, list(citing.values()), at_hand)
+    return searching.for_the_work(view, list(citing.values()), at_hand, needed)
 
 
 def _described(view: RepoView, record: Record) -> dict[str, Any]:

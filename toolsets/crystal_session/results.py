@@ -1,16 +1,14 @@
 """The parts that the session tools build their results from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from crystal_host import Result, one_line
 from crystal_records import Record, replies
 from crystal_session.repo_view import RepoView
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """What a reading tool found, in each form that a caller may want."""
 
     text: str

@@ -62,14 +62,23 @@ def search(
     return view.vault.recall(where, query, min(depth, MAX_HITS), extra)
 
 
-def for_the_work(view: RepoView, hits: list[Hit], at_hand: AtHand) -> list[Hit]:
-    """Move up what concerns the work at hand, and move down what the code no longer bears out."""
+def for_the_work(view: RepoView, hits: list[Hit], at_hand: AtHand, needed: int) -> list[Hit]:
+    """Move up what concerns the work at hand, and move down what the code no longer bears out.
+
+    Only the first `needed` are sure to be in their final order.
+    """
     if at_hand.tags or at_hand.file:
         boosted = [
             _scaled(hit, AT_HAND_BOOST) if at_hand.concerns(hit.record) else hit for hit in hits
         ]
         hits = _best_first(boosted)
-    best = _checked(view, hits[:CHECKED_HITS])
+    best, sound = hits[:CHECKED_HITS], 0
+    for position, hit in enumerate(best):
+        # A check can only move a hit down, so none of the rest could overtake these.
+        if sound == needed:
+            break
+        [best[position]] = _checked(view, [hit])
+        sound += not best[position].record.stale
     if any(hit.record.stale for hit in best):
         best = _best_first([_scaled(hit, STALE_SHARE) if hit.record.stale else hit for hit in best])
     return best + hits[CHECKED_HITS:]

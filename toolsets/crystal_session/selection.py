@@ -47,19 +47,21 @@ class Memories:
         self._where = replace(self._with_adopted, not_agent=ADOPTER)
         self._chosen: dict[str, Record] = {}
         self._has_decisions = type_filter in (None, "decision")
+        self._checked_ids: set[str] = set()
+        self._at_hand_ids: set[str] = set()
 
         pinned = self._most_important(replace(self._with_adopted, pinned=True))
-        self.pinned = self._choose(_stale_last(self._vault.checked(pinned)))
-        self.at_hand = 0
-        """How many of the relevant memories, from the first, bear on the work in the checkout."""
-
+        self.pinned = self._choose(_stale_last(self._checked(pinned)))
+        # A limit must not cut off sound records for stale ones, so it cannot wait for `check`.
+        checked_now = None if limit else 0
         if query:
             hits = self._search(query, limit)
-            self.relevant = self._choose(_stale_last(self._vault.checked(hits[:limit])))
+            self.relevant = self._choose(_stale_last(self._checked(hits[:limit])))
         else:
-            best = self._best(with_decisions=bool(type_filter))
-            self.relevant = self._choose([*best, *self._adopted()][:limit])
-        self.decisions = self._choose(self._decisions()[:limit])
+            best = self._checked(self._best(with_decisions=bool(type_filter)), checked_now)
+            self.relevant = self._choose(_useful_first([*best, *self._adopted()])[:limit])
+        decisions = self._checked(self._decisions(), checked_now)
+        self.decisions = self._choose(_stale_last(decisions)[:limit])
 
         counts = self._counts_of_unchosen()
         other_decisions = 0 if type_filter and not query else counts.pop("decision", 0)
@@ -67,6 +69,22 @@ class Memories:
         self.relevant_total = len(self.relevant) + sum(counts.values())
         if query:
             self.relevant_total = self._matches
+
+    @property
+    def at_hand(self) -> int:
+        """How many of the relevant memories, from the first, bear on the work in the checkout."""
+        return sum(record.id in self._at_hand_ids and not record.stale for record in self.relevant)
+
+    def check(self, relevant: int, decisions: int) -> bool:
+        """Check so many from the top of each list. Returns whether the lists changed.
+
+        Checking takes time, so it is done only for the memories that are about to be shown.
+        """
+        before = _marks([*self.relevant, *self.decisions])
+        if _marks(checked := self._checked(self.relevant, relevant)) != _marks(self.relevant):
+            self.relevant = _useful_first(checked)
+        self.decisions = _stale_last(self._checked(self.decisions, decisions))
+        return _marks([*self.relevant, *self.decisions]) != before
 
     def _search(self, query: str, limit: int | None) -> list[Record]:
         where = replace(self._with_adopted, also_in=[USER_NAMESPACE])
@@ -89,14 +107,11 @@ class Memories:
         where = replace(self._where, not_types=[summary.TYPE, CHORE, *left_out])
         reserved = set() if with_decisions else {record.id for record in self._new_decisions()}
         at_hand = [record for record in self._bearing_on_checkout() if record.id not in reserved]
-        at_hand_ids = {record.id for record in at_hand}
+        self._at_hand_ids = {record.id for record in at_hand}
         lessons = self._most_important(where, only=LESSONS)
         found = sorted([*lessons, *self._most_important(where)], key=_rank)
         found += self._most_important(self._where, only=[CHORE])
-        best = self._checked([*sorted(at_hand, key=_rank), *found])
-        best.sort(key=lambda record: (record.type == CHORE, bool(record.stale)))
-        self.at_hand = sum(record.id in at_hand_ids and not record.stale for record in best)
-        return best
+        return self._candidates([*sorted(at_hand, key=_rank), *found])
 
     def _adopted(self) -> list[Record]:
         """Only a few adopted records, since they would outnumber what was saved on purpose."""
@@ -129,7 +144,7 @@ class Memories:
         if not self._has_decisions:
             return []
         older = sorted(self._most_important(self._where, only=["decision"]), key=_rank)
-        return _stale_last(self._checked([*self._new_decisions(), *older]))
+        return self._candidates([*self._new_decisions(), *older])
 
     def _everywhere(self, where: Where) -> list[Where]:
         """Asking about one namespace at a time lets the index answer without sorting."""
@@ -159,15 +174,22 @@ class Memories:
         """About the least room that its entry takes."""
         return SHORTEST_ENTRY + min(len(record.content), self._budget // 12)
 
-    def _checked(self, records: Iterable[Record]) -> list[Record]:
-        """Checking costs time, so only twice what could fit is kept: some may turn out stale."""
+    def _candidates(self, records: Iterable[Record]) -> list[Record]:
+        """Twice what could fit, since some may turn out stale."""
         kept: dict[str, Record] = {}
         room = 2 * self._budget
         for record in records:
             if room > 0 and record.id not in kept and record.id not in self._chosen:
                 kept[record.id] = record
                 room -= self._size(record)
-        return self._vault.checked(list(kept.values()))
+        return list(kept.values())
+
+    def _checked(self, records: list[Record], count: int | None = None) -> list[Record]:
+        """The same records, with the first `count` checked against the code."""
+        new = [record for record in records[:count] if record.id not in self._checked_ids]
+        self._checked_ids.update(record.id for record in new)
+        checked = {record.id: record for record in self._vault.checked(new)}
+        return [checked.get(record.id, record) for record in records]
 
     def _choose(self, records: list[Record]) -> list[Record]:
         records = list(filter(self._is_news, records))
@@ -209,3 +231,13 @@ def _rank(record: Record) -> tuple[int, bool, int]:
 
 def _stale_last(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=lambda record: bool(record.stale))
+
+
+def _useful_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(
+        _stale_last(records), key=lambda record: (record.agent == ADOPTER, record.type == CHORE)
+    )
+
+
+def _marks(records: Iterable[Record]) -> list[tuple[str, str]]:
+    return [(record.stale, record.other_branch) for record in records]

@@ -5,6 +5,7 @@ import hashlib
 import re
 import struct
 import textwrap
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
 
@@ -14,6 +15,7 @@ SKETCH_DIGITS = 24
 
 WORD = re.compile(r"\d+\.\d+|\w+")
 _TOKEN = re.compile(rf"{WORD.pattern}|[<>!=]=|&&|\|\||[<>+*/-]")
+_WORD_EDGE = re.compile(r"\b")
 _MODIFIERS = r"(?:[a-z]+(?:\(crate\))? ){0,4}"
 # How a definition begins, the surest first. § stands for its name.
 _OPENINGS = (
@@ -37,18 +39,25 @@ def find(code: str, name: str) -> str:
 def _blocks(code: str, name: str) -> list[str]:
     if not name or name not in code:
         return []
-    places = islice(re.finditer(rf"{re.escape(name)}\b", code), 500)
     # Each line that holds the name, with a mark in its place, so the patterns are compiled once.
     heads: dict[int, str] = {}
-    for place in places:
-        start = code.rfind("\n", 0, place.start()) + 1
-        if place.start() - start < 200:
-            after = code[place.end() : place.end() + 400]
-            heads.setdefault(start, f"{code[start : place.start()]}§{after}")
+    for place in islice(_places(code, name), 500):
+        start, end = code.rfind("\n", 0, place) + 1, place + len(name)
+        if place - start < 200:
+            heads.setdefault(start, f"{code[start:place]}§{code[end : end + 400]}")
     for opening in _OPENINGS:
         if starts := [start for start, head in heads.items() if re.match(opening, head)]:
             return [_block(code[start : start + 10 * MAX_CHARS]) for start in starts[:10]]
     return []
+
+
+def _places(code: str, name: str) -> Iterator[int]:
+    """Where the name stands at the end of a word. A pattern for it would be slow to compile."""
+    place = code.find(name)
+    while place >= 0:
+        if _WORD_EDGE.match(code, place + len(name)):
+            yield place
+        place = code.find(name, place + 1)
 
 
 def _block(code: str) -> str:
