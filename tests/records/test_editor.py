@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crystal_records import Vault
-from crystal_records.notes.editing import edited, parsed
+from crystal_records.notes.editing import edited
+from crystal_records.notes.note import Note
 from crystal_records.writing.editor import Editor, version_of
 from crystal_records.writing.undoing import stage_undo
 from dashboard.browsing import records, save
@@ -71,5 +72,5 @@ def test_a_correction_in_a_note_changes_no_other_byte(heading, rest, newline, en
     def file(word):
         return f"{heading}{word} {rest}".replace("\n", newline).encode(encoding)
 
-    body = parsed("tea", file("teh")).body.replace("teh", "the")
+    body = Note.of_file("tea", file("teh")).body.replace("teh", "the")
     assert edited("tea", file("teh"), None, body) == file("the")

@@ -13,7 +13,7 @@ from crystal_dashboard.state import Fields
 from crystal_dashboard.visit import NotFound, Visit, url
 from crystal_host import HostError, redact
 from crystal_records import REDACTED
-from crystal_records.notes.editing import NoteChange, bytes_of, edited, parsed
+from crystal_records.notes.editing import NoteChange, bytes_of, edited
 from crystal_records.notes.note import NAME, Note, Notes, file_for
 from crystal_records.notes.scopes import ProjectNotesOff, Scope, notes_in
 from crystal_records.writing.editor import Outdated, version_of
@@ -38,7 +38,7 @@ def note(visit: Visit) -> Response:
     scope, name = _named(visit)
     stored = Note(name, name, "")
     with suppress(HostError):
-        stored = parsed(name, _bytes(visit))
+        stored = Note.of_file(name, _bytes(visit))
     values = {"scope": scope, "note": stored, "body": rendered(stored.body)}
     return editing.show(visit, "note.html", partial(_stored, visit), **values)
 
@@ -51,7 +51,7 @@ def save(visit: Visit) -> Response:
         before = _as_seen(visit)
         after = edited(name, before, changed.get("title"), changed.get("body"))
         change_note(visit, change := NoteChange(scope, name, before, after), "edit note")
-        kept = parsed(name, after)
+        kept = Note.of_file(name, after)
         has_lost_secrets = any(
             redact(text) != text != getattr(kept, field) for field, text in changed.items()
         )
@@ -64,7 +64,7 @@ def forget(visit: Visit) -> Response:
     (scope, name), before = _named(visit), _as_seen(visit)
     change_note(visit, change := NoteChange(scope, name, before, None), "forget note")
     page = url("/note", name=name, scope=scope)
-    return visit.done(f"Forgot “{parsed(name, before).title}”.", "/notes", page, change)
+    return visit.done(f"Forgot “{Note.of_file(name, before).title}”.", "/notes", page, change)
 
 
 def change_note(visit: Visit, change: NoteChange, logged_as: str) -> None:
@@ -105,5 +105,5 @@ def _as_seen(visit: Visit) -> bytes:
 
 
 def _stored(visit: Visit) -> Stored:
-    note = parsed(_named(visit)[1], data := _bytes(visit))
+    note = Note.of_file(_named(visit)[1], data := _bytes(visit))
     return Stored(version_of(data), {"title": as_line(note.title), "body": as_text(note.body)})

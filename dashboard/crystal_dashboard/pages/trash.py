@@ -9,7 +9,7 @@ from crystal_dashboard.pages.notes import change_note
 from crystal_dashboard.state import Notice
 from crystal_dashboard.visit import PAGE_SIZE, Visit
 from crystal_host import HostError
-from crystal_records.notes.editing import NoteChange, bytes_of, parsed
+from crystal_records.notes.editing import NoteChange, bytes_of
 from crystal_records.notes.note import Note, Notes, TrashedNote, file_for
 from crystal_records.notes.scopes import Scope, notes_by_scope
 from crystal_records.writing.editor import Outdated, version_of
@@ -118,5 +118,5 @@ def _described(old: OldNote) -> tuple[OldNote, Note, str]:
     name = old.trashed.name
     note = Note(name, name, "Its text cannot be read.")
     with suppress(HostError):
-        note = parsed(name, bytes_of(old.notes, old.trashed.file) or b"")
+        note = Note.of_file(name, bytes_of(old.notes, old.trashed.file) or b"")
     return old, note, version_of(bytes_of(old.notes, file_for(name)))

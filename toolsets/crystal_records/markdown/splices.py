@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import groupby
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -24,17 +25,22 @@ def with_new_lines_changed(old: str, new: str, change: Callable[[str], str]) -> 
         is_known = line.strip() in known if line.strip() else is_known
         return is_known
 
+    @cache
+    def altered_in_old() -> Counter[str]:
+        return _altered_words(old, change(old))
+
+    def changed_if_new(run: str) -> str:
+        if (changed := change(run)) == run:
+            return run
+        altered = _altered_words(run, changed)
+        return run if altered and altered <= altered_in_old() else changed
+
     runs = [(kept, "".join(lines)) for kept, lines in groupby(_LINE.findall(new), is_old)]
-    return "".join(text if kept else _changed_if_new(old, text, change) for kept, text in runs)
+    return "".join(text if kept else changed_if_new(text) for kept, text in runs)
 
 
-def _changed_if_new(old: str, new: str, change: Callable[[str], str]) -> str:
-    """`change(new)`, unless the words that this alters were already there to be altered."""
-    if (changed := change(new)) == new:
-        return new
-    altered = Counter(new.split()) - Counter(changed.split())
-    were_there = Counter(old.split()) - Counter(change(old).split())
-    return new if altered and altered <= were_there else changed
+def _altered_words(text: str, changed: str) -> Counter[str]:
+    return Counter(text.split()) - Counter(changed.split())
 
 
 def with_line_ends_of(old: str, new: str, newline: str) -> str:

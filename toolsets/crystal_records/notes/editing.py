@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from crystal_host import Deadline, ToolError, decode_text, one_line, redact
 from crystal_records.markdown.splices import with_line_ends_of, with_new_lines_changed
-from crystal_records.notes.note import MAX_BODY_CHARS, Note, Notes, file_for
+from crystal_records.notes.note import MAX_BODY_CHARS, Note, Notes, file_for, with_plain_line_ends
 from crystal_records.notes.scopes import Scope
 from crystal_records.writing.editor import Outdated
 
@@ -43,17 +43,10 @@ def bytes_of(notes: Notes, file: str) -> bytes | None:
     return stored[0] if stored else None
 
 
-def parsed(name: str, data: bytes) -> Note:
-    try:
-        return Note.parse(name, _with_plain_line_ends(decode_text(data)[0]), 0)
-    except UnicodeDecodeError:
-        raise ToolError(f"The note '{name}' is not valid UTF-8. Save it as UTF-8.") from None
-
-
 def edited(name: str, data: bytes, title: str | None, body: str | None) -> bytes:
     """The file with another title, body or both. What is new in them is redacted."""
-    note, (raw, mark, encoding) = parsed(name, data), decode_text(data)
-    text = _with_plain_line_ends(raw)
+    note, (raw, mark, encoding) = Note.of_file(name, data), decode_text(data)
+    text = with_plain_line_ends(raw)
     ending = "\n" if text.endswith("\n") else ""
     heading = text.removesuffix("\n").removesuffix(note.body)
     if title is not None:
@@ -68,7 +61,3 @@ def edited(name: str, data: bytes, title: str | None, body: str | None) -> bytes
     body = note.body if body is None else with_new_lines_changed(note.body, body, redact)
     newline = "\r\n" if "\r\n" in raw else "\n"
     return mark + with_line_ends_of(raw, heading + body + ending, newline).encode(encoding)
-
-
-def _with_plain_line_ends(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")

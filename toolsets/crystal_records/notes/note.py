@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
-from crystal_host import Deadline, ToolError
+from crystal_host import Deadline, ToolError, decode_text
 
 MAX_NOTES = 200
 MAX_BODY_CHARS = 8000
@@ -34,6 +34,13 @@ class Note(NamedTuple):
         if not first.startswith(("# ", "#\t")):
             return cls(name, name, text.removesuffix("\n"), modified)
         return cls(name, first[2:].strip(), rest.removeprefix("\n").removesuffix("\n"), modified)
+
+    @classmethod
+    def of_file(cls, name: str, data: bytes, modified: float = 0) -> "Note":
+        try:
+            return cls.parse(name, with_plain_line_ends(decode_text(data)[0]), modified)
+        except UnicodeDecodeError:
+            raise ToolError(f"The note '{name}' is not valid UTF-8. Save it as UTF-8.") from None
 
     def render(self) -> bytes:
         return f"# {self.title}\n\n{self.body}\n".encode()
@@ -89,6 +96,10 @@ class Notes(Protocol):
 
     def held(self, deadline: Deadline) -> AbstractContextManager[object]:
         """Keep other writers out."""
+
+
+def with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def is_note_file(file: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from crystal_host import Deadline, HostError, decode_text
+from crystal_host import Deadline
 from crystal_records.notes.note import (
     Note,
     TrashedNote,
@@ -37,13 +37,8 @@ class DatabaseNotes:
         return sorted(self._listed)
 
     def read(self, name: str) -> Note | None:
-        if not (stored := self._listed.get(name) or self.read_file(file_for(name))):
-            return None
-        try:
-            text, _, _ = decode_text(stored[0])
-        except UnicodeDecodeError:
-            raise HostError(f"The note '{name}' is not valid UTF-8. Write it again.") from None
-        return Note.parse(name, text.replace("\r\n", "\n").replace("\r", "\n"), stored[1] / 1e9)
+        stored = self._listed.get(name) or self.read_file(file_for(name))
+        return Note.of_file(name, stored[0], stored[1] / 1e9) if stored else None
 
     def write(self, name: str, data: bytes, deadline: Deadline) -> bool:
         with self.held(deadline) as connection:
