@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from crystal_clients.address import ServerAddress
@@ -17,6 +17,7 @@ ENTRY = "crystal-host"
 
 SettingsScope = Literal["user", "project"]
 
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 _BEARER = re.compile(r"Bearer \$?\{(?:env:)?(\w+)\}")
 
 
@@ -31,11 +32,10 @@ def path_arguments(tool_input: Mapping[str, Any]) -> list[str]:
     return [value for value in values if isinstance(value, str)]
 
 
-@dataclass(frozen=True)
-class Http:
+class Http(NamedTuple):
     """How a client's entry names a server's URL."""
 
-    keys: Mapping[str, Any] = field(default_factory=dict)
+    keys: Mapping[str, Any] = _NOTHING
     headers_key: str = "headers"
     variable: str = "${%s}"
     """How a header refers to an environment variable."""
@@ -61,8 +61,7 @@ class Files(NamedTuple):
     """Further files that may hold the person's servers."""
 
 
-@dataclass(frozen=True)
-class Client:
+class Client(NamedTuple):
     name: str
     program: str | None
     folder: Callable[[], Path]
@@ -70,7 +69,7 @@ class Client:
     user: Callable[[Path], Files]
     project: Callable[[Path], Files] | None
     servers_key: str = "mcpServers"
-    stdio_keys: Mapping[str, Any] = field(default_factory=dict)
+    stdio_keys: Mapping[str, Any] = _NOTHING
     command_is_list: bool = False
     """Whether `command` holds the arguments too."""
     bare_variables: bool = False
@@ -78,7 +77,7 @@ class Client:
     dropped_keys: Sequence[str] = ()
     """Keys that an earlier release wrote into the entry, and that must go."""
     http: Http | None = None
-    events: Mapping[str, str] = field(default_factory=dict)
+    events: Mapping[str, str] = _NOTHING
     """From our name for an event to the client's. Events that share one also share a hook."""
     file_tools: str = ""
     """The matcher that keeps "file-touch" to the tools that read or change files."""
@@ -86,7 +85,7 @@ class Client:
     """How the names of our tools start in a hook's input, as a regular expression."""
     named_files: Callable[[Mapping[str, Any]], Iterable[str]] = path_arguments
     """Whatever in such a tool's input may be a file's path."""
-    tool_hooks: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    tool_hooks: Mapping[str, Sequence[str]] = _NOTHING
     """The events whose hook calls our server, each with the fields of its input that it passes."""
     context_room: int = 10_000
     """How much of a hook's text reaches the model uncut, as `context_size` measures it."""
@@ -94,7 +93,7 @@ class Client:
     workspace_in_hook: Callable[[Mapping[str, Any]], str | None] | None = None
     """For a client that runs another's hooks: the workspace that a hook's input names, "" if it
     names none, or None if the input is not this client's."""
-    hook_keys: Mapping[str, Any] = field(default_factory=dict)
+    hook_keys: Mapping[str, Any] = _NOTHING
     powershell: bool = False
     """Whether it is always PowerShell that runs its hooks on Windows."""
     rules: Rules | None = None
