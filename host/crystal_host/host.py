@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from crystal_host.api.caller import Caller
 from crystal_host.api.context import Context
@@ -16,7 +16,6 @@ from crystal_host.errors import HostError, describe
 from crystal_host.home.config import Config
 from crystal_host.home.grants import Grants
 from crystal_host.home.places import Places
-from crystal_host.home.tokens import Tokens
 from crystal_host.home.trust import Trust
 from crystal_host.hooks import CallRecord
 from crystal_host.runners import exec as exec_runner
@@ -29,6 +28,9 @@ from crystal_host.sets.plugins import Plugins
 from crystal_host.util.stamps import stamps
 from crystal_host.util.textfiles import read_json
 from crystal_host.util.validation import parse
+
+if TYPE_CHECKING:
+    from crystal_host.home.tokens import Tokens
 
 SHUTDOWN_SECONDS = 2
 
@@ -141,11 +143,13 @@ class Host:
             raise HostError(f"No installed plugin can read the settings of the client '{client}'.")
         return entries[0]
 
-    def tokens(self) -> Tokens:
+    def tokens(self) -> "Tokens":
         """The tokens in a plugin's store, or else in the home's file.
 
         A plugin's failure is raised, since falling back on the file could revive revoked tokens.
         """
+        from crystal_host.home.tokens import Tokens
+
         offered = self.plugins.hook.crystal_token_store(host=self)
         return Tokens(self.places, offered[0] if offered else None)
 

@@ -4,16 +4,20 @@ Each function gives None unless `settings.vault.database` is set, and only then 
 """
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from crystal_host import CallRecord, Context, Host, HostError, TokenStore
+from crystal_host import CallRecord, Context, Host, HostError
 from crystal_records.notes.note import Notes
+
+if TYPE_CHECKING:
+    from crystal_host import TokenStore
 
 
 def has_database(host: Host) -> bool:
     return host.given_settings("vault").get("database") is not None
 
 
-def tokens(host: Host) -> TokenStore | None:
+def tokens(host: Host) -> "TokenStore | None":
     if not has_database(host):
         return None
     from crystal_records.postgres.team.sharing import database_of

@@ -1,8 +1,13 @@
 """The `vault` set: saving, finding and correcting records."""
 
+from typing import TYPE_CHECKING
+
 import click
 
-from crystal_host import CallRecord, Check, Host, SetupStep, TokenStore, hookimpl
+from crystal_host import CallRecord, Check, Host, SetupStep, hookimpl
+
+if TYPE_CHECKING:
+    from crystal_host import TokenStore
 
 
 @hookimpl
@@ -29,7 +34,7 @@ def crystal_setup(host: Host) -> list[SetupStep]:
 
 
 @hookimpl
-def crystal_token_store(host: Host) -> TokenStore | None:
+def crystal_token_store(host: Host) -> "TokenStore | None":
     from crystal_records import team
 
     return team.tokens(host)

@@ -14,7 +14,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from crystal_host.adapter.calls import Request
 from crystal_host.adapter.replicas import CLIENT_NAME
 from crystal_host.adapter.server import HostServer, connection_of
-from crystal_host.api.caller import ATTACH_HEADER, REPO_HEADER, Caller, Remote
+from crystal_host.api.caller import ATTACH_HEADER, Caller, Remote
+from crystal_host.api.server_link import REPO_HEADER
 from crystal_host.host import Host
 from crystal_host.prompts.instructions import instructions
 from crystal_host.util.text import one_line, printable, well_formed

@@ -1,17 +1,20 @@
 """Who is calling, and how to reach them while the call runs."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from crystal_host.api.manifest import CatalogName, Profile
-from crystal_host.api.sampling import Message, Sampling
-from crystal_host.api.server_link import REPO_HEADER as REPO_HEADER
-from crystal_host.api.server_link import ServerLink
 from crystal_host.home.config import ApprovalMode
 from crystal_host.util.deadline import Deadline
+
+if TYPE_CHECKING:
+    from crystal_host.api.sampling import Message, Sampling
+    from crystal_host.api.server_link import ServerLink
 
 Answer = Literal["once", "session", "always", "deny"]
 

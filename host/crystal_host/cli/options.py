@@ -11,7 +11,6 @@ from crystal_host.home.config import ApprovalMode, approval_mode
 from crystal_host.home.places import Source
 from crystal_host.home.repository import git_root
 from crystal_host.host import Host
-from crystal_host.prompts.attachments import find_attachments
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -69,8 +68,14 @@ def completes(names: Callable[[Host], list[str]]) -> Callable[..., list[str]]:
     return complete
 
 
+def _attachment_names(host: Host) -> list[str]:
+    from crystal_host.prompts.attachments import find_attachments
+
+    return [found.name for found in find_attachments(host)]
+
+
 complete_tool = completes(lambda host: [hosted.name for hosted in host.catalog().tools])
-complete_attachment = completes(lambda host: [found.name for found in find_attachments(host)])
+complete_attachment = completes(_attachment_names)
 
 
 class _Mode(click.Choice[str]):

@@ -3,14 +3,15 @@
 import re
 from typing import Any
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_TERMINAL_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# These are slow to compile, so that is left until one is used.
+_SURROGATE = "[\ud800-\udfff]"
+_TERMINAL_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def well_formed(value: Any) -> Any:
     """Replace lone surrogates in a JSON-like value: UTF-8 cannot carry them."""
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        return value if value.isascii() else re.sub(_SURROGATE, "\ufffd", value)
     if isinstance(value, dict):
         return {well_formed(key): well_formed(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -35,4 +36,6 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that stored text cannot drive a terminal."""
-    return _TERMINAL_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return re.sub(
+        _TERMINAL_CONTROL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n")
+    )

@@ -40,6 +40,10 @@ def parse(model: type[Model], value: Any, source: object = None, at: Location = 
         raise HostError(f"{source}: {text}" if source else text) from None
 
 
+parse_settings = parse
+"""The name that plugins know it by."""
+
+
 def dotted(location: Location) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
     return one_line(path.removeprefix("."), 100)

@@ -15,7 +15,8 @@ _KEYWORDS = {"true", "false", "yes", "no", "on", "off", "y", "n", "null"}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _NEEDS_QUOTES = re.compile(r": | #|[: ]$")
 _NEEDS_QUOTES_IN_LIST = re.compile(r"[,:?#\[\]{}]| $")
-_NEEDS_ESCAPE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# Slow to compile, and not needed for reading.
+_NEEDS_ESCAPE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
 
 
 class Unusable(ToolError):
@@ -61,9 +62,9 @@ def dump(value: Value) -> str:
 
 
 def _scalar(text: str, needs_quotes: re.Pattern[str]) -> str:
-    if _NEEDS_ESCAPE.search(text):
+    if re.search(_NEEDS_ESCAPE, text):
         quoted = json.dumps(text, ensure_ascii=False)
-        return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+        return re.sub(_NEEDS_ESCAPE, lambda found: f"\\u{ord(found[0]):04x}", quoted)
     wordlike = text[:1].isalpha() and text.lower() not in _KEYWORDS
     if (wordlike and not needs_quotes.search(text)) or _UUID.fullmatch(text):
         return text
