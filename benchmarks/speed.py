@@ -2,7 +2,6 @@
 
 import os
 import random
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,10 +13,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.corpus import sample
+from benchmarks.hook import hook_run
 from benchmarks.kept_vectors import kept_vectors
 from benchmarks.servers import Crystal, CrystalWithModel, Server
 from benchmarks.timing import latency, seconds
-from benchmarks.wire import FLOOR, Connection, ours
+from benchmarks.wire import FLOOR, Connection
 
 Row = dict[str, Any]
 
@@ -42,14 +42,13 @@ def crystal(size: int, vectors: Path | None) -> Iterator[Row]:
         flush_files()
         with subject.start() as server:
             first_index = seconds(lambda: wait_for_index(server))
-        command = ours(home, "hook", "session-start")
-        hook = partial(subprocess.run, command, input=b"{}", capture_output=True, check=True)
-        hooks, floors = zip(*((seconds(hook), _floor_start()) for _ in range(HOOKS)), strict=True)
-        row = _measure(subject, size, CALLS, 0) | {
-            "Index, s": first_index,
-            "Hook, s": median(hooks),
-        }
-        row["floor"] |= {"Index, s": median(floors), "Hook, s": median(floors)}
+        hooks, floors = {}, {}
+        for name, capture in (("Hook with capture, s", True), ("Hook, s", False)):
+            hook = hook_run(home, capture)
+            pairs = [(seconds(hook), _floor_start()) for _ in range(HOOKS)]
+            hooks[name], floors[name] = map(median, zip(*pairs, strict=True))
+        row = _measure(subject, size, CALLS, 0) | {"Index, s": first_index} | hooks
+        row["floor"] |= {"Index, s": floors["Hook, s"]} | floors
         yield row
         if size <= MOST_EMBEDDED and CrystalWithModel.is_installed():
             with_model = CrystalWithModel(home)

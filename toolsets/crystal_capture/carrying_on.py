@@ -36,7 +36,7 @@ def where_work_stopped(context: Context, namespace: str) -> Section:
     vault = Vault(context)
     if not (sessions := _sessions_here(vault, namespace)):
         return Section(TITLE, [])
-    tree = Tree(vault.checkout if namespace == vault.namespace() else None)
+    tree = Tree(vault.checkout if namespace == vault.namespace() else None, context.state)
     own = own_session(context, [session.id for session in sessions])
     states = {session.id: _state(context, session) for session in sessions}
     running = {key for key, state in states.items() if state == RUNNING and key != own}
@@ -66,7 +66,7 @@ def where_work_stopped(context: Context, namespace: str) -> Section:
 def own_thread(context: Context, event: ClientEvent) -> str:
     """The caller's own work, in at most a third of the event's room. Empty if none was captured."""
     vault, own = Vault(context), record_id(context.client, context.session_id)
-    sessions, tree = _sessions_here(vault, vault.namespace()), Tree(vault.checkout)
+    sessions, tree = _sessions_here(vault, vault.namespace()), Tree(vault.checkout, context.state)
     running = {
         session.id
         for session in sessions

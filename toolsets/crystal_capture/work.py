@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from crystal_records.code import git
-from crystal_records.code.checkout import Checkout
+from crystal_records.code.checkout import CallState, Checkout
 from crystal_records.sessions.session import ENDINGS, FailedCommand, Session
 
 MAX_CARRY_ON_CHARS = 120
@@ -30,15 +30,13 @@ def only_carries_on(request: str) -> bool:
 class Tree:
     """The working tree that is being briefed. It knows nothing where there is no checkout."""
 
-    def __init__(self, checkout: Checkout | None) -> None:
-        self.checkout = checkout
+    def __init__(self, checkout: Checkout | None, call_state: CallState) -> None:
+        self.checkout, self._call_state = checkout, call_state
 
     @cached_property
     def uncommitted(self) -> list[str]:
-        with suppress(git.NoAnswer):
-            if self.checkout:
-                return git.uncommitted(self.checkout.root, self.checkout.until)
-        return []
+        checkout = self.checkout
+        return checkout.uncommitted(checkout.until, self._call_state) if checkout else []
 
     def files_of(self, session: Session) -> list[str]:
         """The files that it changed, from the top of the checkout."""

@@ -128,7 +128,7 @@ class Memories:
         if checkout is None or self._view.namespace != self._vault.namespace():
             return []
         where = replace(self._where, not_types=[summary.TYPE, CHORE])
-        changed = set(checkout.changed_files())
+        changed = set(checkout.changed_files(self._vault.context.state))
         naming = self._vault.naming(where, sorted(changed), self._depth)
         found = [record for record in naming if changed.intersection(record.files)]
         if checkout.branch not in ("", checkout.default_branch):

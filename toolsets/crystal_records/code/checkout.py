@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from crystal_records.code import git
 
@@ -21,6 +21,7 @@ COMMIT = re.compile(r"[0-9a-f]{7,64}")
 _BRANCH = re.compile(r"(?!.*\.\.)[^\x00-\x20~^:?*\[\\/.-][^\x00-\x20~^:?*\[\\]{0,199}")
 
 Stamp = tuple[int, int, int, int]
+CallState = dict[object, Any]
 
 
 def stamp(path: Path) -> Stamp | None:
@@ -100,7 +101,7 @@ class Checkout:
         heads = [self.common_dir / "HEAD", *self.common_dir.glob("worktrees/*/HEAD")]
         return any(_text(head) == f"ref: refs/heads/{branch}" for head in heads)
 
-    def changed_files(self) -> list[str]:
+    def changed_files(self, call_state: CallState | None = None) -> list[str]:
         """Uncommitted files, then those changed since this branch left the default one."""
         until, changed = time.monotonic() + SECONDS / 2, []
         with suppress(git.NoAnswer):
@@ -108,9 +109,18 @@ class Checkout:
             if base and self.commit and base != self.commit:
                 options = ("--name-only", "-z", "--no-renames", "--no-ext-diff")
                 changed = git.names(self.root, until, "diff", *options, f"{base}...{self.commit}")
-        with suppress(git.NoAnswer):
-            changed = git.uncommitted(self.root, until) + changed
+        changed = self.uncommitted(until, {} if call_state is None else call_state) + changed
         return list(dict.fromkeys(changed))[:MAX_CHANGED_FILES]
+
+    def uncommitted(self, until: float, call_state: CallState) -> list[str]:
+        """The files that differ from HEAD, or none if git cannot say by then.
+
+        That is slow in a large checkout, so the parts of a briefing share one answer.
+        """
+        if (key := ("uncommitted", self.root)) not in call_state:
+            with suppress(git.NoAnswer):
+                call_state[key] = git.uncommitted(self.root, until)
+        return list(call_state.get(key, ()))
 
     def former_paths(self, path: str) -> list[str]:
         """The paths that this file had before it was renamed, in commits."""
