@@ -1,4 +1,5 @@
 import json
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -6,7 +7,7 @@ import mcp_types as types
 import pytest
 
 from crystal_host.call.activity import recent_calls
-from support import text_of
+from support import text_of, write
 
 OBJECTIVE = "Why did we choose Postgres?"
 
@@ -78,6 +79,17 @@ def ask(box, **arguments):
 
 def refusal(box, **arguments):
     return box.error("synthesize", objective=OBJECTIVE, **arguments)
+
+
+def test_the_model_and_the_reader_are_told_of_a_stale_memory(box, endpoint):
+    subprocess.run(["git", "init", "-q", box.workspace], check=True)
+    file = write(box.workspace / "storage.py", "def open_postgres(): ...")
+    remember(box, "We chose Postgres, so `open_postgres` in storage.py is the only way in.")
+    file.unlink()
+    server, mark = endpoint(says("Nobody knows.")), "Storage [stale: storage.py was deleted]"
+    assert mark in ask(box)
+    # Once as a relevant record, and once as a recent one.
+    assert server.bodies[0]["messages"][-1]["content"].count(mark) == 2
 
 
 @pytest.mark.anyio

@@ -6,7 +6,7 @@ from dataclasses import replace
 from crystal_host import one_line
 from crystal_records import ACTIVE, Record, briefing_lines, record_lines
 from crystal_session.repo_view import RepoView
-from crystal_session.searching import search
+from crystal_session.searching import AtHand, for_the_work, search
 from crystal_session.summary import standing_summary
 
 RECAP, RELEVANT, TASKS = 8, 5, 15
@@ -23,7 +23,9 @@ def grounding(
     where = view.current(not_kinds=[] if tasks else ["task"], not_types=["repo_summary"])
     standing = standing_summary(view) if summary else None
     recent = vault.newest(replace(where, not_types=["repo_summary", "task_archive", "task"]), RECAP)
-    relevant = search(view, where, objective, RELEVANT)[0][:RELEVANT]
+    recent = vault.checked(recent)
+    hits = search(view, where, objective, RELEVANT)[0]
+    relevant = for_the_work(view, hits, AtHand(), RELEVANT)[:RELEVANT]
     active = (
         vault.most_urgent(view.current(kinds=["task"], statuses=ACTIVE), TASKS) if tasks else []
     )
