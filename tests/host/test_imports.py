@@ -3,8 +3,11 @@
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from typing import get_type_hints
 
 import grimp
+
+from crystal_host import Caller, ServerLink
 
 
 def test_no_import_cycle_exists_at_run_time_even_inside_functions():
@@ -16,8 +19,12 @@ def test_no_import_cycle_exists_at_run_time_even_inside_functions():
 
 
 def test_the_public_names_load_no_command_and_no_server():
-    script = "import sys; from crystal_host import Host; print(*sys.modules)"
+    script = "import sys; from crystal_host import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     commands = {name for name in loaded if name.startswith("crystal_host.cli.")}
     assert commands == {"crystal_host.cli.options", "crystal_host.cli.output"}
     assert loaded.isdisjoint({"mcp", "asyncio", "rich", "jsonschema"})
+
+
+def test_the_annotations_of_a_caller_can_be_resolved():
+    assert get_type_hints(Caller)["server"] == ServerLink | None

@@ -6,15 +6,13 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+# Annotations go through the package, which imports a name's module only if it is looked up.
+import crystal_host
 from crystal_host.api.manifest import CatalogName, Profile
 from crystal_host.home.config import ApprovalMode
 from crystal_host.util.deadline import Deadline
-
-if TYPE_CHECKING:
-    from crystal_host.api.sampling import Message, Sampling
-    from crystal_host.api.server_link import ServerLink
 
 Answer = Literal["once", "session", "always", "deny"]
 
@@ -51,7 +49,7 @@ class Caller:
     ask: Callable[[str, Sequence[Answer]], Answer | None] | None = None
     """Puts a question and its choices to a person; returns None if nobody answered."""
 
-    sample: Callable[[Sampling, Deadline], Message] | None = None
+    sample: Callable[[crystal_host.Sampling, Deadline], crystal_host.Message] | None = None
     progress: Callable[[float, float | None, str | None], None] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     session_grants: set[tuple[str, str]] | None = field(default_factory=set)
@@ -67,5 +65,5 @@ class Caller:
     ask_client: Callable[[str, Mapping[str, Any], Deadline], dict[str, Any]] | None = None
     """Sends the client an MCP request. Tools use `Context.ask_client`."""
 
-    server: ServerLink | None = None
+    server: crystal_host.ServerLink | None = None
     """In a hook: the server that the client uses over HTTP, in place of this home's."""
