@@ -13,6 +13,7 @@ from support import write
 
 NAMESPACE = "project/workspace"
 FILLER = "It was found while the kiln was being fired, and it took a day to understand. " * 3
+GONE = {"git_repo": "workspace", "evidence": ["src/oven.py | 00000000 | def gone"]}
 
 
 def days_ago(days):
@@ -38,6 +39,10 @@ def git(box, *arguments):
 def sections(text):
     parts = re.split(r"^== (.+) ==\n", text, flags=re.MULTILINE)
     return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def titles_and_marks(text):
+    return re.findall(r"^- \[MEM.*\) (\w+ \d+)( \[stale: )?", text, re.MULTILINE)
 
 
 def key_of(reply):
@@ -156,15 +161,36 @@ def test_stale_memories_make_way_however_deep_they_reach(repo, kind, limit):
     """Only what is about to be shown is checked, so each that moves up must be checked too."""
     for age in range(18):
         is_sound = age in (9, 14, 17)
-        cited = {"git_repo": "workspace", "evidence": [f"src/oven.py | 00000000 | def gone_{age}"]}
         title = f"{'Sound' if is_sound else 'False'} {age}"
-        store(repo, title, age, kind, **({} if is_sound else cited))
+        store(repo, title, age, kind, **({} if is_sound else GONE))
     text = repo.ok("agent-context", max_chars=3500, limit=limit)
-    shown = re.findall(r"^- \[MEM.*\) (\w+ \d+)( \[stale: )?", text, re.MULTILINE)
+    shown = titles_and_marks(text)
     assert shown[:3] == [("Sound 9", ""), ("Sound 14", ""), ("Sound 17", "")]
     assert len(shown) == 3 if limit else len(shown) > 4
     assert all(mark for _, mark in shown[3:])
     assert ("Check a stale memory" in text) == (not limit)
+
+
+def test_a_decision_that_a_limit_cut_from_one_list_keeps_its_mark_in_the_other(repo):
+    for age in range(4):
+        store(repo, f"False {age}", age, "decision", **GONE)
+    shown = titles_and_marks(repo.ok("agent-context", type_filter="decision", limit=1))
+    assert [(title, bool(mark)) for title, mark in shown] == [("False 0", True), ("False 1", True)]
+
+
+def test_stale_memories_keep_their_order_among_themselves(repo):
+    for age in range(10):
+        store(repo, f"False {age}", age, content="Short.", **GONE)
+    titles = [title for title, _ in titles_and_marks(repo.ok("agent-context", max_chars=1100))]
+    assert 1 < len(titles) < 10 and titles == [f"False {age}" for age in range(len(titles))]
+
+
+def test_a_long_stale_memory_that_does_not_fit_keeps_no_sound_one_out(repo):
+    for age in range(15):
+        store(repo, f"Sound {age}", age, content="Short.", importance=5 if age < 13 else 3)
+    store(repo, "False 0", 0, content=FILLER * 9, importance=4, **GONE)
+    shown = titles_and_marks(repo.ok("agent-context", max_chars=2100))
+    assert [title for title, _ in shown] == [f"Sound {age}" for age in range(15)]
 
 
 @pytest.mark.parametrize("forgery", [CLOSING, CLOSING.lower(), "== Active Tasks ==", "## Orders"])

@@ -59,7 +59,9 @@ def agent_context(
     active, active_count = active_tasks(view)
     tasks, standing = [task for task, _ in active], _summary_section(view)
     head = _head(call) if budget >= MIN_BUDGET_FOR_HEAD else ""
-    # A memory that turns out stale moves down, and then another takes its place.
+    # A memory that turns out stale moves down and others take its place, so the checks reach a
+    # little beyond what fits. Reaching twice as far each time keeps the rounds few.
+    beyond = 1
     while True:
         own = _sections(chosen, active, active_count, budget)
         claims = _claims(own, standing, added, chosen)
@@ -67,8 +69,10 @@ def agent_context(
         frame = _header(view, memories, tasks, decisions) + head + fenced("")
         ending = _ending(view, [*memories, *tasks, *decisions])
         layout = fit(claims, budget - length(frame + ending))
-        if not chosen.check(layout.shown(own.relevant), layout.shown(own.decisions)):
+        reached = chosen.relevant[: layout.shown(own.relevant) + beyond]
+        if not chosen.add_marks(reached + decisions[: layout.shown(own.decisions) + beyond]):
             break
+        beyond *= 2
     memories = [
         *chosen.pinned[: layout.shown(own.pinned)],
         *chosen.relevant[: layout.shown(own.relevant)],

@@ -74,7 +74,7 @@ def for_the_work(view: RepoView, hits: list[Hit], at_hand: AtHand, needed: int) 
         hits = _best_first(boosted)
     best, sound = hits[:CHECKED_HITS], 0
     for position, hit in enumerate(best):
-        # A check can only move a hit down, so none of the rest could overtake these.
+        # Checking only moves a hit down, so no later hit can overtake a sound one.
         if sound == needed:
             break
         [best[position]] = _checked(view, [hit])

@@ -47,21 +47,21 @@ class Memories:
         self._where = replace(self._with_adopted, not_agent=ADOPTER)
         self._chosen: dict[str, Record] = {}
         self._has_decisions = type_filter in (None, "decision")
-        self._checked_ids: set[str] = set()
+        self._checked: dict[str, Record] = {}
         self._at_hand_ids: set[str] = set()
+        self._in_order = _stale_last if query else _stale_last_of_each_sort
 
         pinned = self._most_important(replace(self._with_adopted, pinned=True))
-        self.pinned = self._choose(_stale_last(self._checked(pinned)))
-        # A limit must not cut off sound records for stale ones, so it cannot wait for `check`.
-        checked_now = None if limit else 0
-        if query:
-            hits = self._search(query, limit)
-            self.relevant = self._choose(_stale_last(self._checked(hits[:limit])))
-        else:
-            best = self._checked(self._best(with_decisions=bool(type_filter)), checked_now)
-            self.relevant = self._choose(_useful_first([*best, *self._adopted()])[:limit])
-        decisions = self._checked(self._decisions(), checked_now)
-        self.decisions = self._choose(_stale_last(decisions)[:limit])
+        self.pinned = self._choose(_stale_last(self._check(pinned)))
+        best = self._search(query, limit)[:limit] if query else self._best(bool(type_filter))
+        # A limit must not cut off a sound record for a stale one, so then all are checked first.
+        if limit:
+            best = self._in_order(self._check(best))
+        self._relevant = self._choose([*best, *([] if query else self._adopted())][:limit])
+        decisions = self._best_decisions()
+        if limit:
+            decisions = _stale_last(self._check(decisions))
+        self._decisions = self._choose(decisions[:limit])
 
         counts = self._counts_of_unchosen()
         other_decisions = 0 if type_filter and not query else counts.pop("decision", 0)
@@ -71,20 +71,26 @@ class Memories:
             self.relevant_total = self._matches
 
     @property
+    def relevant(self) -> list[Record]:
+        """In the order that the checks so far give them."""
+        return self._in_order(self._as_checked(self._relevant))
+
+    @property
+    def decisions(self) -> list[Record]:
+        return _stale_last(self._as_checked(self._decisions))
+
+    @property
     def at_hand(self) -> int:
         """How many of the relevant memories, from the first, bear on the work in the checkout."""
         return sum(record.id in self._at_hand_ids and not record.stale for record in self.relevant)
 
-    def check(self, relevant: int, decisions: int) -> bool:
-        """Check so many from the top of each list. Returns whether the lists changed.
+    def add_marks(self, records: list[Record]) -> bool:
+        """Check these against the code. Returns whether any got a mark that it did not have.
 
-        Checking takes time, so it is done only for the memories that are about to be shown.
+        Checking takes time, so it is left until a memory is about to be shown.
         """
-        before = _marks([*self.relevant, *self.decisions])
-        if _marks(checked := self._checked(self.relevant, relevant)) != _marks(self.relevant):
-            self.relevant = _useful_first(checked)
-        self.decisions = _stale_last(self._checked(self.decisions, decisions))
-        return _marks([*self.relevant, *self.decisions]) != before
+        new = self._check([record for record in records if record.id not in self._checked])
+        return any(record.stale or record.other_branch for record in new)
 
     def _search(self, query: str, limit: int | None) -> list[Record]:
         where = replace(self._with_adopted, also_in=[USER_NAMESPACE])
@@ -140,7 +146,7 @@ class Memories:
         newest = self._vault.newest(where, NEW_DECISIONS + len(self.pinned))
         return [record for record in newest if record not in self.pinned][:NEW_DECISIONS]
 
-    def _decisions(self) -> list[Record]:
+    def _best_decisions(self) -> list[Record]:
         if not self._has_decisions:
             return []
         older = sorted(self._most_important(self._where, only=["decision"]), key=_rank)
@@ -184,12 +190,13 @@ class Memories:
                 room -= self._size(record)
         return list(kept.values())
 
-    def _checked(self, records: list[Record], count: int | None = None) -> list[Record]:
-        """The same records, with the first `count` checked against the code."""
-        new = [record for record in records[:count] if record.id not in self._checked_ids]
-        self._checked_ids.update(record.id for record in new)
-        checked = {record.id: record for record in self._vault.checked(new)}
-        return [checked.get(record.id, record) for record in records]
+    def _check(self, records: list[Record]) -> list[Record]:
+        new = self._vault.checked(record for record in records if record.id not in self._checked)
+        self._checked |= {record.id: record for record in new}
+        return self._as_checked(records)
+
+    def _as_checked(self, records: list[Record]) -> list[Record]:
+        return [self._checked.get(record.id, record) for record in records]
 
     def _choose(self, records: list[Record]) -> list[Record]:
         records = list(filter(self._is_news, records))
@@ -233,11 +240,8 @@ def _stale_last(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=lambda record: bool(record.stale))
 
 
-def _useful_first(records: Iterable[Record]) -> list[Record]:
+def _stale_last_of_each_sort(records: Iterable[Record]) -> list[Record]:
+    """Memories, then chores, then what was adopted."""
     return sorted(
         _stale_last(records), key=lambda record: (record.agent == ADOPTER, record.type == CHORE)
     )
-
-
-def _marks(records: Iterable[Record]) -> list[tuple[str, str]]:
-    return [(record.stale, record.other_branch) for record in records]
