@@ -282,9 +282,10 @@ def test_the_front_knows_every_option_of_a_stdio_server(box):
         assert read_launch(line.split()) is None
 
 
-def test_the_front_imports_only_the_standard_library():
+def test_the_front_imports_no_library_but_the_lazy_loader():
     code = """import sys
 before = set(sys.modules)
 import crystal_host.front.relay
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"""
-    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"crystal_host"]
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert sorted(imported) == ["crystal_host", "lazy_loader"]
