@@ -113,11 +113,17 @@ sys.stdin.read()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there, Python does not count as a client")
-@pytest.mark.parametrize("event", ["session-start", "prompt"])
-def test_a_running_session_is_called_so_until_the_moment_it_is_killed(box, event):
+@pytest.mark.parametrize(
+    ("event", "is_new"), [("session-start", False), ("prompt", False), ("prompt", True)]
+)
+def test_a_running_session_is_called_so_until_the_moment_it_is_killed(box, event, is_new):
     claude = Claude(box, 1).asked(REQUEST).edits("upload.py")
-    # It ran in another process before.
+    transcript = claude.path.read_bytes()
+    if is_new:
+        claude.path.unlink()
+    # Unless it is new, it ran in another process before.
     claude.hook("session-start")
+    claude.path.write_bytes(transcript)
     name = "SessionStart" if event == "session-start" else "UserPromptSubmit"
     given = {"hook_event_name": name, "session_id": claude.id}
     given |= {"transcript_path": str(claude.path), "cwd": str(box.workspace)}

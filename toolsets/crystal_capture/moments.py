@@ -57,7 +57,11 @@ def session_start(context: Context, event: ClientEvent) -> str | None:
 def _begin(context: Context, event: ClientEvent) -> str | None:
     if not _is_captured(context, event):
         return None
-    _note_process(context)
+    if event.transcript and event.transcript.exists():
+        _note_process(context)
+    else:
+        # Looking for the process is slow, and nothing can be at work before the first prompt.
+        presence.note(context, _own_id(context), Presence())
     if event.after_compaction and _capture(context, event):
         return own_thread(context, event)
     return None
