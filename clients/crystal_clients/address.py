@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
+from crystal_clients.client import TOKEN_ENV
 from crystal_host import ATTACH_HEADER, REPO_HEADER, HostError, ServerLink
 
-TOKEN_ENV = "CRYSTAL_TOKEN"
 MAX_REPO = 200
 
 # No user name, query or fragment, which may hold a secret, and no `$`, which clients expand.

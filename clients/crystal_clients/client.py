@@ -6,14 +6,18 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from crystal_clients.address import ServerAddress
 from crystal_clients.rules import OffSwitch, Rules, Settings
 from crystal_host import HostError
 
+if TYPE_CHECKING:
+    from crystal_clients.address import ServerAddress
+
 ENTRY = "crystal-host"
 """Our name among a client's servers."""
+
+TOKEN_ENV = "CRYSTAL_TOKEN"
 
 SettingsScope = Literal["user", "project"]
 
@@ -117,7 +121,7 @@ class Client(NamedTuple):
         usable = isinstance(words, list) and all(isinstance(word, str) for word in words)
         return words if usable else None
 
-    def url_entry(self, address: ServerAddress) -> dict[str, Any]:
+    def url_entry(self, address: "ServerAddress") -> dict[str, Any]:
         if not (http := self.http):
             raise HostError(
                 f"{self.name} cannot use --url: its settings file holds only local commands. "

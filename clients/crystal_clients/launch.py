@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from crystal_clients.address import TOKEN_ENV
-from crystal_clients.client import ENTRY, Client
+from crystal_clients.client import ENTRY, TOKEN_ENV, Client
 from crystal_clients.hooks import tool
 from crystal_clients.rules import dig
 from crystal_host import ServerLink

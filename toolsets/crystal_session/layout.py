@@ -1,7 +1,7 @@
 """Fitting a briefing's sections into a budget."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from crystal_host import Section, one_line
 from crystal_records.fence import inert_lines
@@ -14,21 +14,20 @@ MIN_FIRST_LINE = 800
 CUT_SHORT = "... (cut short)"
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """A section's turn to take room. A section may have several, each for more of its items."""
 
     section: Section
     share: float
     """How much of the remaining room it may take before later claims have had their share."""
 
-    count: int | None = None
+    most: int | None = None
     """How many of the section's items it is for. By default, all."""
 
     @property
     def needs(self) -> int:
         """How many items are worth cutting long lines for: all, if it may take all the room."""
-        wanted = len(self.section.items[: self.count])
+        wanted = len(self.section.items[: self.most])
         return wanted if self.share == 1 else min(wanted, 1 if self.share else 0)
 
 
@@ -71,9 +70,9 @@ class Layout:
         for claim in claims:
             self._take(claim.section, min(claim.needs, 1))
         for claim in claims:
-            self._take(claim.section, claim.count, reserve=self._room * (1 - claim.share))
+            self._take(claim.section, claim.most, reserve=self._room * (1 - claim.share))
         for claim in claims:
-            self._take(claim.section, claim.count)
+            self._take(claim.section, claim.most)
 
     def shown(self, section: Section) -> int:
         part = self._parts.get(id(section))

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import click
 
-from crystal_clients.address import TOKEN_ENV
+from crystal_clients.client import TOKEN_ENV
 from crystal_clients.hooks.events import Answer, Profile, active_handlers, bare_event
 from crystal_clients.hooks.input import json_on_stdin, parse_hook_input
 from crystal_clients.hooks.tool import GIVE_UP_SECONDS

@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import click
 
-from crystal_clients.address import TOKEN_ENV, ServerAddress
-from crystal_clients.client import Client, SettingsScope
+from crystal_clients.address import ServerAddress
+from crystal_clients.client import TOKEN_ENV, Client, SettingsScope
 from crystal_clients.doctor import rule_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
 from crystal_clients.hooks.events import capture_setting

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import click
 
-from crystal_clients.address import TOKEN_ENV, ServerAddress
+from crystal_clients.address import ServerAddress
+from crystal_clients.client import TOKEN_ENV
 from crystal_clients.doctor import entry_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry
 from crystal_clients.hooks.events import capture_setting

@@ -5,8 +5,8 @@ from urllib.parse import unquote
 
 import click
 
-from crystal_clients.address import TOKEN_ENV, ServerAddress, cleartext_warning
-from crystal_clients.client import ENTRY
+from crystal_clients.address import ServerAddress, cleartext_warning
+from crystal_clients.client import ENTRY, TOKEN_ENV
 from crystal_clients.entries import InstalledEntry
 from crystal_clients.files.settings_file import SettingsFile
 from crystal_clients.known import CLIENTS
