@@ -20,6 +20,12 @@ def test_the_error_has_the_id_of_the_request(request_text, fault):
     assert (error["id"], error["error"]["code"]) == (7, -32700)
 
 
+@pytest.mark.parametrize("depth", [198, 5000, 200_000])
+def test_deep_nesting_is_named_whatever_python_could_parse(depth):
+    assert "nested too deeply" in refusal(ID_LAST % ("[" * depth + "]" * depth))["error"]["message"]
+    assert refusal(ID_LAST % ("[" * 197 + "]" * 197)) is None
+
+
 def test_an_id_that_is_itself_faulty_is_sent_back_as_it_came():
     assert refusal(r'{"id":"\ud83d","method":"ping"}')["id"] == "\ud83d"
     assert refusal('{"id":"a\tb","method":"ping"}')["id"] == "a\tb"

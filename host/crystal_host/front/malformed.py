@@ -4,10 +4,15 @@ import json
 import re
 from typing import Any
 
+from crystal_host.util.textfiles import too_deep
+
 WireMessage = dict[str, Any]
 RequestId = int | str
 
 PARSE_ERROR, INVALID_REQUEST = -32700, -32600
+
+# The SDK's parser gives up just past this, and does not say why. Python's own limit varies.
+MAX_NESTING = 200
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _ID = rf"\s*:\s*(-?\d{{1,18}}|{_STRING})\s*"
@@ -39,6 +44,8 @@ def oversized(start: bytes, end: bytes, limit: int) -> WireMessage:
 def _fault(text: str) -> str | None:
     try:
         message = json.loads(text)
+        if text.count("[") + text.count("{") > MAX_NESTING and too_deep(message, MAX_NESTING):
+            return "it is nested too deeply"
         text.encode()
         if _SURROGATE_ESCAPE.search(text):
             json.dumps(message, ensure_ascii=False).encode()
