@@ -1,7 +1,7 @@
 """Choosing what a briefing may show, best first. Nothing is chosen twice."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -52,16 +52,14 @@ class Memories:
         self._in_order = _stale_last if query else _stale_last_of_each_sort
 
         pinned = self._most_important(replace(self._with_adopted, pinned=True))
-        self.pinned = self._choose(_stale_last(self._check(pinned)))
-        best = self._search(query, limit)[:limit] if query else self._best(bool(type_filter))
-        # A limit must not cut off a sound record for a stale one, so then all are checked first.
-        if limit:
-            best = self._in_order(self._check(best))
-        self._relevant = self._choose([*best, *([] if query else self._adopted())][:limit])
-        decisions = self._best_decisions()
-        if limit:
-            decisions = _stale_last(self._check(decisions))
-        self._decisions = self._choose(decisions[:limit])
+        self.add_marks(pinned)
+        self.pinned = self._choose(_stale_last(self._as_checked(pinned)))
+        if query:
+            relevant = self._search(query, limit)[:limit]
+        else:
+            relevant = [*self._best(with_decisions=bool(type_filter)), *self._adopted()]
+        self._relevant = self._choose(self._within(limit, relevant, self._in_order))
+        self._decisions = self._choose(self._within(limit, self._best_decisions(), _stale_last))
 
         counts = self._counts_of_unchosen()
         other_decisions = 0 if type_filter and not query else counts.pop("decision", 0)
@@ -89,7 +87,8 @@ class Memories:
 
         Checking takes time, so it is left until a memory is about to be shown.
         """
-        new = self._check([record for record in records if record.id not in self._checked])
+        new = self._vault.checked(record for record in records if record.id not in self._checked)
+        self._checked |= {record.id: record for record in new}
         return any(record.stale or record.other_branch for record in new)
 
     def _search(self, query: str, limit: int | None) -> list[Record]:
@@ -190,10 +189,17 @@ class Memories:
                 room -= self._size(record)
         return list(kept.values())
 
-    def _check(self, records: list[Record]) -> list[Record]:
-        new = self._vault.checked(record for record in records if record.id not in self._checked)
-        self._checked |= {record.id: record for record in new}
-        return self._as_checked(records)
+    def _within(
+        self,
+        limit: int | None,
+        records: list[Record],
+        in_order: Callable[[list[Record]], list[Record]],
+    ) -> list[Record]:
+        """A limit must not cut off a sound record for a stale one, so all are checked first."""
+        if not limit:
+            return records
+        self.add_marks(records)
+        return in_order(self._as_checked(records))[:limit]
 
     def _as_checked(self, records: list[Record]) -> list[Record]:
         return [self._checked.get(record.id, record) for record in records]
