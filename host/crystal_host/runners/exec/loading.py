@@ -17,7 +17,6 @@ from crystal_host.call.json_schema import SchemaValidator
 from crystal_host.errors import HostError, ToolError
 from crystal_host.home.config import lowered
 from crystal_host.runners.exec.output import MAX_CONTENT_BYTES, content_result, text_result
-from crystal_host.runners.exec.process import run_process
 from crystal_host.util.validation import parse
 
 _SHORTHAND_KEYS = ("description", "schema", "argv", "pathArguments", "output")
@@ -85,6 +84,8 @@ class ExecTool(Tool):
         return self._validator.validate(arguments)
 
     def run(self, arguments: dict[str, Any], context: Context) -> Result:
+        from crystal_host.runners.exec.process import run_process
+
         flags = [
             part
             for name, flag in self.keys.argv.items()
