@@ -3,6 +3,7 @@
 An event's text is whole and raw. Pass it through `cleaning` before it is stored or shown.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, dataclass_transform
@@ -54,7 +55,39 @@ class Activity(Event):
 
 
 class Message(Event):
+    """With the role "user", only what the person typed."""
+
     role: Literal["user", "agent"]
+    text: str
+
+
+class Refusal(Event):
+    """The person refused a tool call or a plan."""
+
+    subject: str
+    """The command, the file or the tool's name. Empty for a plan."""
+
+    words: str = ""
+    """What they typed, if anything."""
+
+
+class Answer(Event):
+    """The person answered a question that the agent put through a tool."""
+
+    question: str
+    words: str
+
+
+class Proposal(Event):
+    """A plan in prose. If the person approves it, it comes again with `is_approved`."""
+
+    text: str
+    is_approved: bool = False
+
+
+class Report(Event):
+    """What a subagent told its session at the end."""
+
     text: str
 
 
@@ -103,11 +136,13 @@ class Command(Outcome):
     text: str
     output: str
     failed: bool
+    """By its exit code alone. `commands.has_failed` also sees a failure behind a pipe."""
 
 
 class Edit(Outcome):
     path: str
     added_lines: list[str]
+    removed_lines: Sequence[str] = ()
     moved_to: str = ""
 
 
