@@ -74,7 +74,7 @@ def test_a_subagents_events_name_their_parent(box):
     transcript = lay_out(box, "claude-code.quota")
     append(transcript, claude_user("Look.", isSidechain=True, agentId="helper", sessionId="main"))
     last = of_kind(events.Message, transcript)[-1]
-    assert (last.text, last.session, last.parent) == ("Look.", "helper", "main")
+    assert (last.role, last.session, last.parent) == ("agent", "helper", "main")
 
     path = lay_out(box, "codex.kill").path
     path.write_bytes(path.read_bytes().replace(b'"cwd"', b'"parent_thread_id": "main", "cwd"', 1))

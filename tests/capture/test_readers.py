@@ -244,7 +244,7 @@ def test_what_cannot_be_read_costs_that_line_only(box, name, monkeypatch):
     transcript = lay_out(box, name)
     clean = read(transcript).thread
     first, *rest = transcript.path.read_bytes().splitlines()
-    odd = [b'{"type": "hologram"}', b'{"type": 7}', b"{oops", b"x" * 3 * 2**20, b""]
+    odd = [b'{"type": "hologram"}', b'{"type": 7}', b"{oops", b"x " * 2**21, b""]
     transcript.path.write_bytes(b"\xef\xbb\xbf" + b"\r\n".join([first, *odd, *rest, b'{"half']))
 
     progress = read(transcript)

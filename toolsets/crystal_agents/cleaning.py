@@ -55,6 +55,13 @@ def without_injected(text: str) -> str:
     return re.sub(_INJECTED, "", text)
 
 
+def without_elements(text: str, names: str) -> str:
+    """Without the closed XML elements whose names match the pattern `names`."""
+    # As in `_INJECTED`, it cannot run past a second opening tag.
+    element = rf"<({names})(?: [^<>]{{0,400}})?>(?>(?:[^<]++|(?!</?(?:{names})[ >])<)*)</\1>"
+    return re.sub(element, "", text)
+
+
 def without_private(text: str) -> str:
     """Without what is between `<private>` tags. They may nest, and an open one hides the rest."""
     public, start, depth = [], 0, 0

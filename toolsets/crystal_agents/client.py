@@ -3,12 +3,11 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from crystal_agents.events import Cursor, Event, Transcript
 from crystal_agents.settings import OffSwitch, Rules, Settings
 from crystal_host.util.text import utf16_length
 
@@ -68,9 +67,9 @@ class Transcripts(NamedTuple):
 
     candidates: Callable[[Path], Iterable[Path]]
     """The files that may be transcripts of a workspace, found without opening them."""
-    header: Callable[[Path], tuple[str, str, str]]
-    """A file's `folder`, `session` and `parent`, as in `Transcript`."""
-    read: Callable[[Transcript, Cursor, int | None], Iterator[Event]]
+    reader: str
+    """The module in `readers`. It defines `Reader`, which is a `LineReader`, and `header`, which
+    gives a file's `folder`, `session` and `parent`, as in `Transcript`."""
 
 
 class Instructions(NamedTuple):

@@ -98,6 +98,9 @@ class TurnState(Event):
 class Rewind(Event):
     """The client took back the end of the conversation."""
 
+    requests: int = 0
+    """How many of the person's latest messages went with it."""
+
 
 class Compaction(Event):
     pass

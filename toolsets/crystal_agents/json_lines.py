@@ -9,17 +9,22 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from crystal_agents.events import Checkpoint, Cursor, Event, Problem, Restart, Transcript
+from crystal_agents.events import Checkpoint, Cursor, Event, Message, Problem, Restart, Transcript
 
 LONGEST_LINE = 4 * 2**20
 MAX_NAME_CHARS = 400
 MOST_SEEN = 200
+MOST_REQUESTS = 50
 
-_OPENING_BYTES = 2**20
+_OPENING_LINES = 1000
 _FINGERPRINT_BYTES = 512
+_BASE64 = rb"[A-Za-z0-9+/]{200,}"
+_DECODER = json.JSONDecoder()
 _SAVING_TOOL = r"crystal.*[_.](remember|create_handoff|save_context|task[-_]write|memory[-_]write)$"
 
 Record = dict[str, Any]
@@ -39,15 +44,22 @@ class LineReader:
         self.time: datetime | None = None
         self.repeating_since: datetime | None = None
         """Set while a client writes the turns again that it kept through a compaction."""
+        # Cursors share these lists and tables, so each is replaced and never changed.
         self._seen: list[str] = []
+        self._requests: list[str] = []
+        self._subagents: dict[str, Cursor] = {}
         self._offset = 0
         self._in_skipped_line = False
         # The file's first bytes and those before the offset, to notice that it was replaced.
         self._head = self._tail = b""
 
     def events_in(self, record: Record) -> Iterable[Event]:
-        """What one line holds. Raises `Unreadable` if it is not understood."""
+        """What one record holds. Raises `Unreadable` if it is not understood."""
         raise NotImplementedError
+
+    def subagent_files(self) -> dict[str, Path]:
+        """The transcripts of the session's subagents, by their ids."""
+        return {}
 
     @classmethod
     def read(cls, source: Transcript, cursor: Cursor, last_bytes: int | None) -> Iterator[Event]:
@@ -66,6 +78,32 @@ class LineReader:
         self._seen = [*self._seen, key][-MOST_SEEN:]
         return True
 
+    def request(self, words: str, place: str) -> Event:
+        """The person's message. `place` is what `take_back` will know it by."""
+        self._requests = [*self._requests, short_key(place)][-MOST_REQUESTS:]
+        return Message(role="user", text=words)
+
+    def take_back(self, place: str) -> int:
+        """Forget the request at that place and the later ones. Returns how many they were."""
+        before = self._requests
+        if place and (key := short_key(place)) in before:
+            self._requests = before[: before.index(key)]
+        return len(before) - len(self._requests)
+
+    def subagent_events(self, agent: str, path: Path) -> Iterator[Event]:
+        """What is new in a subagent's own transcript."""
+        key = short_key(agent)
+        source = self.source._replace(path=path, session=agent, parent=self.source.session or "?")
+        try:
+            for event in self.read(source, self._subagents.get(key, {}), None):
+                if isinstance(event, Checkpoint):
+                    place = {name: event.cursor[name] for name in ("offset", "fingerprint")}
+                    self._subagents = self._subagents | {key: place}
+                elif not isinstance(event, Restart):
+                    yield event
+        except OSError as error:
+            yield Problem(reason=f"a subagent's transcript ({error.strerror})")
+
     def earlier_records(self, holding: str) -> Iterator[Record]:
         """The records shortly before this one whose lines hold this text, the latest first."""
         position = self._file.tell()
@@ -76,11 +114,14 @@ class LineReader:
 
     def _resume(self, cursor: Cursor) -> bool:
         """Returns whether the cursor fits this file."""
-        offset, seen = cursor.get("offset", 0), cursor.get("seen", [])
-        if not (isinstance(offset, int) and offset >= 0 and isinstance(seen, list)):
+        try:
+            offset = _field(cursor, "offset", int) or 0
+            self._seen = _field(cursor, "seen", list) or []
+            self._requests = _field(cursor, "requests", list) or []
+            self._subagents = table(cursor, "subagents")
+        except Unreadable:
             return False
-        self._seek(offset)
-        self._seen = seen
+        self._seek(max(0, offset))
         self._in_skipped_line = bool(cursor.get("in_skipped_line"))
         self.repeating_since = time_of(str(cursor.get("repeating_since")))
         return offset == 0 or cursor.get("fingerprint") == self._fingerprint()
@@ -91,31 +132,37 @@ class LineReader:
             self._seek(size - last_bytes)
             self._in_skipped_line = True
         self._file.seek(self._offset)
-        while True:
-            yield self._checkpoint(size)
-            line = self._file.readline(LONGEST_LINE)
-            is_whole = line.endswith(b"\n")
-            if not is_whole and len(line) < LONGEST_LINE:
-                return  # The client has yet to write the rest.
+        yield self._checkpoint(size)
+        for line, length in _whole_lines(self._file):
             if not self._in_skipped_line:
-                self.session, self.parent, self.time = self.source.session, self.source.parent, None
-                yield from map(self._stamped, self._events_of_line(line))
-            self._in_skipped_line = not is_whole
-            self._offset += len(line)
-            self._head += line[: _FINGERPRINT_BYTES - len(self._head)]
-            self._tail = (self._tail + line[-_FINGERPRINT_BYTES:])[-_FINGERPRINT_BYTES:]
+                yield from self._events_of_line(line)
+            self._in_skipped_line = False
+            if len(line) != length or self._offset < _FINGERPRINT_BYTES:
+                self._seek(self._offset + length)
+            else:
+                self._offset += length
+                self._tail = (self._tail + line[-_FINGERPRINT_BYTES:])[-_FINGERPRINT_BYTES:]
+            yield self._checkpoint(size)
+        if not self.source.parent:
+            # Those that are still at work, or were killed, have made no report.
+            for agent, path in self.subagent_files().items():
+                if news := list(self.subagent_events(agent, path)):
+                    yield from news
+                    yield self._checkpoint(size)
 
     def _events_of_line(self, line: bytes) -> Iterator[Event]:
+        self.session, self.parent, self.time = self.source.session, self.source.parent, None
         try:
-            if not line.endswith(b"\n"):
+            if not line:
                 raise Unreadable(f"a line of more than {LONGEST_LINE // 2**20} MB")
-            if not line.isspace():
-                yield from self.events_in(parsed(line))
+            for record in _records_in(line):
+                yield from map(self._stamped, self.events_in(record))
         except Unreadable as reason:
-            yield Problem(reason=str(reason))
+            yield self._stamped(Problem(reason=str(reason)))
 
     def _stamped(self, event: Event) -> Event:
-        event.session, event.time, event.parent = self.session, self.time, self.parent
+        if not event.parent:  # One from a subagent's own transcript has its stamp.
+            event.session, event.time, event.parent = self.session, self.time, self.parent
         return event
 
     def _checkpoint(self, size: int) -> Event:
@@ -124,10 +171,17 @@ class LineReader:
             "fingerprint": self._fingerprint(),
             "in_skipped_line": self._in_skipped_line,
             "seen": self._seen,
+            "requests": self._requests,
+            "subagents": self._subagents,
             "repeating_since": self.repeating_since.isoformat() if self.repeating_since else None,
         }
-        left = size - self._offset
-        return self._stamped(Checkpoint(cursor=cursor, bytes_read=self._offset, bytes_left=left))
+        return Checkpoint(
+            cursor=cursor,
+            bytes_read=self._offset,
+            bytes_left=max(0, size - self._offset),
+            session=self.source.session,
+            parent=self.source.parent,
+        )
 
     def _seek(self, offset: int) -> None:
         length = min(offset, _FINGERPRINT_BYTES)
@@ -138,35 +192,57 @@ class LineReader:
         self._offset = offset
 
     def _fingerprint(self) -> str:
-        return _digest(self._head + self._tail)[:16]
+        return sha256(self._head + self._tail).hexdigest()[:16]
+
+
+def _whole_lines(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """Each line, and its length in the file.
+
+    A long line comes without its pictures, and empty if it is too long even so.
+    """
+    while line := file.readline(LONGEST_LINE):
+        if line.endswith(b"\n"):
+            yield line, len(line)
+            continue
+        piece, line, length = line, b"", 0
+        while True:
+            length += len(piece)
+            if len(line) <= LONGEST_LINE:
+                line += re.sub(_BASE64, lambda run: run[0][:8], piece)
+            if piece.endswith(b"\n"):
+                break
+            if not (piece := file.readline(LONGEST_LINE)):
+                return  # The client has yet to write the rest.
+        yield (line if len(line) <= LONGEST_LINE else b""), length
+
+
+def _records_in(line: bytes) -> Iterator[Record]:
+    """Usually one. A client that is stopped before a line's end puts its next record there too."""
+    rest = line.decode("utf-8-sig", "replace").strip()
+    while rest:
+        try:
+            record, end = _DECODER.raw_decode(rest)
+        except (ValueError, RecursionError):
+            raise Unreadable("a line that is not JSON") from None
+        if not isinstance(record, dict):
+            raise Unreadable("a line that is not a JSON object")
+        yield record
+        rest = rest[end:].lstrip()
 
 
 def short_key(identifier: str) -> str:
     """Short, and safe to store whatever the identifier holds."""
-    return _digest(identifier.encode(errors="replace"))[:12]
+    return sha256(identifier.encode(errors="replace")).hexdigest()[:12]
 
 
-def _digest(data: bytes) -> str:
-    # It loads OpenSSL, which a hook that reads no transcript should not wait for.
-    import hashlib
-
-    return hashlib.sha256(data).hexdigest()
-
-
-def parsed(line: bytes | str) -> Record:
-    try:
-        record = json.loads(line if isinstance(line, str) else line.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
-        raise Unreadable("a line that is not JSON") from None
-    if not isinstance(record, dict):
-        raise Unreadable("a line that is not a JSON object")
-    return record
+def parsed(line: str) -> Record:
+    return next(_records_in(line.encode(errors="replace")), {})
 
 
 def opening_record(path: Path, holding: str) -> Record:
     """The first record near the start of a file whose line holds this text, or an empty one."""
     with path.open("rb") as file:
-        lines = iter(lambda: file.readline(_OPENING_BYTES - file.tell()), b"")
+        lines = (line for line, _ in islice(_whole_lines(file), _OPENING_LINES))
         return next(_records_holding(lines, holding), {})
 
 
@@ -175,7 +251,7 @@ def _records_holding(lines: Iterable[bytes], holding: str) -> Iterator[Record]:
     for line in lines:
         if wanted in line:
             with suppress(Unreadable):
-                yield parsed(line)
+                yield from _records_in(line)
 
 
 def is_saving_tool(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Looking into a client's settings, and the form of its permission rules."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -77,3 +78,11 @@ def dig(settings: object, keys: Sequence[str], kind: type[Container]) -> Contain
     for key in keys:
         settings = settings.get(key) if isinstance(settings, dict) else None
     return settings if isinstance(settings, kind) else kind()
+
+
+def small_file(path: Path) -> bytes:
+    """Empty if it is anything else, or cannot be read."""
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size <= 2**20:
+            return path.read_bytes()
+    return b""

@@ -5,9 +5,10 @@ Every session's start looks for them, so this opens few files.
 
 import stat
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
-from crystal_agents.client import Transcripts
 from crystal_agents.clients import CLIENT_NAMES, all_clients, client_named
 from crystal_agents.events import Cursor, Event, Transcript
 from crystal_agents.json_lines import Unreadable
@@ -20,8 +21,8 @@ def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> I
 
     With `last_bytes`, it skips to that far from the end. Raises OSError.
     """
-    transcripts = _transcripts_of(source.client)
-    return transcripts.read(source, cursor, last_bytes) if transcripts else iter(())
+    if module := _reader_module(source.client):
+        yield from module.Reader.read(source, cursor, last_bytes)
 
 
 def transcripts_in(workspace: Path, since: float) -> Iterator[Transcript]:
@@ -49,12 +50,12 @@ def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> 
 
     Without `subagents`, None for a subagent's too.
     """
-    path, transcripts = Path(path), _transcripts_of(client)
+    path, module = Path(path), _reader_module(client)
     try:
         status = path.stat()
-        if not (transcripts and stat.S_ISREG(status.st_mode)):
+        if not (module and stat.S_ISREG(status.st_mode)):
             return None
-        folder, session, parent = transcripts.header(path)
+        folder, session, parent = module.header(path)
     except (OSError, ValueError, Unreadable):
         return None
     if not folder or (parent and not subagents):
@@ -67,8 +68,9 @@ def transcript_folders() -> tuple[Path, ...]:
     return tuple(client.folder() for client in all_clients() if client.transcripts)
 
 
-def _transcripts_of(client: str) -> Transcripts | None:
-    return client_named(client).transcripts if client in CLIENT_NAMES else None
+def _reader_module(client: str) -> ModuleType | None:
+    transcripts = client_named(client).transcripts if client in CLIENT_NAMES else None
+    return import_module(f"crystal_agents.readers.{transcripts.reader}") if transcripts else None
 
 
 def _modified(path: Path) -> float:

@@ -1,0 +1,1 @@
+"""One reader for each client whose transcripts we know. Hooks that read none import none."""
