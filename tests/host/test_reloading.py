@@ -89,7 +89,7 @@ def site(box, monkeypatch):
     folder.mkdir()
     monkeypatch.syspath_prepend(folder)
     # Other tests may be writing to the other folders on the path.
-    monkeypatch.setattr(loading, "import_path_stamps", lambda: loading.stamps([folder]))
+    monkeypatch.setattr(loading, "import_path", lambda: [folder])
     box.add_set("needy", NEEDY)
     yield folder
     sys.modules.pop("latecomer", None)
@@ -105,8 +105,7 @@ def test_a_set_is_tried_again_once_its_missing_module_is_installed(box, site, ca
     assert box.host.problems() == []
 
 
-def test_a_package_that_was_half_installed_at_the_first_retry_is_picked_up(box, site, monkeypatch):
-    monkeypatch.setattr(loading, "FOLLOW_UP_SECONDS", [0])
+def test_a_package_that_was_half_installed_at_the_first_retry_is_picked_up(box, site):
     box.host.catalog()
     write(site / "latecomer/__init__.py", "from .rest import WORD")
     assert "latecomer.rest" in box.host.problems()[0]

@@ -38,7 +38,7 @@ class Plugins:
         self._manager.register(self, __name__)
         # pluggy's own entry point loader stops at the first broken import.
         with redirect_stdout(sys.stderr):
-            for entry in _entries(import_path_stamps()):
+            for entry in _entries(stamps(import_path())):
                 self._load(entry)
 
     @property
@@ -126,12 +126,12 @@ class Plugins:
                     )
 
 
-def import_path_stamps() -> Stamps:
-    """These change when a package is installed."""
-    return stamps(map(Path, sys.path))
+def import_path() -> list[Path]:
+    """One of these folders changes when a package is installed."""
+    return list(map(Path, sys.path))
 
 
 @lru_cache(1)
-def _entries(import_path: Stamps) -> list[EntryPoint]:
+def _entries(folders: Stamps) -> list[EntryPoint]:
     """Finding them reads every package's metadata, and a plugin's command needs them twice."""
     return sorted(entry_points(group=PROJECT), key=lambda entry: entry.name)

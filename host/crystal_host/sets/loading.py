@@ -7,12 +7,13 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from os.path import normcase
 from pathlib import Path
 
 from crystal_host.api.context import LoadedSet, ToolSet
 from crystal_host.api.manifest import MANIFEST_FILE, Manifest, check_set_name
-from crystal_host.api.plugins import Plugins, import_path_stamps
+from crystal_host.api.plugins import Plugins, import_path
 from crystal_host.errors import HostError, describe
 from crystal_host.home.config import Config
 from crystal_host.home.places import Places, Source
@@ -23,9 +24,6 @@ from crystal_host.util.workers import run_until
 UNTRUSTED = "the workspace is not trusted. Review it, then run `crystal-host trust`."
 
 LOAD_SECONDS = 10
-
-# An installer makes a package's folder before it fills it, so the first try may come too soon.
-FOLLOW_UP_SECONDS = (2, 10, 60)
 
 
 def discover(
@@ -103,8 +101,6 @@ class Loader:
         self._plugins = plugins
         self._home = home
         self._loaded: dict[Path, _Version] = {}
-        self._import_path: Stamps = ()
-        self._follow_ups: list[float] = []
 
     def load(self, tool_set: ToolSet) -> ToolSet:
         """An active set with its tools, or marked broken. Other sets are returned as they are."""
@@ -119,62 +115,43 @@ class Loader:
         # A set that breaks keeps its watched files, since mending one of them may mend it.
         watched = known.watched if known else ()
         before = stamps(watched)
-        result = self._attempt(tool_set, manifest)
-        if result.loaded and tuple(result.loaded.watched) != watched:
-            watched = tuple(result.loaded.watched)
-            before = stamps(watched)
-            # These files were stamped after the set read them, and so may be newer.
-            if any(map(_just_written, watched)):
-                result = self._attempt(tool_set, manifest)
+        try:
+            loaded = self._run_in_time(tool_set, manifest)
+            if tuple(loaded.watched) != watched:
+                watched = tuple(loaded.watched)
+                before = stamps(watched)
+                # These files were stamped after the set read them, and so may be newer.
+                if any(map(_just_written, watched)):
+                    loaded = self._run_in_time(tool_set, manifest)
+            result = replace(tool_set, loaded=loaded)
+        except Exception as error:
+            if folders := _awaited_folders(error):
+                watched = tuple({*watched, *folders})
+                before = stamps(watched)
+            result = replace(
+                tool_set, state="broken", reason=describe(error), lacks_module=bool(folders)
+            )
         self._loaded[tool_set.directory] = _Version(result, code, watched, before)
         return result
 
     def notice_changes(self) -> bool:
-        """Outdate each set whose watched files changed, or whose missing module may be there now.
-
-        True if there are any.
-        """
-        retrying = self._worth_retrying_imports()
-        if retrying:
-            importlib.invalidate_caches()
+        """Outdate each set whose watched files changed. True if there are any."""
         changed = [
             known
             for known in self._loaded.values()
-            if (retrying and known.tool_set.lacks_module)
-            or (not known.outdated and stamps(known.watched) != known.watched_stamps)
+            if not known.outdated and stamps(known.watched) != known.watched_stamps
         ]
         for known in changed:
             known.outdated = True
+            importlib.invalidate_caches()
         return bool(changed)
 
-    def _worth_retrying_imports(self) -> bool:
-        """True once for each change to the import path, and at each follow-up time after it."""
-        if not any(known.tool_set.lacks_module for known in self._loaded.values()):
-            return False
-        now = time.monotonic()
-        if (current := import_path_stamps()) != self._import_path:
-            self._import_path = current
-            self._follow_ups = [now + seconds for seconds in FOLLOW_UP_SECONDS]
-            return True
-        is_due = any(moment <= now for moment in self._follow_ups)
-        self._follow_ups = [moment for moment in self._follow_ups if moment > now]
-        return is_due
-
-    def _attempt(self, tool_set: ToolSet, manifest: Manifest) -> ToolSet:
-        try:
-            with redirect_stdout(sys.stderr):
-                # Installed code may be slow on its first import, while it is being compiled.
-                limit = Deadline(None if tool_set.source == "installed" else LOAD_SECONDS)
-                return replace(tool_set, loaded=run_until(limit, lambda: self._run(manifest)))
-        except Exception as error:
-            if lacks := _caused_by_import(error):
-                self._import_path = import_path_stamps()
-            return replace(tool_set, state="broken", reason=describe(error), lacks_module=lacks)
-
-    def _run(self, manifest: Manifest) -> LoadedSet:
-        answers: list[LoadedSet] = self._plugins.hook.crystal_load_set(
-            manifest=manifest, home=self._home
-        )
+    def _run_in_time(self, tool_set: ToolSet, manifest: Manifest) -> LoadedSet:
+        # Installed code may be slow on its first import, while it is being compiled.
+        limit = Deadline(None if tool_set.source == "installed" else LOAD_SECONDS)
+        ask = partial(self._plugins.hook.crystal_load_set, manifest=manifest, home=self._home)
+        with redirect_stdout(sys.stderr):
+            answers: list[LoadedSet] = run_until(limit, ask)
         if not answers:
             raise HostError(
                 f"the runner '{manifest.runner}' is not supported. "
@@ -190,8 +167,13 @@ def _just_written(path: Path) -> bool:
         return False
 
 
-def _caused_by_import(error: BaseException | None) -> bool:
-    """Whether this is an ImportError, or was raised while one was being handled."""
+def _awaited_folders(error: BaseException | None) -> list[Path]:
+    """If an import failed, the folders that will change when its module is installed."""
     while error and not isinstance(error, ImportError):
         error = error.__context__
-    return error is not None
+    if not isinstance(error, ImportError):
+        return []
+    # An installer makes a package's folder before it fills it, so that folder counts too.
+    parts = (error.name or "").split(".")
+    depths = range(len(parts) + 1)
+    return [top.joinpath(*parts[:depth]) for top in import_path() for depth in depths]
