@@ -93,10 +93,10 @@ def _sets(host: Host) -> Iterator[Check]:
             yield Check("Tool sets", "note", message)
         else:
             yield _state("Tool sets", tool_set)
-    for found in catalog.diagnose():
-        # A skipped set already has its line above.
-        if found.kind != "skipped-set":
-            yield Check("Tool sets", "warning", found.message, found.fix)
+    for problem in catalog.problems():
+        yield Check("Tool sets", "warning", problem)
+    for problem in catalog.idle_settings():
+        yield Check("Tool sets", "warning", problem, "Correct or remove it in host.json.")
 
 
 def _attachments(host: Host) -> Iterator[Check]:

@@ -131,7 +131,13 @@ class Host(api.Host):
         return list(logs[0]) if logs else activity.recent_calls(self.places, limit)
 
     def problems(self) -> list[str]:
-        of_sets = [problem.message for problem in self.catalog().diagnose()]
+        catalog = self.catalog()
+        skipped = [
+            f"External tool set '{tool_set.name}' was skipped: {tool_set.reason}"
+            for tool_set in catalog.sets
+            if tool_set.state in ("broken", "untrusted")
+        ]
+        of_sets = skipped + catalog.problems() + catalog.idle_settings()
         return self.plugins.problems + self.trust.problems() + of_sets
 
     def serve(self, only_sets: Collection[str] | None = None) -> None:
@@ -145,7 +151,7 @@ class Host(api.Host):
 
     def open_resources(self) -> None:
         for name, tool_set in self.catalog().active.items():
-            for resource in tool_set.contents.resources:
+            for resource in tool_set.loaded.resources:
                 try:
                     self.context(tool_set.data_name).use(resource)
                 except (Exception, SystemExit) as error:

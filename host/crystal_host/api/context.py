@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeVar, cast
 
 from pydantic import BaseModel
 
@@ -342,18 +342,15 @@ class ToolSet:
     state: State = "active"
     reason: str = ""
     manifest: Manifest | None = None
-    loaded: LoadedSet | None = None
+    loaded: LoadedSet = LoadedSet(())
+    """What its runner gave, which is nothing unless the set is active."""
+
     lacks_module: bool = False
     """Whether it is broken by a failed import, which installing a package may mend."""
 
     @property
     def data_name(self) -> str:
         return (self.manifest and self.manifest.data_of) or self.name
-
-    @property
-    def contents(self) -> LoadedSet:
-        """What its runner gave, which is nothing unless the set is active."""
-        return self.loaded or LoadedSet(())
 
 
 @dataclass(frozen=True)
@@ -397,18 +394,6 @@ class HostedTool:
         return None
 
 
-class Problem(NamedTuple):
-    """What is wrong with a set or a setting."""
-
-    kind: Literal["skipped-set", "reported", "omitted-tool", "unused-settings", "unknown-name"]
-    subject: str
-    """The name of the set or tool, or the key in `host.json`."""
-
-    message: str
-    fix: str = ""
-    """What to do about it, unless the message already says so."""
-
-
 class Catalog(Protocol):
     """Everything that the host offers at one moment. A change on disk makes a new catalog."""
 
@@ -431,5 +416,8 @@ class Catalog(Protocol):
     def effective_settings(self) -> dict[str, Any]:
         """`host.json` with every default filled in, for showing."""
 
-    def diagnose(self) -> list[Problem]:
-        """What was skipped or is unused, and why."""
+    def problems(self) -> list[str]:
+        """What the active sets report, and the tools that had to be left out."""
+
+    def idle_settings(self) -> list[str]:
+        """A sentence about each entry in `host.json` that has no effect."""

@@ -60,11 +60,9 @@ def set_value(host: Host, key: str, value: str) -> None:
     with update_json(path, host.places.lock_file) as settings:
         _put(settings, key, chosen)
     echo(f"{'Reset' if chosen is None else 'Set'} {key} in {path}.")
-    for problem in host.catalog().diagnose() if chosen is not None else ():
-        if problem.kind == "unused-settings" or (
-            problem.kind == "unknown-name" and problem.subject == key
-        ):
-            warn(problem.message)
+    if chosen is not None:
+        for problem in host.catalog().idle_settings():
+            warn(problem)
 
 
 def _first_accepted(host: Host, key: str, readings: list[Any]) -> Any:

@@ -195,7 +195,7 @@ def _described(tool_set: ToolSet, catalog: Catalog) -> dict[str, Any]:
         "reason": tool_set.reason,
         "path": str(tool_set.directory),
         "runner": tool_set.manifest.runner if tool_set.manifest else None,
-        "problems": list(tool_set.contents.problems),
+        "problems": list(tool_set.loaded.problems),
         "tools": [
             {
                 "name": hosted.name,

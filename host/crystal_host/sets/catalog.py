@@ -5,14 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crystal_host.api.context import Catalog, HostedTool, Problem, Tool, ToolSet
+from crystal_host.api.context import Catalog, HostedTool, LoadedSet, Tool, ToolSet
 from crystal_host.errors import HostError, describe, suggest
 from crystal_host.home.config import Config, without_database_passwords
 from crystal_host.util.text import one_line
 from crystal_host.util.validation import parse_settings
 
 _NO_CLAIMS = {"read_only": False, "destructive": True, "idempotent": False, "open_world": True}
-_EDIT_SETTINGS = "Correct or remove it in host.json."
 
 
 class LoadedCatalog(Catalog):
@@ -25,7 +24,7 @@ class LoadedCatalog(Catalog):
         self.active = {found.name: found for found in self.sets if found.state == "active"}
         self._listed: dict[str, HostedTool] = {}
         self._aliases: dict[str, HostedTool] = {}
-        self._clashes: list[Problem] = []
+        self._clashes: list[str] = []
         self._assign_names()
         self._assign_aliases()
 
@@ -42,13 +41,13 @@ class LoadedCatalog(Catalog):
             return hosted
         shown = one_line(name, 64)
         for tool_set in self.active.values():
-            for tool in tool_set.contents.tools:
+            for tool in tool_set.loaded.tools:
                 if name in (tool.name, *tool.rules.aliases) and self._is_disabled(tool, tool_set):
                     raise HostError(
                         f"Tool '{shown}' is disabled. Remove it from disabledTools in host.json."
                     )
-            if name in tool_set.contents.withheld:
-                raise HostError(tool_set.contents.withheld[name])
+            if name in tool_set.loaded.withheld:
+                raise HostError(tool_set.loaded.withheld[name])
         hint = suggest(name, (other.name for other in self._for_models()))
         raise HostError(
             f"Unknown tool '{shown}'.{hint} "
@@ -63,15 +62,20 @@ class LoadedCatalog(Catalog):
         shown = without_database_passwords(sets)
         return self.config.model_dump(by_alias=True) | {"settings": shown}
 
-    def diagnose(self) -> list[Problem]:
-        return [*self._sets_problems(), *self._unused_settings(), *self._misspelt_names()]
+    def problems(self) -> list[str]:
+        reported = [text for found in self.active.values() for text in found.loaded.problems]
+        faults = [hosted.fault for hosted in self._for_models() if hosted.fault]
+        return reported + self._clashes + faults
+
+    def idle_settings(self) -> list[str]:
+        return [*self._unused_settings(), *self._misspelt_names()]
 
     def _for_models(self) -> list[HostedTool]:
         return [hosted for hosted in self._listed.values() if not hosted.rules.for_hooks]
 
     def _read_settings(self, tool_set: ToolSet, config_file: Path) -> ToolSet:
         """A wrong value is the user's error, and raises. Any other failure breaks only the set."""
-        if not (tool_set.loaded and (model := tool_set.loaded.settings_model)):
+        if not (model := tool_set.loaded.settings_model):
             return tool_set
         name = tool_set.data_name
         given = self.config.settings.get(name, {})
@@ -80,7 +84,7 @@ class LoadedCatalog(Catalog):
         except (Exception, SystemExit) as error:
             if given and isinstance(error, HostError):
                 raise
-            return replace(tool_set, state="broken", reason=describe(error), loaded=None)
+            return replace(tool_set, state="broken", reason=describe(error), loaded=LoadedSet(()))
         # Where sets share settings through `dataOf`, the model of the set that owns them wins.
         if tool_set.name == name or isinstance(self.settings.get(name, given), dict):
             self.settings[name] = parsed
@@ -90,7 +94,7 @@ class LoadedCatalog(Catalog):
         return not _spellings(tool, tool_set).isdisjoint(self.config.disabled_tools)
 
     def _declared(self) -> list[tuple[Tool, ToolSet]]:
-        return [(tool, found) for found in self.active.values() for tool in found.contents.tools]
+        return [(tool, found) for found in self.active.values() for tool in found.loaded.tools]
 
     def _assign_names(self) -> None:
         owners: dict[str, HostedTool] = {}
@@ -101,16 +105,15 @@ class LoadedCatalog(Catalog):
             folded = tool.name.replace("-", "_")
             if (owner := owners.get(folded)) and not owner.fault:
                 fix = tool.clash_fix or owner.tool.clash_fix or "rename one"
-                message = (
+                self._clashes.append(
                     f"External tool '{tool.name}' was omitted because the name is already "
                     f"registered. The sets '{owner.tool_set.name}' and '{tool_set.name}' both "
                     f"declare it: {fix.rstrip('.')}, or run "
                     f"`crystal-host tools disable {tool_set.name}`."
                 )
-                self._clashes.append(Problem("omitted-tool", tool.name, message))
                 continue
             if owner and owner.fault:
-                self._clashes.append(Problem("omitted-tool", owner.name, owner.fault))
+                self._clashes.append(owner.fault)
                 del self._listed[owner.name]
             self._listed[tool.name] = owners[folded] = self._hosted(tool, tool_set)
 
@@ -118,11 +121,10 @@ class LoadedCatalog(Catalog):
         for hosted in self._listed.values():
             for alias in hosted.rules.aliases:
                 if alias in self._listed or self._aliases.setdefault(alias, hosted) is not hosted:
-                    message = (
+                    self._clashes.append(
                         f"The alias '{alias}' of '{hosted.name}' was omitted because the name is "
                         f"already registered. Remove it from the set '{hosted.tool_set.name}'."
                     )
-                    self._clashes.append(Problem("omitted-tool", alias, message))
 
     def _hosted(self, tool: Tool, tool_set: ToolSet) -> HostedTool:
         rules, fingerprint = tool.rules, f"{tool_set.source}/{tool_set.name}"
@@ -136,34 +138,15 @@ class LoadedCatalog(Catalog):
             fingerprint += f"@{self.trust}"
         return HostedTool(tool, tool_set, rules, fingerprint)
 
-    def _sets_problems(self) -> Iterator[Problem]:
-        for tool_set in self.sets:
-            if tool_set.state in ("broken", "untrusted"):
-                message = f"External tool set '{tool_set.name}' was skipped: {tool_set.reason}"
-                yield Problem("skipped-set", tool_set.name, message)
-        for tool_set in self.active.values():
-            for message in tool_set.contents.problems:
-                yield Problem("reported", tool_set.name, message)
-        yield from self._clashes
-        for hosted in self._for_models():
-            if hosted.fault:
-                yield Problem("omitted-tool", hosted.name, hosted.fault)
-
-    def _unused_settings(self) -> Iterator[Problem]:
+    def _unused_settings(self) -> Iterator[str]:
         known = {name for tool_set in self.sets for name in (tool_set.name, tool_set.data_name)}
-        reasons = {
-            name: f"no such set is installed.{suggest(name, known)}"
-            for name in self.config.settings
-            if name not in known
-        }
-        for name, tool_set in self.active.items():
-            if name in self.config.settings and name != tool_set.data_name:
-                reasons[name] = f"that set reads settings.{tool_set.data_name}."
-        for name, reason in reasons.items():
-            key = f"settings.{name}"
-            yield Problem("unused-settings", key, f"{key} is unused: {reason}", _EDIT_SETTINGS)
+        for name in self.config.settings:
+            if name not in known:
+                yield f"settings.{name} is unused: no such set is installed.{suggest(name, known)}"
+            elif (tool_set := self.active.get(name)) and name != tool_set.data_name:
+                yield f"settings.{name} is unused: that set reads settings.{tool_set.data_name}."
 
-    def _misspelt_names(self) -> Iterator[Problem]:
+    def _misspelt_names(self) -> Iterator[str]:
         """Only near misses are noted: any other name may belong to another workspace."""
         tools = {name for tool, found in self._declared() for name in _spellings(tool, found)}
         for key, names, known in (
@@ -172,8 +155,7 @@ class LoadedCatalog(Catalog):
         ):
             for name in names:
                 if name not in known and (hint := suggest(name, sorted(known - set(names)))):
-                    message = f"'{name}' in {key} matches nothing here.{hint}"
-                    yield Problem("unknown-name", key, message, _EDIT_SETTINGS)
+                    yield f"'{name}' in {key} matches nothing here.{hint}"
 
 
 def _spellings(tool: Tool, tool_set: ToolSet) -> set[str]:

@@ -83,7 +83,7 @@ class OpenResources:
 
 
 def _declared(catalog: Catalog) -> set[Resource[Any]]:
-    return {resource for found in catalog.active.values() for resource in found.contents.resources}
+    return {resource for found in catalog.active.values() for resource in found.loaded.resources}
 
 
 def _data_names(catalog: Catalog) -> set[str]:

@@ -109,7 +109,7 @@ def _sources(host: Host) -> list[Path]:
             if tool_set.manifest and data and host.trust.recorded():
                 trusted_files += [data / name for name in tool_set.manifest.trusted_files]
     modules = [file for file in _editable_modules() if folders.isdisjoint(file.parents)]
-    watched = [path for tool_set in host.catalog().sets for path in tool_set.contents.watched]
+    watched = [path for tool_set in host.catalog().sets for path in tool_set.loaded.watched]
     return [*folders, *modules, *trusted_files, *watched]
 
 
