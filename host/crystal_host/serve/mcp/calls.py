@@ -89,7 +89,6 @@ class RunningCall:
         offered = request.session.client_capabilities or types.ClientCapabilities()
         declared = _as_json(offered)
         capabilities = {name: declared[name] for name in _ASKABLE if name in declared}
-        self._sampling_tools = "tools" in capabilities.get("sampling", ())
         self._revision = request.protocol_version
         shows_forms = not _missing_capability("elicitation/create", {}, capabilities)
         params = request.session.client_params
@@ -138,7 +137,10 @@ class RunningCall:
         return convert.approval_answer(reply, choices)
 
     def _sample(self, request: Sampling, deadline: Deadline) -> Message:
-        reply = self._exchange(convert.sampling_request(request, self._sampling_tools), deadline)
+        capabilities = self.caller.capabilities
+        params = convert.sampling_params(request, "tools" in capabilities["sampling"])
+        sent = _client_request("sampling/createMessage", params, capabilities, self._revision)
+        reply = self._exchange(sent, deadline)
         if isinstance(reply, types.CreateMessageResult | types.CreateMessageResultWithTools):
             return convert.sampled_message(reply)
         raise _unanswered("sample its model", reply, deadline)

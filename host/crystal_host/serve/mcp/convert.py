@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from crystal_host.api.context import HostedTool
 from crystal_host.api.sampling import Message, Sampling, ToolUse
-from crystal_host.api.values import Answer, Block, Image, Result, label, text_in
+from crystal_host.api.values import Answer, Block, Image, Result, label, text_block, text_in
 from crystal_host.prompts import Attachment
 from crystal_host.util.text import well_formed
 
@@ -91,24 +91,20 @@ def approval_answer(reply: object, choices: Sequence[Answer]) -> Answer | None:
     return next((choice for choice in choices if choice == given), "deny")
 
 
-def sampling_request(request: Sampling, with_tools: bool) -> types.CreateMessageRequest:
-    params = types.CreateMessageRequestParams(
-        messages=[_sampling_message(message) for message in request.messages],
-        system_prompt=well_formed(request.system),
-        max_tokens=request.max_tokens,
-        model_preferences=types.ModelPreferences(intelligence_priority=0.9, speed_priority=0.4),
-    )
+def sampling_params(request: Sampling, with_tools: bool) -> dict[str, Any]:
+    params: dict[str, Any] = {
+        "messages": list(map(_sampling_message, request.messages)),
+        "systemPrompt": request.system,
+        "maxTokens": request.max_tokens,
+        "modelPreferences": {"intelligencePriority": 0.9, "speedPriority": 0.4},
+    }
     if with_tools and request.tools:
-        params.tool_choice = types.ToolChoice(mode=request.tool_choice)
-        params.tools = [
-            types.Tool(
-                name=well_formed(offer.name),
-                description=well_formed(offer.description),
-                input_schema=well_formed(offer.schema),
-            )
+        params["toolChoice"] = {"mode": request.tool_choice}
+        params["tools"] = [
+            {"name": offer.name, "description": offer.description, "inputSchema": offer.schema}
             for offer in request.tools
         ]
-    return types.CreateMessageRequest(params=params)
+    return params
 
 
 def sampled_message(
@@ -127,25 +123,18 @@ def sampled_message(
     )
 
 
-def _sampling_message(message: Message) -> types.SamplingMessage:
-    blocks: list[Any] = [
-        types.ToolUseContent(
-            id=well_formed(use.id), name=well_formed(use.name), input=well_formed(use.arguments)
-        )
+def _sampling_message(message: Message) -> dict[str, Any]:
+    blocks: list[Block] = [
+        {"type": "tool_use", "id": use.id, "name": use.name, "input": use.arguments}
         for use in message.tool_uses
     ]
-    blocks += [
-        types.ToolResultContent(
-            tool_use_id=well_formed(output.use_id),
-            content=[_text(output.text)],
-            is_error=output.is_error,
-        )
-        for output in message.tool_outputs
-    ]
+    for output in message.tool_outputs:
+        result = {"content": [text_block(output.text)], "isError": output.is_error}
+        blocks.append({"type": "tool_result", "toolUseId": output.use_id, **result})
     if message.text or not blocks:
-        blocks.insert(0, _text(message.text))
+        blocks.insert(0, text_block(message.text))
     # Revisions before 2025-11-25 take one block, not a list.
-    return types.SamplingMessage(role=message.role, content=blocks if blocks[1:] else blocks[0])
+    return {"role": message.role, "content": blocks if blocks[1:] else blocks[0]}
 
 
 def _text(text: str) -> types.TextContent:
