@@ -21,7 +21,9 @@ class Trust:
 
     def __init__(self, places: Places, other_files: Sequence[Path]) -> None:
         self._places = places
-        self._other_files = other_files
+        self.other_files = other_files
+        """The covered files that installed sets name, existing or not."""
+
         self._file = places.state / "trust.json"
         self._key = str(places.workspace)
 
@@ -33,7 +35,7 @@ class Trust:
         found = chain(
             files_under(project / "tools"),
             files_under(project / "prompt-attachments"),
-            (path for path in self._other_files if os.path.lexists(path)),
+            (path for path in self.other_files if os.path.lexists(path)),
         )
         return list(islice(found, MAX_FILES + 1))
 

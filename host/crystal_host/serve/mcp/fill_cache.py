@@ -5,9 +5,7 @@ import logging
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import suppress
 from importlib.metadata import distribution, entry_points
-from importlib.util import find_spec
 from pathlib import Path
 
 import anyio
@@ -97,33 +95,22 @@ def _is_conditional(tool: Tool) -> bool:
 
 def _sources(host: Host) -> list[Path]:
     """The files and folders that can change the replies while every version stays the same."""
-    folders = {Path(__file__).parents[2], *_plugin_packages()}
-    for attachment in find_attachments(host):
-        if attachment.source == "installed":
-            folders.add(attachment.directory.parent)
-    trusted_files = []
-    for tool_set in host.catalog().sets:
-        if tool_set.source == "installed":
-            folders.add(tool_set.directory)
-            data = host.places.project_data_dir(tool_set.data_name)
-            if tool_set.manifest and data and host.trust.recorded():
-                trusted_files += [data / name for name in tool_set.manifest.trusted_files]
-    modules = [file for file in _editable_modules() if folders.isdisjoint(file.parents)]
-    watched = [path for tool_set in host.catalog().sets for path in tool_set.loaded.watched]
+    sets, attachments = host.catalog().sets, find_attachments(host)
+    folders = {Path(__file__).parents[2]}
+    folders |= {found.directory for found in sets if found.source == "installed"}
+    folders |= {found.directory.parent for found in attachments if found.source == "installed"}
+    modules = [file for file in _changeable_modules() if folders.isdisjoint(file.parents)]
+    trusted_files = host.trust.other_files if host.trust.recorded() else []
+    watched = [path for tool_set in sets for path in tool_set.loaded.watched]
     return [*folders, *modules, *trusted_files, *watched]
 
 
-def _plugin_packages() -> Iterator[Path]:
-    for entry in entry_points(group=PROJECT):
-        with suppress(ImportError, ValueError):
-            if spec := find_spec(entry.module.partition(".")[0]):
-                locations = spec.submodule_search_locations or filter(None, [spec.origin])
-                yield from map(Path, locations)
-
-
-def _editable_modules() -> Iterator[Path]:
+def _changeable_modules() -> Iterator[Path]:
+    """The loaded modules of plugins, and any that no installer has put in place."""
+    plugins = {entry.module.partition(".")[0] for entry in entry_points(group=PROJECT)}
     standard_library = sysconfig.get_path("stdlib")
-    for module in list(sys.modules.values()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not (file.startswith(standard_library) or "-packages" in file):
-            yield Path(file)
+    for name, module in list(sys.modules.items()):
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            is_installed = file.startswith(standard_library) or "-packages" in file
+            if name.partition(".")[0] in plugins or not is_installed:
+                yield Path(file)
