@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from crystal_host import Context, Host, HostError, atomic_write, make_dirs, read_text, short_hash
+from crystal_host import Context, Host, HostError, atomic_write, file_stamp, read_text, short_hash
 
 _MAX_BYTES = 16 * 2**20
 
@@ -48,8 +48,7 @@ class Ledger:
             return cls()
 
     def write(self, host: Host) -> None:
-        make_dirs(ledger_file(host).parent)
-        atomic_write(ledger_file(host), json.dumps(asdict(self)).encode(), mode=0o600)
+        atomic_write(ledger_file(host), json.dumps(asdict(self)).encode())
 
     def is_current(self, context: Context) -> bool:
         unchanged = bool(self.stamps) and self.stamps == stamps_of(self.stamps)
@@ -62,12 +61,4 @@ def ledger_file(host: Host) -> Path:
 
 
 def stamps_of(paths: Iterable[str | Path]) -> Stamps:
-    return {str(path): _stamp(path) for path in paths}
-
-
-def _stamp(path: str | Path) -> list[int]:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return []
-    return [status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino]
+    return {str(path): list(file_stamp(path) or ()) for path in paths}

@@ -1,6 +1,5 @@
 """The items that each format's reader produces, and the helpers that the readers share."""
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from crystal_host import redact
+from crystal_host import redact, short_hash
 from crystal_records import Kind, Value
 
 _UNWANTED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")
@@ -57,7 +56,7 @@ def clean(text: str) -> str:
 
 def digest_of(text: str) -> str:
     # Redact first. Otherwise the stored digest would let someone check a guessed password.
-    return hashlib.sha256(redact(text.strip()).encode()).hexdigest()[:16]
+    return short_hash(redact(text.strip()), 16)
 
 
 def modified(path: Path) -> datetime:
