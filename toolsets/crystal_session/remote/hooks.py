@@ -25,8 +25,9 @@ _NO_SESSION_LEFT = re.compile(r"^== Where work stopped ==\n\n", re.MULTILINE)
 MARKS_HEAD = "crystal-host: that reply could not show these marks, which come from your checkout."
 ALL_HOLD = "crystal-host: the memories marked [unchecked] agree with your checkout."
 
-_SAVING = {"remember", "memory-write", "save_context", "save_memory", "update_memory"}
-_READING = {"recall", "memory-read", "read_record", "agent-context", "search_memory"}
+# With underscores for hyphens, as Codex spells them.
+_SAVING = {"remember", "memory_write", "save_context", "save_memory", "update_memory"}
+_READING = {"recall", "memory_read", "read_record", "agent_context", "search_memory"}
 _READING |= {"list_contexts", "read_latest_context", "get_project_brief", "get_links", "synthesize"}
 _RENEWING = {"content", "files", "context", "rationale", "alternatives"}
 _RENEWING |= {"key_decisions", "next_steps"}
@@ -102,17 +103,12 @@ def _repo_advice(server: ServerLink, name: str | None) -> str:
 def after_tool(host: Host, event: ClientEvent) -> str:
     """Give evidence to a memory that the agent saved, or marks to those that it read."""
     context = replace(host.context("vault", event.caller), deadline=event.deadline)
-    # Codex spells a tool's name with underscores.
     name, keys = event.tool.replace("-", "_"), _KEY.findall(event.tool_reply)
-    if name in _spelt_alike(_SAVING):
+    if name in _SAVING:
         _supply_evidence(context, event, keys)
-    elif name in _spelt_alike(_READING):
+    elif name in _READING:
         return _marks(context, event, keys)
     return ""
-
-
-def _spelt_alike(names: set[str]) -> set[str]:
-    return {name.replace("-", "_") for name in names}
 
 
 def _supply_evidence(context: Context, event: ClientEvent, keys: list[str]) -> None:

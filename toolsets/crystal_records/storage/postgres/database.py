@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from weakref import WeakSet
 
 import psycopg
@@ -178,8 +178,6 @@ class Database:
 @Resource
 def open_database(context: Context) -> Iterator[Database]:
     # Tokens and notes are in the database even where the vault set is off, and has no settings.
-    database = Database(str(context.host.given_settings("vault").get("database")))
-    try:
+    address = str(context.host.given_settings("vault").get("database"))
+    with closing(Database(address)) as database:
         yield database
-    finally:
-        database.close()

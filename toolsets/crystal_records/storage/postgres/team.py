@@ -4,7 +4,7 @@ import json
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, fields, replace
 
 from psycopg.rows import class_row
@@ -146,8 +146,5 @@ class DatabaseTokens:
 
 @Resource
 def _open_activity(context: Context) -> Iterator[ActivityLog]:
-    log = ActivityLog(context.use(open_database))
-    try:
+    with closing(ActivityLog(context.use(open_database))) as log:
         yield log
-    finally:
-        log.close()
