@@ -1,29 +1,204 @@
 """What a shell command ran, and whether it failed, for any language or tool."""
 
 import re
+from collections.abc import Iterator
+
+# Only this much of a line is judged, which bounds every pattern's time.
+LINE_CHARS = 300
 
 # Patterns are compiled on first use, since hooks import this module.
-_FAILING = r"(?im)^.*\b(?:error|fail(?:ed)?|fatal|panic|not found)\b.*$"
+TOKEN = (
+    r"""(?>(?:\$\{\w++\}|\\["'\\]|[^\s;&|(){}`<>"']|"(?>(?:[^"\\]++|\\[\s\S])*)"|'[^']*+')+)"""
+    r"|>+|[\n;&|(){}`<]"
+)
+"""A word with its quoted parts, or whatever ends a simple command."""
+
+_HEREDOC = r"""(?<!<)<<-? ?["'\\]?(\w++)["']?"""
+_JOINED_STREAMS = r"\d?>&[\d-]|&(?=>)|(?<=\|)&|\\\r?\n"
+_KEYWORDS = r"^(?:(?:if|then|elif|else|while|until|do|time|!|\{|\\)(?: |$))+"
+_NO_STEP = r"(?:cd|pushd|popd|for|case|done|fi|esac|true|:|\})(?: |$)"
+_BEFORE_THE_PROGRAM = r"^(?:\w+=\S* |sudo |xargs (?:-\S+ )*)*(?:\S*/)?"
+# These exit with an error to say "not found" or "not the same".
+_SEARCH = r"(?:git grep|[efz]?grep|rg|ag|pgrep|which|command -v|type|test|\[\[?|diff|cmp|lsof) "
+# What these print was written by something else, and may tell of any failure.
+_VIEWER = (
+    r"(?:cat|bat|head|tail|less|sed|awk|cut|sort|uniq|tr|wc|nl|[jy]q|ls|tree|find|fd|stat|file|pwd"
+    r"|echo|printf|sleep|ps|strings|xxd|curl|man|gh|glab|journalctl|\w+=\S*|export|set"
+    r"|git (?:-C \S+ |-\S+ )*(?:log|show\S*|diff\S*|status|blame|branch|ls-\S+|cat-file|rev-\S+"
+    r"|reflog|merge-base|tag|remote|(?:stash|worktree) (?:list|show))"
+    r"|(?:\S++ ){1,2}(?:logs|doc|help|--help))(?: |$)"
+)
+
+# Terminal codes, and the label that a task runner puts before each line.
+_DECORATION = r"(?m)\x1b\[[0-9;?]{0,32}[A-Za-z]|^\[[a-z][\w:./-]{0,40}\] "
+_WORTH_A_LOOK = (
+    r"err|fail|fatal|panic|exception|conflict|no[t ]|denied|assert|expect|invalid|unknown|unable"
+    r"|exit|fault|timed out|refused|reject|abort|problem|issue|[:(]\d|\*\*\*|[✗✕✖●]|^e  "
+)
+_PASSING = (
+    r"\W*+(?:ok|OK|PASS(?:ED)?|RUN|SKIP|Success|test result: ok|All checks passed)\b|\s*[✓✔]"
+    r"|.*(?:\bPASSED\b|\.\.\. ok$)|(?!.*\b[1-9]\d* (?:fail|error)).*\b\d+ pass(?:ed|ing)\b"
+)
+_HARMLESS = r"(?i)(?:\S++ ){0,2}\W*+(?:warn(?:ing)?|note|hint|info|debug)\b|\S+: \w+warning:"
+_PLACE = r"\S+\.[A-Za-z]\w{0,5}"
+_COMPLAINT = (
+    r"\S++(?<=:) .*(?:command not found|not found$|[Nn]o such file or dir|[Pp]ermission denied"
+    r"|syntax error|parse error|no matches found|(?:invalid|illegal|unrecognized) option|HTTP [45])"
+)
+_MESSAGE = (
+    rf"{_PLACE}(?::\d+:\d+:? |\(\d+,\d+\): |:\d+: (?!in |\w+$))\s*[^\s:]|\s*\d+:\d+\s+error\s"
+    r"|E {3}\S|\s*+[\w.]++(?:(?<=\wError)|(?<=Exception))[^:]{0,40}: \S|\s*assertion\b.*failed"
+    r"|\s*error ?\[?[A-Z]+\d+|(?:panic|fatal(?: error)?): |CONFLICT \(| ! \[(?:remote )?rejected"
+    f"|{_COMPLAINT}"
+)
+_ERROR = r"(?i)\s*(?:\S+:? )?(?:error|err!)(?::\s+|(?<=ERROR) |(?<=npm error) |(?<=!) )\S"
+_LOGGED = rf"\s+{_PLACE}:\d+: \S"
+_UNMET = r"(?i)\b(?:expected|want(?:ed)?|got|should|failed|mismatch)\b"
+_FAILED_TEST = r"\W*(?:FAIL(?:ED)?:? +\S|not ok )|\s*[✗✕] |.* FAILED\b|thread .* panicked"
+_VERDICT = r"""(?x) \W*FAIL(?:ED|URES?)?\b | .*\bERROR[ ]task[ ]failed | g?make\S*:[ ]\*\*\*
+    | npm[ ](?:ERR!|error) | .*\bBUILD[ ]FAIL | error:[ ](?:could[ ]not[ ]compile|aborting|recipe)
+    | (?:\W*|(?:Found|Tests?|Test[ ]\w+):?[ ]+|.*\d[ ]\w+[,;][ ])
+      [1-9]\d*[ ](?:failed|failing|failures?|errors?|issues?:|problems?[ ]\((?!0))
+    | (?i:.*\b(?:exit(?:ed[ ]with)?[ ](?:status|code)|exit):?[ =]+[1-9]\d*\W*$)(?<![)"])"""
+_TROUBLE = (
+    r"(?i)(?<![\w./-])(?<!\b0 )(?<!\bno )(?:errors?|fail(?:ed|ure|s)?|fatal|not found|cannot"
+    r"|could not|unable to|denied|refused|invalid|unknown|timed out|segmentation fault)(?![\w(/-])"
+)
+# How telling a line is, from a specific message to a word that may mean nothing.
+_SPECIFIC, _UNMET_EXPECTATION, _GENERAL, _TEST_NAME, _SUMMARY, _VAGUE = range(6)
 
 
 def steps_of(command: str) -> list[str]:
     """The commands that it runs in turn, without `cd`, redirections and what they are piped to."""
-    steps = (step.partition("|")[0].replace("2>&1", "") for step in re.split("&&|;|\n", command))
-    return [" ".join(words) for step in steps if (words := step.split()) and words[0] != "cd"]
+    steps = (step for before, step in _parts(command) if before != "|")
+    return [step for step in steps if not re.match(_NO_STEP, step)]
 
 
-def failing_lines(output: str) -> list[str]:
-    """The lines that say what went wrong, the most telling first."""
-    return re.findall(_FAILING, output)
+def only_looks(step: str) -> bool:
+    """Whether a step shows or searches what is there, as `cat`, `grep` and `git log` do."""
+    return bool(re.match(f"{_SEARCH}|{_VIEWER}", _from_program(step)))
 
 
 def has_failed(command: str, output: str, exit_failed: bool) -> bool:
     """A pipe hides a failure's exit code, and a search that finds nothing has not failed."""
-    return exit_failed or ("|" in command and bool(failing_lines(output)))
+    if not (exit_failed or re.search(r"[|;\n]", command)):
+        return False
+    parts = list(_parts(command))
+    if exit_failed and not (parts and re.match(_SEARCH, _from_program(parts[-1][1]))):
+        return True
+    if not exit_failed and all(before in ("", "&&") for before, _ in parts):
+        return False
+    lines = _lines(output)
+    if all(map(only_looks, steps_of(command))):
+        return any(re.match(f"fatal: |{_COMPLAINT}", line) for line in lines[:1] if _is_own(line))
+    # A test that passes may log errors, so a message counts only if nothing passes after it.
+    is_open = False
+    for line in lines:
+        if re.match(_PASSING, line):
+            is_open = False
+        elif (rank := _rank(line)) in (_TEST_NAME, _SUMMARY):
+            return True
+        elif rank in (_SPECIFIC, _GENERAL):
+            is_open = True
+    return is_open
+
+
+def failing_lines(output: str) -> list[str]:
+    """The lines that say what went wrong, the most telling first."""
+    lines, ranks = _lines(output), dict[str, int]()
+    for place, line in enumerate(lines):
+        rank = _rank(line)
+        # Of all that tests log, what stands beside a failed test's name is the reason.
+        beside = lines[max(0, place - 1) : place + 2]
+        if re.match(_LOGGED, line) and any(re.match(_FAILED_TEST, other) for other in beside):
+            rank = _SPECIFIC if rank == _UNMET_EXPECTATION else _UNMET_EXPECTATION
+        if rank is not None:
+            ranks.setdefault(line.strip(), rank)
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def excerpt(output: str, limit: int) -> str:
     """Both ends of a cleaned output, and its most telling failing line wherever that stands."""
     if len(output) <= limit:
         return output
-    return f"{output[: limit // 2]}\n[...]\n{output[-limit // 2 :]}"
+    gap = "\n[...]\n"
+    half = max(1, (limit - len(gap)) // 2)
+    ends = output[:half] + gap + output[-half:]
+    telling = next(iter(failing_lines(output)), "")[:half]
+    if telling in ends:
+        return ends[:limit]
+    # The lines after it often hold the details.
+    start = output.find(telling)
+    middle = output[start : start + half] if start >= 0 else telling
+    quarter = max(1, (half - len(gap)) // 2)
+    return gap.join([output[:quarter], middle, output[-quarter:]])[:limit]
+
+
+def _parts(command: str) -> Iterator[tuple[str, str]]:
+    """Each simple command without its redirections, after the operator that leads to it."""
+    text = re.sub(_JOINED_STREAMS, " ", _without_heredocs(command)) + "\n"
+    words: list[str] = []
+    before, previous, end, depth = "", "", 0, 0
+    for match in re.finditer(TOKEN, text):
+        token, space = match[0], " " * (match.start() > end)
+        # What `$(...)` runs is a part of its word.
+        depth += token == "(" and (depth > 0 or previous.endswith(("$", "<")))
+        if not depth and token in "\n;&|()":
+            if step := re.sub(_KEYWORDS, "", " ".join("".join(words).split())):
+                yield before, step
+                before = ""
+            words = []
+            before += token.strip("()") if token != "\n" or not before else ""
+        elif depth or not (token[0] in "<>" or previous.startswith(("<", ">"))):
+            words.append(space + token)
+        elif words[-1:] in ([" 1"], [" 2"]) and not space:
+            words.pop()
+        depth -= token == ")" and depth > 0
+        previous, end = token, match.end()
+
+
+def _without_heredocs(command: str) -> str:
+    """Without comment lines too. Either may hold a lone quote."""
+    lines, kept, closing = command.splitlines(), [], ""
+    present = set(map(str.strip, lines))
+    for line in lines:
+        if closing:
+            closing = "" if line.strip() == closing else closing
+        elif (opening := re.search(_HEREDOC, line)) and opening[1] in present:
+            kept.append(line.replace(opening[0], ""))
+            closing = opening[1]
+        elif not line.lstrip().startswith("#"):
+            kept.append(line)
+    return "\n".join(kept)
+
+
+def _from_program(step: str) -> str:
+    return re.sub(_BEFORE_THE_PROGRAM, "", step[:LINE_CHARS])
+
+
+def _is_own(line: str) -> bool:
+    """Whether a viewer said this itself, and did not find it at a numbered line of some file."""
+    return not re.match(rf"(?:{_PLACE}:|\d+[:-])", line)
+
+
+def _lines(output: str) -> list[str]:
+    lines = re.sub(_DECORATION, "", output).splitlines()
+    return [line[:LINE_CHARS].rstrip() for line in lines if line.strip()]
+
+
+def _rank(line: str) -> int | None:
+    if not re.search(_WORTH_A_LOOK, line.lower()):
+        return None
+    if re.match(_PASSING, line) or re.match(_HARMLESS, line):
+        return None
+    if re.match(_LOGGED, line):
+        return _UNMET_EXPECTATION if re.search(_UNMET, line) else None
+    if re.match(_MESSAGE, line):
+        return _SPECIFIC
+    if re.match(_FAILED_TEST, line):
+        return _TEST_NAME
+    if re.match(_ERROR, line) and not re.search("task failed|could not compile|aborting", line):
+        return _GENERAL
+    if re.match(_VERDICT, line):
+        return _SUMMARY
+    return _VAGUE if re.search(_TROUBLE, line) else None

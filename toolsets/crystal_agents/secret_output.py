@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from crystal_agents.commands import TOKEN
 from crystal_host import names_credentials
 
 MAX_NESTING = 4
 MAX_WRAPPER_WORDS = 30
 
-# A word with its quoted parts, or whatever ends a simple command.
-_TOKEN = re.compile(r"""(?>(?:\$\{\w++\}|[^\s;&|(){}`<>"']|"[^"]*+"|'[^']*+')+)|>+|[\n;&|(){}`<]""")
 _REDIRECTION = re.compile(r"\d?>&[\d-]|\\\r?\n")
 # The command in the brackets prints to the shell, and not to the transcript.
 _LOADING = re.compile(r"""\b(?:export|env|eval) "?\$\([^()]*+\)""")
@@ -82,7 +81,7 @@ def _simple_commands(command: str) -> Iterator[list[str]]:
     """The words of each, without their quotes and without the file that it writes to."""
     words: list[str] = []
     previous = ""
-    for token in [*_TOKEN.findall(command), "\n"]:
+    for token in [*re.findall(TOKEN, command), "\n"]:
         if token in "\n;&|(){}`":
             yield words
             words = []
