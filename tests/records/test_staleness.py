@@ -343,6 +343,22 @@ def test_asking_whether_a_name_is_defined_parses_nothing(monkeypatch):
     assert list(filter(Source(".py", CACHE).defines, names)) == ["refresh_cache", "MAX_AGE"]
 
 
+def test_a_function_that_has_not_changed_is_not_parsed(project, monkeypatch):
+    id = project.save("refresh_cache calls load_entries.")
+    hinted = "(store: dict[str, list[int]] | None, retries: int = 3) -> list[str]"
+    project.write("src/cache.py", CACHE.replace("(store, retries=3)", hinted))
+    monkeypatch.delattr("crystal_records.staleness.source.tokens")
+    assert project.marks(id) == ""
+
+
+def test_a_word_that_is_left_only_in_a_hint_does_not_count_as_unchanged():
+    hint = "Annotated[int, Limit(most=5)]"
+    body = "".join(f"    step_{number}(a)\n" for number in range(300))
+    file = Source(".py", f"def run(a: {hint}):\n{body}")
+    assert file.is_unchanged("run", file.sketch("run"), ["step_1"])
+    assert not file.is_unchanged("run", file.sketch("run"), ["Limit"])
+
+
 @pytest.mark.parametrize(
     ("path", "before", "after", "fact"),
     [

@@ -81,7 +81,7 @@ def _reason(checkout: Checkout, evidence: Evidence) -> str:
 
 
 def _change(defined: Defined, home: _Home) -> str:
-    if not defined.sketch:
+    if not defined.sketch or home.file.is_unchanged(home.name, defined.sketch, defined.words):
         return ""
     for word in defined.words:
         if word not in home.file.definition(home.name):

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice, pairwise
@@ -32,6 +32,11 @@ _OPENINGS = (
     # A method or function without a keyword, as in Java, C and TypeScript.
     r"[ \t]*(?!return|if|else|new|await)(?:[\w<>\[\],*&:]+ ){0,6}\*?§\([^;()]*\)[^;(){}=]*\{",
 )
+# Where a function's type hints stand, and one of them. Only a parser could be sure.
+_HINTED = lazy_pattern(r"\bdef \w+\([^;]{0,2000}?:\n|\n +[\w.]+: [^=\n]{1,200} =")
+_HINT = lazy_pattern(r"""(?::|->) [\w.|"' ]+(?:\[[^:=>]*\][\w.|"' ]*)?""")
+# An unknown escape would make the parser print a warning.
+_ESCAPE = lazy_pattern(r"\\[^\n]")
 
 _PYTHON = {".py", ".pyi"}
 _HASH_COMMENTS = {*_PYTHON, ".rb", ".sh", ".toml", ".yaml", ".yml", ".cfg", ".ini", ".ex", ".pl"}
@@ -52,6 +57,7 @@ class Source:
         self._definitions: dict[str, str] = {}
         self._tokens: dict[str, list[str]] = {}
         self._sketches: dict[str, str] = {}
+        self._skimmed: dict[str, tuple[str, set[str]]] = {}
 
     @cached_property
     def digest(self) -> str:
@@ -85,6 +91,23 @@ class Source:
         if name not in self._sketches:
             self._sketches[name] = sketch(self.definition(name))
         return self._sketches[name]
+
+    def is_unchanged(self, name: str, old_sketch: str, words: Iterable[str]) -> bool:
+        """Whether a Python function has this very sketch and these words, found without parsing.
+
+        False proves nothing: a pattern misses some hints, and the parser respells some literals.
+        """
+        text = self._definition_text(name)
+        if self._suffix not in _PYTHON or len(text) > MAX_CHARS:
+            return False
+        if name not in self._skimmed:
+            text = _ESCAPE.sub(" ", text)
+            found = _TOKEN.findall(_HINTED.sub(lambda part: _HINT.sub(" ", part[0]), text))
+            # A word after a colon or an arrow may be in a hint that was missed.
+            sure_words = {*found}.intersection(WORD.findall(re.sub(r":.*|->.*", "", text)))
+            self._skimmed[name] = sketch(found), sure_words
+        new_sketch, sure_words = self._skimmed[name]
+        return new_sketch == old_sketch and sure_words.issuperset(words)
 
     def _definition_text(self, name: str) -> str:
         if name not in self._definitions:
@@ -140,8 +163,9 @@ def _place(checkout: Checkout, path: str) -> Path | None:
     if {"", "..", ".git"} & {*parts} or re.search(r"[\\:\x00-\x1f]", path) or len(path) > 500:
         return None
     with suppress(OSError, ValueError):
-        file = Path(os.path.realpath(checkout.root / path))
-        if file.is_relative_to(checkout.workspace) and ".git" not in file.parts:
+        file = Path(os.path.realpath(os.path.join(checkout.root, path)))
+        inside = checkout.workspace.parts
+        if file.parts[: len(inside)] == inside and ".git" not in file.parts:
             return file
     return None
 
@@ -216,17 +240,15 @@ def _without_hints(code: str) -> str:
                 node.returns = None
             return super().generic_visit(node)
 
-    # An unknown escape would make the parser print a warning.
-    tree = ast.parse(re.sub(r"\\[^\n]", " ", code))
-    return ast.unparse(WithoutHints().visit(tree))
+    return ast.unparse(WithoutHints().visit(ast.parse(_ESCAPE.sub(" ", code))))
 
 
 def sketch(words: list[str]) -> str:
     """A MinHash of neighbouring words: the more two versions share, the more digits agree."""
     pairs = {f"{first} {second}".encode() for first, second in pairwise(["", *words[:5000]])}
-    digests = (hashlib.shake_128(pair).digest(2 * SKETCH_DIGITS) for pair in pairs)
-    rows = [struct.unpack(f">{SKETCH_DIGITS}H", digest) for digest in digests]
-    return "".join(f"{min(column) % 16:x}" for column in zip(*rows, strict=True))
+    digests = b"".join([hashlib.shake_128(pair).digest(2 * SKETCH_DIGITS) for pair in pairs])
+    columns = zip(*struct.iter_unpack(f">{SKETCH_DIGITS}H", digests), strict=True)
+    return "".join([f"{least % 16:x}" for least in map(min, columns)])
 
 
 def likeness(old_sketch: str, new_sketch: str) -> float:
