@@ -82,21 +82,10 @@ class FolderBackend(Backend):
         self._store.write_notes()
 
     def ask(self, question: Callable[[Index], T]) -> T:
-        database = self._store.database
         for _ in range(3):
             self._wait_for_index()
-            generation = database.generation()
-            # Another process may have replaced the index at any moment since it was checked.
-            if self.is_partial or (self._checked, self._glanced_at) == ("at a glance", generation):
-                with suppress(DatabaseLost):
-                    answer = self._ask_checking_files(question)
-                    if generation == database.generation():
-                        return answer
-            elif self._store.is_complete(generation):
-                with suppress(DatabaseLost), database.snapshot():
-                    answer = question(_FolderIndex(self._store))
-                    if generation == database.generation():
-                        return answer
+            with suppress(DatabaseLost):
+                return self._answer(question)
             self._checked = "not yet"
         raise DatabaseLost
 
@@ -143,7 +132,7 @@ class FolderBackend(Backend):
         return dict(walk(self._store.root, folder))
 
     def exists(self, path: str) -> bool:
-        return os.path.lexists(self._store.root / path)
+        return os.path.lexists(os.path.join(self._store.root, path))
 
     def trashed(self) -> list[str]:
         self._store.disk.check_identity()
@@ -191,21 +180,32 @@ class FolderBackend(Backend):
         if not self._store.is_fresh:
             self._store.erase_removed()
 
-    def _ask_checking_files(self, question: Callable[[Index], T]) -> T:
-        """The index may be behind, so no answer stands until its records agree with their files."""
+    def _answer(self, question: Callable[[Index], T]) -> T:
+        """Another process may replace the index at any moment, which raises `DatabaseLost`."""
+        store = self._store
         while True:
-            index = _FolderIndex(self._store)
-            with self._store.database.snapshot():
+            index = _FolderIndex(store)
+            with store.database.snapshot() as generation:
+                was_glanced_at = (self._checked, self._glanced_at) == ("at a glance", generation)
+                may_be_behind = self.is_partial or was_glanced_at
+                if not (may_be_behind or store.is_complete(generation)):
+                    raise DatabaseLost
                 answer = question(index)
-            if not (index.loaded and self._store.refresh(index.loaded)):
+            # If it may be behind, no answer stands until its records agree with their files.
+            was_behind = may_be_behind and index.loaded and store.refresh(index.loaded)
+            if generation != store.database.generation():
+                raise DatabaseLost
+            if not was_behind:
                 return answer
             self._deadline.check()
 
     def _wait_for_index(self) -> None:
         self._store.disk.check_identity()
-        if self._checked != "not yet" or self._store.is_fresh:
+        if self._checked != "not yet":
             return
-        if not self.catch_up(INDEX_WAIT_SECONDS):
+        if self._store.is_fresh:
+            self._checked = "wholly"
+        elif not self.catch_up(INDEX_WAIT_SECONDS):
             self._deadline.check()
             raise ToolError(
                 f"The vault's index is still being built, with {self._store.files_left:,} files to "

@@ -252,7 +252,7 @@ class OtherHomes:
 
     def announce_write(self) -> None:
         with suppress(OSError):
-            self._folder.mkdir(mode=0o700, exist_ok=True)
+            make_dirs(self._folder)
             # Written in place: truncating a file makes some file systems flush it.
             mark = os.open(self._folder / self._own, os.O_WRONLY | os.O_CREAT, 0o600)
             with open(mark, "wb", buffering=0) as file:

@@ -59,12 +59,12 @@ class Database:
         return self._run(lambda connection: connection.execute(sql, parameters).fetchall())
 
     @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """Within this, every query sees the same moment, whatever others write meanwhile."""
+    def snapshot(self) -> Iterator[int]:
+        """Within this, every query sees the same moment of the generation that it yields."""
         with self._lock:
             self.rows("BEGIN")
             try:
-                yield
+                yield self._connected_to
             finally:
                 if self._connection:
                     self._connection.rollback()
