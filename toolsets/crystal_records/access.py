@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
 from crystal_host import Context, ToolError, redact
 from crystal_records.backend import Backend, Index, Links
@@ -62,10 +61,10 @@ class Access:
         """The filter, narrowed to what this call may see."""
         names = [name for given in where.namespaces for name in self.meant_by(given)]
         first, *others = dict.fromkeys(names or [_NO_NAMESPACE])
-        where = replace(where, namespace=first, also_in=others)
         if not self.reaches_private:
-            where = replace(where, private=False, copies_of_private=False)
-        return replace(where, not_kinds=(*where.not_kinds, *self._kinds_off))
+            where = where.but(private=False, copies_of_private=False)
+        not_kinds = (*where.not_kinds, *self._kinds_off)
+        return where.but(namespace=first, also_in=others, not_kinds=not_kinds)
 
     def meant_by(self, namespace: str) -> list[str]:
         """The namespaces that a read of this one looks in."""
@@ -134,7 +133,7 @@ class Access:
 
         links = filter(record.text, ("parent_id", "depends_on"))
         hidden = {link: "(not shown)" for link in links if is_hidden(record.text(link))}
-        return replace(record, fields={**record.fields, **hidden}) if hidden else record
+        return record.but(fields={**record.fields, **hidden}) if hidden else record
 
     def resolve(self, target: str, source: str) -> str | None:
         def resolved(index: Index) -> str | None:

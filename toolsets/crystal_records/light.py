@@ -58,7 +58,13 @@ class Frozen:
 
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed, as `dataclasses.replace` gives."""
-        return type(self)(**self._values() | changes)
+        if not changes.keys() <= self._allowed:
+            raise TypeError(f"{type(self).__name__} takes {', '.join(self._names)}")
+        copy = object.__new__(type(self))
+        # Without the cached properties, which may depend on a changed field.
+        kept = {name: value for name, value in vars(self).items() if name in self._allowed}
+        vars(copy).update(kept, **changes)
+        return copy
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"cannot assign to field {name!r}")

@@ -1,6 +1,7 @@
 """Fitting a briefing's sections into a budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from crystal_host import Section, one_line, utf16_length, utf16_prefix
@@ -12,6 +13,8 @@ MIN_LINE = 200
 # An entry's first line ends with its marks, which must not be lost.
 MIN_FIRST_LINE = 800
 CUT_SHORT = "... (cut short)"
+
+_Lines = Callable[[str], list[str]]
 
 
 class Claim(NamedTuple):
@@ -34,12 +37,12 @@ class Claim(NamedTuple):
 class _Part:
     """A section as it is being filled, with no line longer than `width`."""
 
-    def __init__(self, section: Section, width: int) -> None:
-        self.section, self._width = section, width
+    def __init__(self, section: Section, width: int, lines_of: _Lines) -> None:
+        self.section, self._width, self._lines_of = section, width, lines_of
         self.entries: list[str] = []
 
     def next_entry(self) -> str:
-        first, *rest = inert_lines(self.section.items[len(self.entries)])
+        first, *rest = self._lines_of(self.section.items[len(self.entries)])
         lines = [_shortened(line, self._width) for line in rest]
         return "\n".join([_shortened(first, max(self._width, MIN_FIRST_LINE)), *lines])
 
@@ -56,10 +59,10 @@ class _Part:
 class Layout:
     """Fills sections in three passes: one item each, up to their share, then what remains."""
 
-    def __init__(self, claims: Sequence[Claim], budget: int, width: int) -> None:
+    def __init__(self, claims: Sequence[Claim], budget: int, width: int, lines_of: _Lines) -> None:
         self._budget = budget
         claims = [claim for claim in claims if claim.section.items or claim.section.if_empty]
-        self._parts = {id(claim.section): _Part(claim.section, width) for claim in claims}
+        self._parts = {id(c.section): _Part(c.section, width, lines_of) for c in claims}
         # Room for every heading and every count of what is left out is set aside first.
         self._room = budget - sum(utf16_length(part.text()) + 2 for part in self._parts.values())
         for claim in claims:
@@ -93,12 +96,14 @@ class Layout:
 
 def fit(claims: Sequence[Claim], budget: int) -> Layout:
     """Entries are whole, unless a very long one would keep others out."""
+    # Making an item inert is the slow part, and is the same at every width.
+    lines_of = cache(inert_lines)
     for width in (budget, budget // 2):
-        layout = Layout(claims, budget, max(width, MIN_LINE))
+        layout = Layout(claims, budget, max(width, MIN_LINE), lines_of)
         if all(layout.shown(claim.section) == len(claim.section.items) for claim in claims):
             return layout
     for width in (budget // 6, budget // 12, MIN_LINE):
-        layout = Layout(claims, budget, max(width, MIN_LINE))
+        layout = Layout(claims, budget, max(width, MIN_LINE), lines_of)
         if all(layout.shown(claim.section) >= claim.needs for claim in claims):
             break
     return layout

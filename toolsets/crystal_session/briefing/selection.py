@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from functools import cached_property
 
 from crystal_host import ToolError
 from crystal_records import ACTIVE, Record, render
@@ -46,14 +46,15 @@ class Memories:
             types=[type_filter] if type_filter else None,
             not_types=[SUMMARY_TYPE],
         )
-        self._where = replace(self._with_adopted, not_agent=ADOPTER)
+        self._where = self._with_adopted.but(not_agent=ADOPTER)
         self._chosen: dict[str, Record] = {}
         self._has_decisions = type_filter in (None, "decision")
         self._checked: dict[str, Record] = {}
         self._at_hand_ids: set[str] = set()
         self._in_order = _stale_last if query else _stale_last_of_each_sort
+        self._counts = self._count()
 
-        pinned = self._most_important(replace(self._with_adopted, pinned=True))
+        pinned = self._most_important(self._with_adopted.but(pinned=True))
         self.add_marks(pinned)
         self.pinned = self._choose(_stale_last(self._as_checked(pinned)))
         if query:
@@ -63,7 +64,9 @@ class Memories:
         self._relevant = self._choose(self._within(limit, relevant, self._in_order))
         self._decisions = self._choose(self._within(limit, self._best_decisions(), _stale_last))
 
-        counts = self._counts_of_unchosen()
+        # Loading records may have brought the index up to date, so they are counted again.
+        counts = sum(self._count().values(), Counter[str]())
+        counts -= Counter(record.type for record in self._chosen.values())
         other_decisions = 0 if type_filter and not query else counts.pop("decision", 0)
         self.decision_total = len(self.decisions) + other_decisions
         self.relevant_total = len(self.relevant) + sum(counts.values())
@@ -94,7 +97,7 @@ class Memories:
         return any(map(render.marks_as_data, new))
 
     def _search(self, query: str, limit: int | None) -> list[Record]:
-        where = replace(self._with_adopted, also_in=[USER_NAMESPACE])
+        where = self._with_adopted.but(also_in=[USER_NAMESPACE])
         depth = limit or self._budget // 300
         found, _ = search(self._view, where, query, depth + len(self._chosen))
         hits = [hit for hit in found if self._is_news(hit.record)]
@@ -111,8 +114,8 @@ class Memories:
     def _best(self, with_decisions: bool) -> list[Record]:
         """Decisions have a list of their own, so only older ones that bear on the work are here."""
         left_out = () if with_decisions else ("decision",)
-        where = replace(self._where, not_types=[SUMMARY_TYPE, TASK_ARCHIVE_TYPE, *left_out])
-        reserved = set() if with_decisions else {record.id for record in self._new_decisions()}
+        where = self._where.but(not_types=[SUMMARY_TYPE, TASK_ARCHIVE_TYPE, *left_out])
+        reserved = set() if with_decisions else {record.id for record in self._new_decisions}
         at_hand = [record for record in self._bearing_on_checkout() if record.id not in reserved]
         self._at_hand_ids = {record.id for record in at_hand}
         lessons = self._most_important(where, only=LESSON_TYPES)
@@ -122,7 +125,7 @@ class Memories:
 
     def _adopted(self) -> list[Record]:
         """Only a few adopted records, since they would outnumber what was saved on purpose."""
-        where = replace(self._with_adopted, agent=ADOPTER)
+        where = self._with_adopted.but(agent=ADOPTER)
         found = self._vault.most_important(where, ADOPTED_CANDIDATES)
         return list(filter(self._is_news, found))[:MAX_ADOPTED]
 
@@ -134,16 +137,17 @@ class Memories:
         checkout = self._vault.checkout
         if checkout is None or self._view.namespace != self._vault.namespace():
             return []
-        where = replace(self._where, not_types=[SUMMARY_TYPE, TASK_ARCHIVE_TYPE])
+        where = self._where.but(not_types=[SUMMARY_TYPE, TASK_ARCHIVE_TYPE])
         changed = set(checkout.changed_files(self._vault.context.state))
         naming = self._vault.naming(where, sorted(changed), self._depth)
         found = [record for record in naming if changed.intersection(record.files)]
         if checkout.branch not in ("", checkout.default_branch):
-            found += self._vault.newest(replace(where, branch=checkout.branch), self._depth)
+            found += self._vault.newest(where.but(branch=checkout.branch), self._depth)
         return found
 
+    @cached_property
     def _new_decisions(self) -> list[Record]:
-        where = replace(self._where, kinds=["decision"])
+        where = self._where.but(kinds=["decision"])
         newest = self._vault.newest(where, NEW_DECISIONS + len(self.pinned))
         return [record for record in newest if record not in self.pinned][:NEW_DECISIONS]
 
@@ -151,22 +155,28 @@ class Memories:
         if not self._has_decisions:
             return []
         older = sorted(self._most_important(self._where, only=["decision"]), key=_rank)
-        return self._candidates([*self._new_decisions(), *older])
+        return self._candidates([*self._new_decisions, *older])
 
-    def _everywhere(self, where: Where) -> list[Where]:
-        """Asking about one namespace at a time lets the index answer without sorting."""
+    def _count(self) -> dict[str, Counter[str]]:
+        """How many memories of each type this repo has, and how many the user has."""
+        where = self._with_adopted
         names = dict.fromkeys([where.namespace, self._vault.namespace(USER_NAMESPACE)])
-        return [replace(where, namespace=name) for name in names]
+        return {
+            name: Counter(self._vault.count_by_type(where.but(namespace=name))) for name in names
+        }
 
     def _most_important(self, where: Where, only: Iterable[str] | None = None) -> list[Record]:
         """The best of each of the types `only`, or else of all."""
-        allowed = [name for name in only or () if name in (where.types or [name])]
-        wheres = [where] if only is None else [replace(where, types=[name]) for name in allowed]
+        types = [name for name in only or () if name in (where.types or [name])]
+        allowed = [name for name in types if name not in where.not_types]
+        wheres = [where] if only is None else [where.but(types=[name]) for name in allowed]
+        # Asking about one namespace at a time lets the index answer without sorting.
         return [
             record
             for typed in wheres
-            for placed in self._everywhere(typed)
-            for record in self._enough(placed)
+            for namespace, counts in self._counts.items()
+            if counts.keys() & (typed.types or counts)
+            for record in self._enough(typed.but(namespace=namespace))
         ]
 
     def _enough(self, where: Where) -> list[Record]:
@@ -209,17 +219,11 @@ class Memories:
     def _choose(self, records: list[Record]) -> list[Record]:
         # They are laid out as if sound, and `add_marks` checks each before it is shown.
         records = [
-            record if record.id in self._checked else replace(record, was_compared=True)
+            record if record.id in self._checked else record.but(was_compared=True)
             for record in filter(self._is_news, records)
         ]
         self._chosen |= {record.id: record for record in records}
         return records
-
-    def _counts_of_unchosen(self) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        for where in self._everywhere(self._with_adopted):
-            counts.update(self._vault.count_by_type(where))
-        return counts - Counter(record.type for record in self._chosen.values())
 
 
 def active_tasks(view: RepoView) -> tuple[list[tuple[Record, Record | None]], int]:
