@@ -40,8 +40,10 @@ _LOOK_ALIKES = {
     "#": "\u266f\u2317",
 }
 _PLAIN = {other.casefold(): plain for plain, others in _LOOK_ALIKES.items() for other in others}
+# Each begins with its letter, and only then looks behind, which makes the search much quicker.
 _FENCE_WORDS = "|".join(
-    "(?<![a-z])" + r"[\W_]*+".join(f"{edge}storedtext") for edge in ("begin", "end")
+    r"[\W_]*+".join([f"{edge[0]}(?<![a-z].)", *f"{edge[1:]}storedtext"])
+    for edge in ("begin", "end")
 )
 _LIKE_A_HEADING = r"\s*+(?:- )?(?=[^\w\s]{0,3}(?:==|---|#+ )|crystal-host:)"
 
@@ -87,8 +89,8 @@ def _inert(line: str) -> str:
 
 def _as_read(text: str) -> str:
     """In lower case, without invisible characters, and with plain ones for their look-alikes."""
-    if text.isascii() and text.isprintable():
-        return text.lower()
+    if text.isascii() and (line := text.replace("\n", " ")).isprintable():
+        return line.lower()
     return "".join(map(_reading, text))
 
 

@@ -9,7 +9,7 @@ from crystal_host import one_line
 from crystal_records import render
 from crystal_records.model.record import Record
 from crystal_records.render import with_fence_quoted
-from crystal_records.search.terms import meaningful_terms, query_terms, terms
+from crystal_records.search.terms import beginning_of, meaningful_terms, query_terms, terms
 
 EXCERPT_CHARS = 160
 FOOTER_BYTES = 160
@@ -71,7 +71,11 @@ def excerpt(content: str, query: str, length: int = EXCERPT_CHARS) -> str:
     text, step = one_line(content), length // 2
     best, most = 0, 0
     for start in range(0, max(len(text) - step, 1), step):
-        if (found := len(wanted.intersection(terms(text[start : start + length])))) > most:
+        stretch = text[start : start + length]
+        # Finding its terms is slow, and most stretches plainly lack the words.
+        if stretch.isascii() and sum(beginning_of(t) in stretch.lower() for t in wanted) <= most:
+            continue
+        if (found := len(wanted.intersection(terms(stretch)))) > most:
             best, most = start, found
         if most == len(wanted):
             break

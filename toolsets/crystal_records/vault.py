@@ -1,10 +1,9 @@
 """The vault as one call sees it. This is what the tool sets use."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from crystal_host import Context, ToolError
 from crystal_records.access import Access
@@ -17,12 +16,11 @@ from crystal_records.projects.lookup import Projects
 from crystal_records.search.scoring import Hit, Hits
 from crystal_records.search.terms import terms
 from crystal_records.settings import Settings
+from crystal_records.staleness.checkout import Checkout
+from crystal_records.staleness.evidence import INCOMPLETE
 from crystal_records.storage.folder.store import Store
 from crystal_records.storage.opening import connect, open_store
 from crystal_records.writing.writer import Writer, operation
-
-if TYPE_CHECKING:
-    from crystal_records.staleness.checkout import Checkout
 
 REDACTED = "Secrets were redacted before saving."
 _NO_EVIDENCE = "It cites no single file that git sees here, so it will never be marked stale."
@@ -95,23 +93,19 @@ class Vault:
             reply = f"{reply}\n{self._evidence_notice}"
         return f"{reply}\n{REDACTED}" if self.access.has_redacted else reply
 
-    @contextmanager
-    def writing(self, *, reads: bool = True, alone: bool = False) -> Iterator[Writer]:
+    def writing(self, *, reads: bool = True, alone: bool = False) -> AbstractContextManager[Writer]:
         """One operation, which is committed if the block ends without an error.
 
         With `reads=False` the operation does not wait for the index, and must load nothing.
         With `alone`, every other writer waits for it, as they always do in a folder.
         """
-        with operation(self, reads=reads, alone=alone) as writer:
-            yield writer
+        return operation(self, reads=reads, alone=alone)
 
     # The code
 
     @cached_property
-    def checkout(self) -> "Checkout | None":
+    def checkout(self) -> Checkout | None:
         """The workspace's git checkout. A remote caller works in another, which we cannot see."""
-        from crystal_records.staleness.checkout import Checkout
-
         return None if self.context.caller.remote else Checkout.holding(self.context.workspace)
 
     def checked(self, records: Iterable[Record]) -> list[Record]:
@@ -125,7 +119,6 @@ class Vault:
     ) -> dict[str, Value]:
         """The frontmatter that ties a record to the checkout. Empty if it is another repo's."""
         from crystal_records.staleness import gathering
-        from crystal_records.staleness.evidence import INCOMPLETE
 
         checkout, text = self.checkout, self.redact(text)
         repo = self.projects.name

@@ -17,8 +17,10 @@ _REMOTE = (
 
 def git_root(start: Path) -> Path | None:
     """The nearest folder at or above `start` that is a git checkout."""
-    root = next((path for path in (start, *start.parents) if os.path.exists(path / ".git")), None)
-    if root and root != start and str(root) == os.path.realpath(os.path.expanduser("~")):
+    if os.path.exists(os.path.join(start, ".git")):
+        return start
+    root = next((path for path in start.parents if os.path.exists(path / ".git")), None)
+    if root and str(root) == os.path.realpath(os.path.expanduser("~")):
         # The user folder is a dotfiles checkout, which is not the project of all that lies in it.
         index, top = root / ".git" / "index", os.fsencode(start.relative_to(root).parts[0])
         # In git's index, a tracked path follows two bytes that hold its length.
@@ -49,17 +51,21 @@ def name_in(url: str) -> str:
 
 def git_dir_of(root: Path) -> Path:
     """A checkout's own git folder. In a linked worktree or a submodule, `.git` only names it."""
-    with suppress(OSError, HostError):
-        return (root / read_text(root / ".git").removeprefix("gitdir:").strip()).resolve()
-    return root / ".git"
+    return _followed(root, ".git", "gitdir:") or root / ".git"
 
 
 def common_dir(root: Path) -> Path:
     """The git folder that all worktrees of a checkout share."""
     own = git_dir_of(root)
-    with suppress(OSError, HostError):
-        return (own / read_text(own / "commondir").strip()).resolve()
-    return own
+    return _followed(own, "commondir") or own
+
+
+def _followed(folder: Path, name: str, prefix: str = "") -> Path | None:
+    """The path that this file holds. Every call asks, and there is seldom such a file."""
+    if os.path.isfile(os.path.join(folder, name)):
+        with suppress(OSError, HostError):
+            return (folder / read_text(folder / name).removeprefix(prefix).strip()).resolve()
+    return None
 
 
 def clone_chain(git_dir: Path) -> list[Path]:

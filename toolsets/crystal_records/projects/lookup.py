@@ -222,7 +222,7 @@ class Projects:
 
     @property
     def _cache(self) -> Path:
-        return self._context.host.places.home / "cache" / "projects"
+        return self._context.host.places.home / "cache/projects"
 
     def _folder_name(self) -> str:
         return folder_name(self._context.host.places, self._folder)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from crystal_host.home.repository import common_dir, git_root
+from crystal_host.home.repository import common_dir, git_dir_of, git_root
 from crystal_host.util import git
 from crystal_records.light import lazy_pattern
 
@@ -50,9 +50,7 @@ class Checkout:
         self.root, self.workspace = root, workspace
         self.prefix = prefix
         """For a submodule, its folder within the outermost checkout, with a slash at the end."""
-        # In a linked worktree `.git` is a file, and the branches are in the main one's folder.
-        self.git_dir = root / (_text(root / ".git").removeprefix("gitdir:").strip() or ".git")
-        self.common_dir = common_dir(root)
+        self.git_dir = git_dir_of(root)
         self.places: dict[str, Path | None] = {}
         """Where paths have led in this call. Following a path's links is slow."""
 
@@ -71,6 +69,11 @@ class Checkout:
                 inner.until = self.until
                 return inner.owner_of(path.removeprefix(f"{folder}/"))
         return self, path
+
+    @cached_property
+    def common_dir(self) -> Path:
+        """Where the branches are. A linked worktree shares the main one's."""
+        return common_dir(self.root)
 
     @cached_property
     def submodules(self) -> list[str]:

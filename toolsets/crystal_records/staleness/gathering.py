@@ -36,6 +36,7 @@ _TOO_COMMON = {"self", "this", "cls", "None", "True", "False", "return", "if", "
 _PATH = re.compile(r"(?<![\w./\\@:-])(?:[A-Za-z]:)?[\w./\\@+-]{1,300}")
 _FILE_NAME = re.compile(r".*(/.*\w|\w\.[A-Za-z]\w{0,9}|[a-z]file)|\.\w[\w.-]+")
 _NAME = re.compile(r"(?<![\w-])[A-Za-z_]\w{0,79}(?:\.[A-Za-z_]\w{0,79}){0,4}(?![\w-])", re.ASCII)
+_NAME_OR_CALL = re.compile(rf"({_NAME.pattern})(\(?)", re.ASCII)
 _CODE_LIKE = re.compile(r"_|[a-z][A-Z]|[A-Z]{2}[a-z]{2}|\w\w\.\w\w")
 _BACKTICKED = re.compile(r"`([^`\n]{1,200})`")
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"\n]*)"|'([^'\n]*)'|“([^”\n]*)”)(?!\w)""")
@@ -106,13 +107,14 @@ class Mentions(NamedTuple):
         spans = _BACKTICKED.findall(text)
         in_backticks = {name for span in spans for name in _NAME.findall(span)}
         names, capitalized = [], []
-        for found in _NAME.finditer(text):
-            name, is_called = found[0], text.startswith("(", found.end())
-            if is_called or name in in_backticks or _CODE_LIKE.search(name):
+        for name, is_called in dict.fromkeys(_NAME_OR_CALL.findall(text)):
+            is_plain = name.isalpha() and name.islower()
+            if is_called or name in in_backticks or (not is_plain and _CODE_LIKE.search(name)):
                 names.append(name)
             elif name[0].isupper() and len(name) > 2:
                 capitalized.append(name)
-        paths = (word.rstrip(".").replace("\\", "/") for word in _PATH.findall(text))
+        words = (word for word in _PATH.findall(text) if not word.isalpha() or "file" in word)
+        paths = (word.rstrip(".").replace("\\", "/") for word in words)
         quotes = ["".join(groups) for groups in _QUOTED.findall(text)]
         # A call or an assignment changes with its type hints, so only its names count.
         snippets = [
