@@ -63,14 +63,35 @@ def without_elements(text: str, names: str) -> str:
 
 
 def without_private(text: str) -> str:
-    """Without what is between `<private>` tags. They may nest, and an open one hides the rest."""
-    public, start, depth = [], 0, 0
+    return split_private(text)[0]
+
+
+def split_private(text: str) -> tuple[str, list[str]]:
+    """The text without what is between `<private>` tags, and the parts that were. Tags may nest.
+
+    An unclosed tag hides the rest if it begins a line or stands right before a word. Elsewhere it
+    is a placeholder, as in the logs of macOS, and stays.
+    """
+    opened: list[re.Match[str]] = []
+    spans: list[tuple[int, int]] = []
     for tag in re.finditer(_PRIVATE_TAG, text):
-        if not depth:
-            public.append(text[start : tag.start()])
-        depth = max(0, depth - 1) if tag[1] else depth + 1
-        start = tag.end()
-    return "".join(public) + ("" if depth else text[start:])
+        if not tag[1]:
+            opened.append(tag)
+        else:
+            spans.append(((opened.pop() if opened else tag).start(), tag.end()))
+    spans += [(tag.start(), len(text)) for tag in opened if _is_plainly_opened(text, tag)]
+    public, hidden, position = [], [], 0
+    for start, end in sorted(spans):
+        if end > position:
+            public.append(text[position:start])
+            hidden.append(re.sub(_PRIVATE_TAG, "\n", text[max(start, position) : end]))
+            position = end
+    return "".join(public) + text[position:], hidden
+
+
+def _is_plainly_opened(text: str, tag: re.Match[str]) -> bool:
+    before = text[max(0, tag.start() - 20) : tag.start()].rstrip(" \t")
+    return before[-1:] in ("", "\n") or text[tag.end() : tag.end() + 1].isalnum()
 
 
 def _without_middle(text: str) -> str:

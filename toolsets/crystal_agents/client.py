@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -29,6 +29,18 @@ def path_arguments(tool_input: Mapping[str, Any]) -> list[str]:
     """The file that a tool for reading or editing was given."""
     values = map(tool_input.get, ("file_path", "notebook_path", "filePath"))
     return [value for value in values if isinstance(value, str)]
+
+
+def is_within(recorded: str, folders: Collection[Path]) -> bool:
+    """Whether a folder that a client recorded is in one of these, also by way of a symlink."""
+    if not os.path.isabs(recorded):
+        return False
+    if any(map(Path(recorded).is_relative_to, folders)):
+        return True
+    try:
+        return any(map(Path(os.path.realpath(recorded)).is_relative_to, folders))
+    except (OSError, ValueError):
+        return False
 
 
 class Http(NamedTuple):
@@ -65,8 +77,8 @@ class Files(NamedTuple):
 class Transcripts(NamedTuple):
     """How to find and read a client's sessions. `transcripts.py` calls these."""
 
-    candidates: Callable[[Path], Iterable[Path]]
-    """The files that may be transcripts of a workspace, found without opening them."""
+    candidates: Callable[[Collection[Path]], Iterable[Path]]
+    """The files that may be transcripts of sessions in or below these folders."""
     reader: str
     """The module in `readers`. It defines `Reader`, which is a `LineReader`, and `header`, which
     gives a file's `folder`, `session` and `parent`, as in `Transcript`."""

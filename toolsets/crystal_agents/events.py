@@ -1,6 +1,7 @@
 """What a transcript says, in one form for every client.
 
-An event's text is whole and raw. Pass it through `cleaning` before it is stored or shown.
+An event's text is whole, but for what is private. Pass it through `cleaning` before it is
+stored or shown.
 """
 
 from collections.abc import Sequence

@@ -3,18 +3,21 @@
 A transcript is never changed. Its format is the client's own, and may change with any release.
 """
 
+import errno
 import json
-import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from hashlib import sha256
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from crystal_agents.events import Checkpoint, Cursor, Event, Message, Problem, Restart, Transcript
+from crystal_agents.private_text import PrivateText
 
 LONGEST_LINE = 4 * 2**20
 MAX_NAME_CHARS = 400
@@ -23,7 +26,9 @@ MOST_REQUESTS = 50
 
 _OPENING_LINES = 1000
 _FINGERPRINT_BYTES = 512
-_BASE64 = rb"[A-Za-z0-9+/]{200,}"
+_NEARBY_BYTES = _CHECKPOINT_BYTES = 2**18
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]{200,}")
+_PRIVATE_TAG = re.compile(rb"<(?i:private)")
 _DECODER = json.JSONDecoder()
 _SAVING_TOOL = r"crystal.*[_.](remember|create_handoff|save_context|task[-_]write|memory[-_]write)$"
 
@@ -44,9 +49,13 @@ class LineReader:
         self.time: datetime | None = None
         self.repeating_since: datetime | None = None
         """Set while a client writes the turns again that it kept through a compaction."""
+        self.has_subagents = False
+        """For a client whose subagents' files are slow to find."""
+        self._private = PrivateText()
         # Cursors share these lists and tables, so each is replaced and never changed.
         self._seen: list[str] = []
         self._requests: list[str] = []
+        self._private_lines: list[int] = []
         self._subagents: dict[str, Cursor] = {}
         self._offset = 0
         self._in_skipped_line = False
@@ -57,13 +66,17 @@ class LineReader:
         """What one record holds. Raises `Unreadable` if it is not understood."""
         raise NotImplementedError
 
+    def is_bookkeeping(self, line: bytes) -> bool:
+        """Whether a glance shows that the line need not be decoded."""
+        return False
+
     def subagent_files(self) -> dict[str, Path]:
         """The transcripts of the session's subagents, by their ids."""
         return {}
 
     @classmethod
     def read(cls, source: Transcript, cursor: Cursor, last_bytes: int | None) -> Iterator[Event]:
-        with source.path.open("rb") as file:
+        with opened(source.path) as file:
             reader = cls(source, file)
             if not reader._resume(cursor):
                 reader = cls(source, file)
@@ -80,6 +93,9 @@ class LineReader:
 
     def request(self, words: str, place: str) -> Event:
         """The person's message. `place` is what `take_back` will know it by."""
+        if self.parent:
+            # A subagent's task is worded by the agent that started it.
+            return Message(role="agent", text=words)
         self._requests = [*self._requests, short_key(place)][-MOST_REQUESTS:]
         return Message(role="user", text=words)
 
@@ -98,6 +114,7 @@ class LineReader:
             for event in self.read(source, self._subagents.get(key, {}), None):
                 if isinstance(event, Checkpoint):
                     place = {name: event.cursor[name] for name in ("offset", "fingerprint")}
+                    place["seen"] = event.cursor["seen"][-10:]
                     self._subagents = self._subagents | {key: place}
                 elif not isinstance(event, Restart):
                     yield event
@@ -105,12 +122,16 @@ class LineReader:
             yield Problem(reason=f"a subagent's transcript ({error.strerror})")
 
     def earlier_records(self, holding: str) -> Iterator[Record]:
-        """The records shortly before this one whose lines hold this text, the latest first."""
-        position = self._file.tell()
-        start = self._file.seek(max(0, self._offset - 2 * LONGEST_LINE))
-        lines = self._file.read(self._offset - start).splitlines()
-        self._file.seek(position)
-        return _records_holding(reversed(lines), holding)
+        """The records shortly before this one whose lines hold this text, the latest first.
+
+        For finding one: the nearest come again when it has to look further back.
+        """
+        for reach in (_NEARBY_BYTES, 2 * LONGEST_LINE):
+            position = self._file.tell()
+            start = self._file.seek(max(0, self._offset - reach))
+            lines = self._file.read(self._offset - start).splitlines()
+            self._file.seek(position)
+            yield from _records_holding(reversed(lines), holding)
 
     def _resume(self, cursor: Cursor) -> bool:
         """Returns whether the cursor fits this file."""
@@ -119,50 +140,82 @@ class LineReader:
             self._seen = _field(cursor, "seen", list) or []
             self._requests = _field(cursor, "requests", list) or []
             self._subagents = table(cursor, "subagents")
-        except Unreadable:
+            for private_line in _field(cursor, "private_lines", list) or []:
+                self._learn_private_text(int(private_line))
+        except (Unreadable, TypeError, ValueError):
             return False
         self._seek(max(0, offset))
         self._in_skipped_line = bool(cursor.get("in_skipped_line"))
+        self.has_subagents = bool(cursor.get("has_subagents"))
         self.repeating_since = time_of(str(cursor.get("repeating_since")))
         return offset == 0 or cursor.get("fingerprint") == self._fingerprint()
 
+    def _learn_private_text(self, offset: int) -> None:
+        """The line is read again, so that no cursor has to hold what is private in it."""
+        other = type(self)(self.source, self._file)
+        other._private = self._private
+        other._seek(offset)
+        for line, _ in islice(_whole_lines(self._file), 1):
+            other._events_of_line(line)
+        self._private_lines = [*self._private_lines, *other._private_lines]
+
+    def _skip_to(self, offset: int) -> None:
+        """What is private in the skipped lines stays so."""
+        position = self._file.seek(self._offset)
+        while position < offset and (piece := self._file.readline(LONGEST_LINE)):
+            if _PRIVATE_TAG.search(piece):
+                self._learn_private_text(position)
+            position = self._file.seek(position + len(piece))
+        self._seek(offset)
+        self._in_skipped_line = True
+
     def _read_lines(self, last_bytes: int | None) -> Iterator[Event]:
-        size = os.fstat(self._file.fileno()).st_size
+        size = self.source.path.stat().st_size
         if last_bytes is not None and size - last_bytes > self._offset:
-            self._seek(size - last_bytes)
-            self._in_skipped_line = True
-        self._file.seek(self._offset)
+            self._skip_to(size - last_bytes)
         yield self._checkpoint(size)
+        checked = self._file.seek(self._offset)
         for line, length in _whole_lines(self._file):
-            if not self._in_skipped_line:
-                yield from self._events_of_line(line)
+            found = [] if self._in_skipped_line else self._events_of_line(line)
             self._in_skipped_line = False
             if len(line) != length or self._offset < _FINGERPRINT_BYTES:
                 self._seek(self._offset + length)
             else:
                 self._offset += length
                 self._tail = (self._tail + line[-_FINGERPRINT_BYTES:])[-_FINGERPRINT_BYTES:]
+            yield from found
+            if found or self._offset - checked > _CHECKPOINT_BYTES:
+                yield self._checkpoint(size)
+                checked = self._offset
+        if checked != self._offset:
             yield self._checkpoint(size)
         if not self.source.parent:
             # Those that are still at work, or were killed, have made no report.
             for agent, path in self.subagent_files().items():
-                if news := list(self.subagent_events(agent, path)):
-                    yield from news
+                if found := list(self.subagent_events(agent, path)):
+                    yield from map(self._finished, found)
                     yield self._checkpoint(size)
 
-    def _events_of_line(self, line: bytes) -> Iterator[Event]:
+    def _events_of_line(self, line: bytes) -> list[Event]:
         self.session, self.parent, self.time = self.source.session, self.source.parent, None
+        found: list[Event] = []
         try:
             if not line:
                 raise Unreadable(f"a line of more than {LONGEST_LINE // 2**20} MB")
-            for record in _records_in(line):
-                yield from map(self._stamped, self.events_in(record))
+            if not self.is_bookkeeping(line):
+                for record in _records_in(line):
+                    found.extend(map(self._finished, self.events_in(record)))
         except Unreadable as reason:
-            yield self._stamped(Problem(reason=str(reason)))
+            found.append(self._finished(Problem(reason=str(reason))))
+        return found
 
-    def _stamped(self, event: Event) -> Event:
+    def _finished(self, event: Event) -> Event:
+        """With its stamp, and without private text."""
         if not event.parent:  # One from a subagent's own transcript has its stamp.
             event.session, event.time, event.parent = self.session, self.time, self.parent
+        if self._private.learn(event):
+            self._private_lines = [*self._private_lines, self._offset]
+        self._private.hide_in(event)
         return event
 
     def _checkpoint(self, size: int) -> Event:
@@ -173,6 +226,8 @@ class LineReader:
             "seen": self._seen,
             "requests": self._requests,
             "subagents": self._subagents,
+            "has_subagents": self.has_subagents,
+            "private_lines": self._private_lines,
             "repeating_since": self.repeating_since.isoformat() if self.repeating_since else None,
         }
         return Checkpoint(
@@ -195,25 +250,50 @@ class LineReader:
         return sha256(self._head + self._tail).hexdigest()[:16]
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """Codex compresses a transcript that is a week old."""
+    if path.suffix != ".zst":
+        with path.open("rb", buffering=2**16) as file:
+            yield file
+        return
+    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    try:
+        with zstd.open(path) as file:
+            yield file
+    except (zstd.ZstdError, EOFError):
+        raise OSError(errno.EIO, "Its compression is damaged", str(path)) from None
+
+
 def _whole_lines(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
     """Each line, and its length in the file.
 
     A long line comes without its pictures, and empty if it is too long even so.
     """
     while line := file.readline(LONGEST_LINE):
-        if line.endswith(b"\n"):
-            yield line, len(line)
-            continue
-        piece, line, length = line, b"", 0
-        while True:
-            length += len(piece)
-            if len(line) <= LONGEST_LINE:
-                line += re.sub(_BASE64, lambda run: run[0][:8], piece)
-            if piece.endswith(b"\n"):
-                break
-            if not (piece := file.readline(LONGEST_LINE)):
-                return  # The client has yet to write the rest.
+        piece, length = line, len(line)
+        if length == LONGEST_LINE:
+            line = _without_pictures(piece)
+            while not piece.endswith(b"\n") and (piece := file.readline(LONGEST_LINE)):
+                length += len(piece)
+                if len(line) <= LONGEST_LINE:
+                    line += _without_pictures(piece)
+        if not (piece.endswith(b"\n") or _is_complete(line)):
+            return  # The client has yet to write the rest.
         yield (line if len(line) <= LONGEST_LINE else b""), length
+
+
+def _without_pictures(piece: bytes) -> bytes:
+    # The start of a run stays, since it may end an escape such as "\u00e9".
+    return _BASE64.sub(lambda run: run[0][:8], piece)
+
+
+def _is_complete(line: bytes) -> bool:
+    """A file's last record may have no end of line."""
+    try:
+        return bool(list(_records_in(line)))
+    except Unreadable:
+        return False
 
 
 def _records_in(line: bytes) -> Iterator[Record]:
@@ -241,7 +321,7 @@ def parsed(line: str) -> Record:
 
 def opening_record(path: Path, holding: str) -> Record:
     """The first record near the start of a file whose line holds this text, or an empty one."""
-    with path.open("rb") as file:
+    with opened(path) as file:
         lines = (line for line, _ in islice(_whole_lines(file), _OPENING_LINES))
         return next(_records_holding(lines, holding), {})
 

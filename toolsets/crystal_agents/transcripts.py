@@ -3,23 +3,37 @@
 Every session's start looks for them, so this opens few files.
 """
 
+import json
+import os
 import stat
 from collections.abc import Iterator
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
+from crystal_agents.client import is_within
 from crystal_agents.clients import CLIENT_NAMES, all_clients, client_named
-from crystal_agents.events import Cursor, Event, Transcript
-from crystal_agents.json_lines import Unreadable
+from crystal_agents.events import Cursor, Event, Message, Problem, Transcript
+from crystal_agents.json_lines import Unreadable, opened
+from crystal_agents.settings import small_file
+from crystal_host.home.repository import common_dir, git_root
 
-__all__ = ["Transcript", "read", "transcript_at", "transcript_folders", "transcripts_in"]
+__all__ = [
+    "Transcript",
+    "read",
+    "transcript_at",
+    "transcript_folders",
+    "transcripts_in",
+    "unreadable_transcripts",
+]
 
 
 def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> Iterator[Event]:
-    """The events after `cursor`, with a `Checkpoint` first and after each record.
+    """The events after `cursor`, with a `Checkpoint` first and after each record that has any.
 
-    With `last_bytes`, it skips to that far from the end. Raises OSError.
+    Private text is taken out, also where it is repeated. With `last_bytes`, it skips to that
+    far from the end. Raises OSError.
     """
     if module := _reader_module(source.client):
         yield from module.Reader.read(source, cursor, last_bytes)
@@ -28,21 +42,24 @@ def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> I
 def transcripts_in(workspace: Path, since: float) -> Iterator[Transcript]:
     """Those of sessions in or below `workspace` that changed since then, newest first.
 
-    A file is opened only when the caller comes to it, so stopping early saves the rest.
+    The same folder in the repository's other worktrees counts too. A file is opened only when the
+    caller comes to it, so stopping early saves the rest.
     """
-    spellings = {workspace.absolute(), workspace.resolve()}
-    changed = {
-        (modified, client.name, path)
-        for client in all_clients()
-        if client.transcripts
-        for spelling in spellings
-        for path in client.transcripts.candidates(spelling)
-        if (modified := _modified(path)) >= since
-    }
-    for _, client, path in sorted(changed, reverse=True):
+    folders = _counterparts(workspace)
+    for client, path in _candidates(folders, since):
         transcript = transcript_at(client, path)
-        if transcript and any(map(Path(transcript.folder).is_relative_to, spellings)):
+        if transcript and is_within(transcript.folder, folders):
             yield transcript
+
+
+def unreadable_transcripts(workspace: Path, since: float) -> list[Path]:
+    """The files that `transcripts_in` passes over because it cannot tell where they ran."""
+    folders = _counterparts(workspace)
+    return [
+        path
+        for client, path in _candidates(folders, since)
+        if not transcript_at(client, path, subagents=True) and _is_missed(client, path, folders)
+    ]
 
 
 def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> Transcript | None:
@@ -66,6 +83,46 @@ def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> 
 def transcript_folders() -> tuple[Path, ...]:
     """The folders of the clients whose transcripts we read."""
     return tuple(client.folder() for client in all_clients() if client.transcripts)
+
+
+def _counterparts(workspace: Path) -> set[Path]:
+    """Both spellings of the workspace, and its place in each worktree of its repository."""
+    real = workspace.resolve()
+    folders = {workspace.absolute(), real}
+    if root := git_root(real):
+        common = common_dir(root)
+        tops = [common.parent] if common.name == ".git" else []
+        for link in common.glob("worktrees/*/gitdir"):
+            if target := os.fsdecode(small_file(link)).strip():
+                tops.append(Path(os.path.normpath(link.parent / target)).parent)
+        folders.update(top / real.relative_to(root) for top in tops)
+    return folders
+
+
+def _candidates(folders: set[Path], since: float) -> list[tuple[str, Path]]:
+    changed = [
+        (modified, client.name, path)
+        for client in all_clients()
+        if client.transcripts
+        for path in client.transcripts.candidates(folders)
+        if (modified := _modified(path)) >= since
+    ]
+    return [(client, path) for _, client, path in sorted(changed, reverse=True)]
+
+
+def _is_missed(client: str, path: Path, folders: set[Path]) -> bool:
+    """Not if it is another folder's, or if the client has written only bookkeeping to it."""
+    if not path.is_file():
+        return False
+    try:
+        with opened(path) as file:
+            head = file.read(2**16).decode(errors="replace")
+        if "cwd" in head and not any(json.dumps(str(f))[1:-1] in head for f in folders):
+            return False
+        found = islice(read(Transcript(client, path, 0, 0, folder=""), {}), 100)
+        return any(isinstance(event, Problem | Message) for event in found)
+    except OSError:
+        return True
 
 
 def _reader_module(client: str) -> ModuleType | None:

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Transcripts, named_by
+from crystal_agents.client import (
+    ENTRY,
+    Client,
+    Files,
+    Http,
+    Instructions,
+    Transcripts,
+    is_within,
+    named_by,
+)
 from crystal_agents.settings import (
     OffSwitch,
     Rules,
@@ -121,8 +133,21 @@ def _slug(project: Path) -> str:
     return re.sub("[^A-Za-z0-9]", "-", str(project))
 
 
-def _candidates(workspace: Path) -> Iterator[Path]:
-    return (_folder() / "projects").glob(f"{_slug(workspace)[:_LONGEST_SLUG]}*/*.jsonl")
+def _candidates(folders: Collection[Path]) -> Iterator[Path]:
+    slugs = tuple(_slug(folder)[:_LONGEST_SLUG] for folder in folders)
+    for project in (_folder() / "projects").glob("*/"):
+        if project.name.startswith(slugs) or is_within(_sample_folder(project), folders):
+            yield from project.glob("*.jsonl")
+
+
+def _sample_folder(project: Path) -> str:
+    """Where one of its sessions ran. The name does not tell if that was through a symlink."""
+    with suppress(OSError, ValueError):
+        for path in islice(filter(Path.is_file, project.glob("*.jsonl")), 5):
+            with path.open("rb") as file:
+                if found := re.search(rb'"cwd": ?("[^"]*")', file.read(2**14)):
+                    return str(json.loads(found[1]))
+    return ""
 
 
 CLIENT = Client(

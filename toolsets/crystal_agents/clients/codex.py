@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -104,9 +104,14 @@ def _is_our_hook(key: str) -> bool:
     return False
 
 
-def _candidates(workspace: Path) -> Iterator[Path]:
+def _candidates(folders: Collection[Path]) -> Iterator[Path]:
     # A resumed session stays in the folder of its first day, so no day can be left out.
-    return (_folder() / "sessions").glob("*/*/*/rollout-*.jsonl")
+    for pattern in ("sessions/*/*/*/rollout-*", "archived_sessions/rollout-*"):
+        for path in _folder().glob(pattern):
+            # While a session is resumed, it may be there both plain and compressed.
+            is_compressed = path.name.endswith(".jsonl.zst") and not path.with_suffix("").exists()
+            if path.suffix == ".jsonl" or is_compressed:
+                yield path
 
 
 CLIENT = Client(

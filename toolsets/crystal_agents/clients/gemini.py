@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Transcripts, named_by
+from crystal_agents.client import (
+    ENTRY,
+    Client,
+    Files,
+    Http,
+    Instructions,
+    Transcripts,
+    is_within,
+    named_by,
+)
 from crystal_agents.settings import (
     OffSwitch,
     Rules,
@@ -136,11 +145,9 @@ def _memory_folder(workspace: Path, main_checkout: Path) -> Path | None:
     return None
 
 
-def _candidates(workspace: Path) -> Iterator[Path]:
+def _candidates(folders: Collection[Path]) -> Iterator[Path]:
     for marker in (_folder() / "tmp").glob("*/.project_root"):
-        if Path(small_file(marker).decode("utf-8-sig", "replace").strip()).is_relative_to(
-            workspace
-        ):
+        if is_within(small_file(marker).decode("utf-8-sig", "replace").strip(), folders):
             yield from marker.parent.glob("chats/session-*.jsonl")
 
 

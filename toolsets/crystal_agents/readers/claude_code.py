@@ -27,6 +27,7 @@ from crystal_agents.json_lines import (
     time_of,
 )
 from crystal_agents.settings import dig
+from crystal_agents.shell_edits import shell_edits
 
 _SHELLS = ("Bash", "PowerShell")
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
@@ -81,6 +82,11 @@ class Reader(LineReader):
         super().__init__(source, file)
         self._waiting: dict[str, Record] = {}
         """The calls that have no result yet, by their ids."""
+
+    def is_bookkeeping(self, line: bytes) -> bool:
+        # Within a string, these quotes would be escaped.
+        head = line[:1000]
+        return b'"type":"progress","data":{"type":"' in head and b'"agent_progress"' not in head
 
     def subagent_files(self) -> dict[str, Path]:
         paths = sorted((self.source.path.with_suffix("") / "subagents").rglob("agent-*.jsonl"))
@@ -157,16 +163,13 @@ class Reader(LineReader):
             yield from self._report(_element(words, "task-id"), report)
         elif record.get("isMeta") or record.get("isCompactSummary") or _NOT_TYPED.match(words):
             return
-        elif self.parent:
-            # A subagent's task is worded by the agent that started it.
-            yield events.Message(role="agent", text=words)
-        elif words.startswith(_PLAN_PROMPT):
+        elif words.startswith(_PLAN_PROMPT) and not self.parent:
             plan, _, rest = words.removeprefix(_PLAN_PROMPT).partition(_AFTER_PLAN)
             if feedback := rest.partition("User feedback on this plan:")[2].strip():
                 yield self.request(feedback, _place(record))
             yield events.Proposal(text=plan.strip(), is_approved=True)
             yield events.TurnState(ending="mid-turn")
-        elif dig(record, ["origin"], dict).get("kind", "human") == "human":
+        elif self.parent or dig(record, ["origin"], dict).get("kind", "human") == "human":
             if words.startswith(("<command-message>", "<command-name>")):
                 words = _slash_command(words)
             if words or _blocks(table(record, "message"), "image"):
@@ -292,6 +295,7 @@ def _command(call: Record, output: str, failed: bool, details: Record) -> Iterat
         output = output[exit_code.end() :] if exit_code else output
         command = _subject(call)
         yield events.Command(call_id=text(call, "id"), text=command, output=output, failed=failed)
+        yield from shell_edits(command, text(call, "cwd"), failed=failed)
 
 
 def _agent_and_report(output: str, details: Record) -> tuple[str, str]:

@@ -5,13 +5,14 @@ takes back is read all the same. After Ctrl-C it drops the whole turn, but the f
 changed are still changed.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from crystal_agents import events
-from crystal_agents.cleaning import without_injected
+from crystal_agents.cleaning import without_elements, without_injected
 from crystal_agents.events import Event
 from crystal_agents.json_lines import (
     LineReader,
@@ -20,6 +21,7 @@ from crystal_agents.json_lines import (
     is_saving_tool,
     lines_added,
     opening_record,
+    parsed,
     prose,
     table,
     tables,
@@ -27,11 +29,23 @@ from crystal_agents.json_lines import (
     time_of,
 )
 from crystal_agents.settings import small_file
+from crystal_agents.shell_edits import shell_edits
 
 _SHELL = "run_shell_command"
 _EDITORS = ("replace", "write_file")
 # In case the line that ends the repeated turns never comes.
 _LONGEST_REPEAT = timedelta(seconds=5)
+_REFERENCED_FILES = "--- Content from referenced files ---"
+_NOT_TYPED = (
+    "I ran the following shell command:",
+    "Here is the user's editor context",
+    "Here is a summary of changes in the user's editor context",
+    "- **Workspace Directories:**",
+    "User has manually exited Plan Mode.",
+    "Background execution update:",
+    "System: ",
+)
+_REFUSED = "User denied execution|User did not allow"
 _QUOTA = r"(?i)quota|usage limit|RESOURCE_EXHAUSTED|\b429\b"
 # The report's last lines. That of a command which passed has neither an exit code nor a signal.
 _FAILURE = (
@@ -45,7 +59,9 @@ def header(path: Path) -> tuple[str, str, str]:
     if header.get("kind") == "subagent":
         # Its file is in a folder that is named after the session that started it.
         chats, parent = chats.parent, chats.name
-    return _project_root(chats.parent), text(header, "sessionId"), parent
+    # If the first line is damaged, the file's name stands in for the id.
+    session = text(header, "sessionId") or (path.stem if opening_record(path, '"id"') else "")
+    return _project_root(chats.parent) if session else "", session, parent
 
 
 def _project_root(project: Path) -> str:
@@ -53,9 +69,13 @@ def _project_root(project: Path) -> str:
 
 
 class Reader(LineReader):
+    def subagent_files(self) -> dict[str, Path]:
+        folder = self.source.path.parent / Path(self.source.session or "none").name
+        return {path.stem: path for path in sorted(folder.glob("*.jsonl"))}
+
     def events_in(self, record: Record) -> Iterator[Event]:
         if "$rewindTo" in record:
-            yield events.Rewind()
+            yield events.Rewind(requests=self._rewound(text(record, "$rewindTo")))
         elif "$patch" in record:
             if table(record, "$patch").get("removeIds"):
                 self.repeating_since = None
@@ -72,11 +92,20 @@ class Reader(LineReader):
             if not self.repeating_since:
                 yield from self._message(record)
 
+    def _rewound(self, prompt_id: str) -> int:
+        """Ctrl-C drops an unfinished turn in the same way, but its request still stands."""
+        count = self.take_back(prompt_id)
+        last = next(self.earlier_records('"timestamp"'), {})
+        if count == 1 and (last.get("type") == "user" or last.get("toolCalls")):
+            self.request("", prompt_id)
+            return 0
+        return count
+
     def _message(self, message: Record) -> Iterator[Event]:
         kind, words = text(message, "type"), prose(message, "content")
         if kind == "user":
             if self.is_new(text(message, "id")):
-                yield from self._request(words)
+                yield from self._prompt(message)
         elif kind == "gemini":
             calls = tables(message, "toolCalls")
             if words.strip() and self.is_new(text(message, "id") + words):
@@ -85,42 +114,87 @@ class Reader(LineReader):
                     yield events.TurnState(ending="answered")
             for call in calls:
                 if self.is_new(text(call, "id") + text(call, "status")):
-                    yield from _call(call)
+                    yield from self._call(call)
         elif kind == "error":
             yield events.TurnState(ending="quota" if re.search(_QUOTA, words) else "error")
+        elif words == "Request cancelled.":
+            yield events.TurnState(ending="interrupted")
         elif kind not in ("info", "warning"):
             raise Unreadable(f"an unknown record '{kind}'")
 
-    def _request(self, words: str) -> Iterator[Event]:
-        if "<state_snapshot>" in words:
+    def _prompt(self, message: Record) -> Iterator[Event]:
+        sent = prose(message, "content")
+        if "<state_snapshot>" in sent and not sent.lstrip().startswith(_NOT_TYPED):
             self.repeating_since = self.time or datetime.fromtimestamp(self.source.modified, UTC)
             yield events.Compaction()
-        elif without_injected(words).strip():
-            yield events.Message(role="user", text=words)
+            return
+        # Beside a tool's result, text is the tool's.
+        if isinstance(message.get("content"), list) and _responses(message, "content"):
+            return
+        words = prose(message, "displayContent") or sent.partition(_REFERENCED_FILES)[0]
+        words = without_elements(without_injected(words), "system_note|loaded_context").strip()
+        if words and not words.startswith(_NOT_TYPED):
+            yield self.request(words, text(message, "id"))
+
+    def _call(self, call: Record) -> Iterator[Event]:
+        call_id, tool, status = text(call, "id"), text(call, "name"), text(call, "status")
+        arguments = table(call, "args")
+        yield events.TurnState(ending="interrupted" if status == "cancelled" else "mid-turn")
+        is_refused = status == "cancelled" and re.search(_REFUSED, _result(call, "error"))
+        if tool == "exit_plan_mode" and status in ("success", "cancelled"):
+            yield from _plan_verdict(self._plan_text(arguments), _result(call, "output"))
+        elif is_refused:
+            subject = text(arguments, "command") or text(arguments, "file_path") or tool
+            yield events.Refusal(subject=subject)
+        elif status == "success":
+            yield from _outcome(tool, arguments, _result(call, "output"), self.source.folder)
+        if is_refused or status in ("success", "error"):
+            yield events.CallEnded(call_id=call_id)
+        elif tool == _SHELL:
+            command = text(arguments, "command")
+            yield events.CallStarted(call_id=call_id, kind="command", subject=command)
+
+    def _plan_text(self, arguments: Record) -> str:
+        """The call only names the file that the plan was written to."""
+        name = Path(text(arguments, "plan_path") or text(arguments, "plan_filename")).name
+        for record in self.earlier_records('"write_file"') if name else ():
+            for call in tables(record, "toolCalls"):
+                written = table(call, "args")
+                if text(written, "file_path").endswith(name) and "content" in written:
+                    return text(written, "content")
+        return ""
 
 
-def _call(call: Record) -> Iterator[Event]:
-    call_id, tool, status = text(call, "id"), text(call, "name"), text(call, "status")
-    arguments = table(call, "args")
-    yield events.TurnState(ending="interrupted" if status == "cancelled" else "mid-turn")
-    if status == "success":
-        yield from _outcome(tool, arguments, call)
-    if status in ("success", "error"):
-        yield events.CallEnded(call_id=call_id)
-    elif tool == _SHELL:
-        command = text(arguments, "command")
-        yield events.CallStarted(call_id=call_id, kind="command", subject=command)
+def _responses(record: Record, name: str) -> list[Record]:
+    parts = (table(part, "functionResponse") for part in tables(record, name))
+    return [table(part, "response") for part in parts if part]
 
 
-def _outcome(tool: str, arguments: Record, call: Record) -> Iterator[Event]:
+def _result(call: Record, field: str) -> str:
+    return "\n".join(text(response, field) for response in _responses(call, "result"))
+
+
+def _plan_verdict(plan: str, output: str) -> Iterator[Event]:
+    if plan:
+        yield events.Proposal(text=plan)
+    if output.startswith("Plan rejected."):
+        words = output.partition("User feedback: ")[2].partition("\n\nThe plan is stored at")[0]
+        yield events.Refusal(subject="", words=words)
+    elif plan and "approved" in output:
+        yield events.Proposal(text=plan, is_approved=True)
+
+
+def _outcome(tool: str, arguments: Record, output: str, folder: str) -> Iterator[Event]:
     if tool == _SHELL:
-        yield from _command(text(arguments, "command"), call)
+        folder = os.path.join(folder, text(arguments, "dir_path"))
+        yield from _command(text(arguments, "command"), output, folder)
     elif tool in _EDITORS:
+        old = arguments.get("old_string")
         new = arguments.get("new_string") or arguments.get("content")
-        added = lines_added(arguments.get("old_string"), new)
-        removed = lines_added(new, arguments.get("old_string"))
         yield events.Edit(
-            path=text(arguments, "file_path"), added_lines=added, removed_lines=removed
+            path=text(arguments, "file_path"),
+            added_lines=lines_added(old, new),
+            removed_lines=lines_added(new, old),
         )
     elif tool == "write_todos":
         todos = tables(arguments, "todos")
@@ -131,15 +205,21 @@ def _outcome(tool: str, arguments: Record, call: Record) -> Iterator[Event]:
         # Newer models have no list of todos, and say here what they are about to do.
         words = text(arguments, "summary") or text(arguments, "strategic_intent")
         yield events.Message(role="agent", text=words)
+    elif tool == "ask_user" and output.startswith("{"):
+        answers = table(parsed(output), "answers")
+        for number, question in enumerate(tables(arguments, "questions")):
+            if words := text(answers, str(number)):
+                yield events.Answer(question=text(question, "question"), words=words)
     elif is_saving_tool(tool):
         yield events.Save()
+    elif output.startswith("Subagent '") and (report := output.partition("\nResult:")[2].strip()):
+        yield events.Report(text=report)
 
 
-def _command(command: str, call: Record) -> Iterator[Event]:
-    responses = (table(part, "functionResponse") for part in tables(call, "result"))
-    report = "\n".join(text(table(response, "response"), "output") for response in responses)
+def _command(command: str, report: str, folder: str) -> Iterator[Event]:
     _, has_ended, output = report.partition("Output: ")
     if failure := re.search(_FAILURE, output):
         output = output[: failure.start()].removesuffix("(empty)")
     if has_ended:
         yield events.Command(text=command, output=output, failed=bool(failure))
+        yield from shell_edits(command, folder, failed=bool(failure))
