@@ -16,6 +16,7 @@ _TOKEN = re.compile(
 _SEPARATORS = (";", "&", "|", "(", ")", "\n")
 _PREFIXES = ("sudo", "git", "then", "do", "else", "{")
 _COMPUTED = re.compile(r"[$`*?{\n]|^~|^\d*$")
+_UNKNOWN_FOLDER, _LONGEST_PATH = "$PWD", 1000
 _SCRATCH = ("/dev/", "/tmp/", "/private/tmp/", "/var/folders/", "/var/tmp/")
 
 
@@ -34,15 +35,18 @@ def shell_edits(command: str, folder: str, *, failed: bool) -> Iterator[Edit]:
     start = os.path.join(folder, "")
     for step in _steps(command):
         if step.words[:1] == ["cd"]:
-            folder = os.path.join(folder, step.words[1] if step.words[1:] else "$HOME")
-            folder = "$HOME" if "~" in folder[len(start) :] else folder
+            target = step.words[1] if step.words[1:] else "~"
+            folder = os.path.join(folder, target)
+            if target.startswith(("~", "-")) or len(folder) > _LONGEST_PATH:
+                folder = _UNKNOWN_FOLDER
         elif step.lines or not failed:
             for edit in _edits(step):
                 names = [edit.path, edit.moved_to] if edit.moved_to else [edit.path]
-                paths = [os.path.normpath(os.path.join(folder, name)) for name in names]
+                joined = [os.path.join(folder, name) for name in names]
+                paths = list(map(os.path.normpath, joined))
                 # A file that is moved in from a scratch folder is simply a changed one.
                 kept = [path for path in paths if not _is_scratch(path, start)]
-                if kept and not any(map(_COMPUTED.search, names + paths)):
+                if kept and not any(map(_COMPUTED.search, names + joined)):
                     edit.path, edit.moved_to = kept[0], "".join(kept[1:])
                     yield edit
 

@@ -149,11 +149,19 @@ class Reader(LineReader):
             if record.get("toolCallEnded") != "stopped_during_run":
                 for result in results:
                     yield from self._result(result, dig(record, ["toolUseResult"], dict))
-        elif not self.parent and (count := self.take_back(_place(record))):
+        elif not self.parent and (count := self._rewound(record)):
             yield events.Rewind(requests=count)
         # Words beside a result were typed on allowing the call.
         if words or not results:
             yield from self._prompt(words, record)
+
+    def _rewound(self, prompt: Record) -> int:
+        if not prompt.get("parentUuid"):
+            # That is going back to the start only in a file whose records are linked.
+            before = next(self.earlier_records('"parentUuid"'), {})
+            if not before.get("parentUuid"):
+                return 0
+        return self.take_back(_place(prompt))
 
     def _prompt(self, words: str, record: Record) -> Iterator[Event]:
         """Much that is sent in the person's name is the client's own."""

@@ -57,7 +57,8 @@ _STILL_RUNNING = r"running with (session|cell) ID|\"session_id\"|aborted by user
 
 def header(path: Path) -> tuple[str, str, str]:
     # If the first line is damaged, a turn's context has the folder and the file's name has the id.
-    meta = table(opening_record(path, '"cwd"'), "payload")
+    record = opening_record(path, '"session_meta"') or opening_record(path, '"turn_context"')
+    meta = table(record, "payload")
     name = path.name.partition(".jsonl")[0]
     session = text(meta, "id") or name[-36:]
     # After a revert, a thread goes on in a new file under the same id. As a session of its own,
@@ -75,7 +76,7 @@ def header(path: Path) -> tuple[str, str, str]:
 class Reader(LineReader):
     @cached_property
     def _has_items(self) -> bool:
-        meta = table(opening_record(self.source.path, '"cwd"'), "payload")
+        meta = table(opening_record(self.source.path, '"session_meta"'), "payload")
         return meta.get("history_mode") == "paginated"
 
     def subagent_files(self) -> dict[str, Path]:
