@@ -204,10 +204,3 @@ def test_an_earlier_answer_does_not_pass_for_the_answer_to_the_latest_request(bo
     for told in (briefed(box), box.ok("recall", query="where did we leave off")):
         assert "Said before the latest request: All done." in told
         assert "Last said" not in told
-
-
-def test_a_command_passes_later_in_another_spelling_but_not_behind_a_pipe(box):
-    claude = Claude(box).asked(REQUEST).runs("pytest a.py", error="A").runs("make", error="B")
-    claude.runs("python3 -m pytest a.py -q 2>&1").runs("make | tail").hits_quota()
-    told = briefed(box)
-    assert "Failed, then passed: `pytest a.py`" in told and "Failed: `make`" in told

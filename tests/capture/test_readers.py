@@ -258,12 +258,15 @@ def test_what_cannot_be_read_costs_that_line_only(box, name, monkeypatch):
     }
 
 
-def test_a_replaced_file_is_read_anew_and_a_deleted_one_keeps_its_thread(box):
+def test_a_replaced_file_adds_to_its_thread_and_a_deleted_one_keeps_it(box):
     progress = read(lay_out(box, "codex.kill"))
     for request in ("Short.", "Long. " * 100 + "End."):
         transcript = lay_out(box, "codex.kill", changes={REQUEST: request})
         progress = read(transcript, progress)
-        assert progress.thread.turns == [Turn(request)]
+        assert (progress.thread.turns[0].request, progress.thread.turns[-1]) == (
+            REQUEST,
+            Turn(request),
+        )
 
     transcript.path.unlink()
     assert read(transcript, progress) == progress

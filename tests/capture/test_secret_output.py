@@ -56,7 +56,8 @@ HARMLESS = [
 
 def kept_output(box, command):
     transcript = lay_out(box, "claude-code.answer")
-    append(transcript, *claude_call("Bash", {"command": command}, "Exit code 1\nA=b", failed=True))
+    call = {"command": f"{command}\nmake"}
+    append(transcript, *claude_call("Bash", call, "Exit code 1\nA=b", failed=True))
     return read(transcript).thread.failures[-1].output
 
 

@@ -6,7 +6,7 @@ Every session's start looks for them, so this opens few files.
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -39,15 +39,17 @@ def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> I
         yield from module.Reader.read(source, cursor, last_bytes)
 
 
-def transcripts_in(workspace: Path, since: float) -> Iterator[Transcript]:
+def transcripts_in(
+    workspace: Path, since: float, is_wanted: Callable[[Path], bool] = bool
+) -> Iterator[Transcript]:
     """Those of sessions in or below `workspace` that changed since then, newest first.
 
     The same folder in the repository's other worktrees counts too. A file is opened only when the
-    caller comes to it, so stopping early saves the rest.
+    caller comes to it and it `is_wanted`, so stopping early saves the rest.
     """
     folders = _counterparts(workspace)
     for client, path in _candidates(folders, since):
-        transcript = transcript_at(client, path)
+        transcript = transcript_at(client, path) if is_wanted(path) else None
         if transcript and is_within(transcript.folder, folders):
             yield transcript
 

@@ -1,18 +1,20 @@
 """Bringing the records of sessions up to date with the clients' transcripts."""
 
+import copy
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from crystal_agents.transcripts import Transcript
+from crystal_agents.transcripts import Transcript, transcript_at
 from crystal_capture.consent import is_excluded
 from crystal_capture.forgetting import expiry_cutoff, forget_text
-from crystal_capture.state import CaptureState, with_text, without_repeats, without_text
+from crystal_capture.state import CaptureState, Dumped, with_text, without_repeats, without_text
 from crystal_capture.summarising import read_on
 from crystal_capture.thread import FIRST_TURNS, Failure, PlanStep, Progress, Thread
 from crystal_host import Context, Deadline, ToolError, one_line
 from crystal_records import Value, Vault
 from crystal_records.sessions import body
-from crystal_records.sessions.session import TITLE_CHARS, Session, record_id
+from crystal_records.sessions.session import CLOCK_MARGIN, TITLE_CHARS, Session, record_id
 from crystal_records.sessions.state import Bookmark, Offered
 from crystal_records.sessions.store import Sessions
 
@@ -37,14 +39,71 @@ class Capture:
         if bookmark.is_at_end(transcript.size, transcript.modified):
             unchanged = Progress.load(bookmark.progress)
             return unchanged.thread if unchanged else None
-        before = self._progress_at(bookmark)
-        progress = read_on(transcript, before, deadline)
+        latest = self._latest_bookmark(transcript, bookmark)
+        before, progress = self._read_on(transcript, bookmark, latest, deadline)
         with self.state.locked():
-            if (current := self.state.bookmark(transcript.path)) != bookmark:
+            current = self.state.bookmark(transcript.path)
+            if (now_latest := self._latest_bookmark(transcript, current)) != latest:
                 # Another process captured it meanwhile, so go on from where that one stopped.
-                before = self._progress_at(current)
-                progress = read_on(transcript, before, deadline)
-            return self._keep(transcript, current, before, progress)
+                before, progress = self._read_on(transcript, current, now_latest, deadline)
+            old = now_latest._replace(transcript=current.transcript)
+            return self._keep(transcript, old, before, progress)
+
+    def read_again(self, transcript: Transcript, deadline: Deadline) -> None:
+        """Go on with a second reading. It replaces the first once whole, but never a hand edit."""
+        bookmark = self.state.bookmark(transcript.path)
+        is_at_end = bookmark.is_at_end(transcript.size, transcript.modified)
+        if not (bookmark.progress and bookmark.needs_second_reading and is_at_end):
+            return
+        if is_excluded(self._context, transcript.folder):
+            return
+        second = Progress.load(bookmark.progress.get("second_reading"))
+        if not self._is_edited(bookmark):
+            second = read_on(transcript, second, deadline, may_skip=False)
+        with self.state.locked():
+            if self.state.bookmark(transcript.path) != bookmark:
+                return
+            if not second or self._is_edited(bookmark):
+                note: Dumped = {"is_whole": True, "second_reading": None}
+            elif not second.caught_up:
+                note = {"second_reading": second.dump()}
+            else:
+                self._keep(transcript, bookmark, None, second)
+                return
+            self.state.keep(bookmark._replace(progress=bookmark.progress | note))
+
+    def _is_edited(self, bookmark: Bookmark) -> bool:
+        if not bookmark.record_path:
+            return False
+        session = self.sessions.get(bookmark.record_id)
+        return session.is_edited if session else self.sessions.has_file(bookmark.record_path)
+
+    def _latest_bookmark(self, transcript: Transcript, own: Bookmark) -> Bookmark:
+        """A session's thread is with whichever of its files was captured last."""
+        key = own.record_id or record_id(transcript.client, transcript.session)
+        latest = self.state.latest_bookmark(key)
+        return latest if latest and latest.progress and latest.record_path else own
+
+    def _read_on(
+        self, transcript: Transcript, own: Bookmark, latest: Bookmark, deadline: Deadline
+    ) -> tuple[Progress | None, Progress]:
+        """The session's progress before this transcript's new lines, and after them."""
+        before = self._progress_at(latest)
+        if not before or latest == own:
+            return before, read_on(transcript, before, deadline)
+        start = copy.deepcopy(before)
+        start.begin_anew()
+        newer = transcript_at(transcript.client, latest.transcript)
+        if place := Progress.load(own.progress):
+            start.cursor, start.is_repeating = place.cursor, False
+        elif newer and newer.modified > transcript.modified and not self._is_edited(latest):
+            # The newer file was found first, but its turns belong after this one's.
+            older = read_on(transcript, None, deadline)
+            cursor = older.cursor
+            older.begin_anew()
+            if (both := read_on(newer, older, deadline)).caught_up:
+                return before, replace(both, cursor=cursor)
+        return before, read_on(transcript, start, deadline)
 
     def _progress_at(self, bookmark: Bookmark) -> Progress | None:
         progress, path = Progress.load(bookmark.progress), bookmark.record_path
@@ -71,15 +130,17 @@ class Capture:
             forget_text(self.state, bookmark)
             self.state.erase_traces()
             return None
-        thread.last_active = thread.last_active or datetime.fromtimestamp(transcript.modified, UTC)
+        now = datetime.now(UTC)
+        if not thread.last_active or thread.last_active > now + CLOCK_MARGIN:
+            thread.last_active = min(now, datetime.fromtimestamp(transcript.modified, UTC))
         size = transcript.size if progress.caught_up else 0
         bookmark = bookmark._replace(size=size, modified=transcript.modified)
         is_expired = thread.last_active < expiry_cutoff(self._context) and not path
         if is_expired and progress.caught_up:
             self.state.keep(bookmark._replace(progress=None))
             return None
-        has_news = not (before and before.thread == thread and bookmark.record_path)
-        if has_news and thread.session_id and thread.turns and not is_expired:
+        has_news = not (before and before.thread == thread and path)
+        if has_news and thread.session_id and (thread.turns or path) and not is_expired:
             session = self.sessions.save(
                 self.vault.namespace(),
                 thread.started or thread.last_active,
@@ -118,6 +179,8 @@ def fields_of(thread: Thread) -> dict[str, Value]:
         "ending": thread.ending,
         "changed_files": [name for name in thread.changed_files if body.EDITED_OUT not in name],
     }
+    earlier = thread.changed_files[: thread.earlier_files]
+    fields["earlier_files"] = sum(body.EDITED_OUT not in name for name in earlier)
     if body.EDITED_OUT not in thread.unfinished_command:
         fields["unfinished_command"] = thread.unfinished_command
     return fields
@@ -131,10 +194,18 @@ def parts_of(thread: Thread) -> body.Parts:
         if position == FIRST_TURNS and thread.turns_left_out:
             parts[body.LEFT_OUT] = f"{thread.turns_left_out} turn(s) of this long session."
         parts[f"{body.REQUEST} {number}"] = body.quoted(turn.request)
+        parts[f"{body.REMARKS} {number}"] = body.quoted("\n".join(turn.remarks))
+        parts[f"{body.REPORT} {number}"] = body.quoted(turn.report)
         parts[f"{body.CONCLUSION} {number}"] = body.quoted(turn.conclusion)
+        if turn.was_cut_short:
+            parts[f"{body.CUT_SHORT} {number}"] = "The next request came before the answer."
+    if proposal := thread.proposal:
+        status = body.PROPOSAL_STATUSES[proposal.status]
+        parts[f"{body.PROPOSAL} {proposal.turn}"] = f"{status}\n\n{body.quoted(proposal.text)}"
     parts[body.CHANGED_FILES] = body.as_code("\n".join(thread.changed_files))
     for number, failure in enumerate(thread.failures, 1):
         parts[f"{body.FAILURE} {number}"] = _failure(failure)
+    parts[body.LAST_PASSED] = body.quoted(thread.last_passed)
     parts[body.PLAN] = "\n".join(map(_step, thread.plan))
     return {heading: text for heading, text in parts.items() if text}
 
@@ -142,7 +213,15 @@ def parts_of(thread: Thread) -> body.Parts:
 def _failure(failure: Failure) -> str:
     outcome = body.PASSED_LATER if failure.passed_later else body.NEVER_PASSED
     fix = f"{body.SEE_FIX}{failure.fixed_in_turn}." if failure.fixed_in_turn else ""
-    blocks = (body.quoted(failure.command), body.as_code(failure.output), outcome, fix)
+    blocks = (
+        body.quoted(failure.command),
+        body.as_code(failure.output),
+        f"{body.RAN_IN_TURN}{failure.turn}." if failure.turn else "",
+        body.EDITS_SINCE if failure.has_edits_since else "",
+        "\n".join(body.REPAIR + command for command in failure.repairs),
+        outcome,
+        fix,
+    )
     return "\n\n".join(filter(None, blocks))
 
 

@@ -3,6 +3,7 @@
 A piece of work is done by one session, or by several that carried on from each other.
 """
 
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -12,16 +13,22 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
+from crystal_agents.commands import only_looks, steps_of
 from crystal_capture.presence import is_alive, own_session, presence_of
 from crystal_host import ClientEvent, Context, Section, one_line
 from crystal_host.util import git
 from crystal_records import Vault
 from crystal_records.render import fenced, inert_lines
+from crystal_records.sessions import body
 from crystal_records.sessions.session import (
+    CLOCK_MARGIN,
     ENDINGS,
+    MAX_FILES,
     SHOWN_FOR,
+    Exchange,
     FailedCommand,
     Session,
+    both_ends,
     failure_line,
     files_line,
     heading,
@@ -38,6 +45,9 @@ OWN_THREAD = "Your conversation was compacted. This is what crystal-host capture
 
 QUIET_AFTER = timedelta(minutes=10)
 MAX_CONSIDERED, MAX_SHOWN, MAX_FAILURES = 50, 3, 3
+MAX_REQUESTS, MAX_REMARKS, PLAN_CHARS = 3, 4, 1400
+# A request that is shorter may mean nothing without what it replies to.
+SELF_CONTAINED_CHARS = 200
 
 RUNNING = "is still running, so do not take the same work"
 MAY_BE_RUNNING = "was last seen in the middle of a turn, and may still be running"
@@ -56,6 +66,7 @@ _CARRY_ON = r"""(?ix)
         (?:\W*$|\W+(?:from|where|what)\b)
       | where\s+(?:did|were)\s+we\b
     )"""
+_CHECK = r"test|spec\b|lint|check|build|compile|\b(?:make|tsc|mypy|vet|clippy|jest|ci)\b"
 
 
 class Tree:
@@ -76,19 +87,18 @@ class Tree:
         return not set(files).isdisjoint(self.uncommitted)
 
     def files_of(self, session: Session) -> list[str]:
-        """The files that it changed, from the top of the checkout."""
+        """The files that it changed inside its folder, from the top of the checkout."""
         below = PurePosixPath()
         if self.checkout and (own := Checkout.holding(Path(session.folder))):
             below = PurePosixPath(own.workspace.relative_to(own.root).as_posix())
-        return [str(below / file) for file in session.changed_files]
+        return [str(below / file) for file in session.changed_files if not os.path.isabs(file)]
 
     def was_committed_after(self, session: Session, files: Sequence[str]) -> bool:
-        inside = [file for file in files if not Path(file).is_absolute()]
         with suppress(git.NoAnswer, ValueError):
-            if self.checkout and inside:
-                log = ("log", "-1", "--format=%ct", "--", *inside)
+            if self.checkout and files:
+                log = ("log", "-1", "--format=%ct", "--", *files)
                 seconds = int(git.run(self.checkout.root, self.checkout.until, *log))
-                return seconds >= session.last_active.timestamp()
+                return session.last_active.timestamp() <= seconds <= _latest_time().timestamp()
         return False
 
 
@@ -107,16 +117,41 @@ class Work:
     def was_cut_off(self) -> bool:
         return self.last.ending in ENDINGS and self.last.ending != "answered"
 
+    @cached_property
+    def turns(self) -> list[Exchange]:
+        return [turn for session in self.sessions for turn in session.exchanges]
+
+    @cached_property
+    def open_turns(self) -> list[Exchange]:
+        """From the latest request with a task of its own, or the unanswered ones before it."""
+        turns = self.turns
+        tasks = (place for place, turn in enumerate(turns) if _has_task(turn))
+        start = max(tasks, default=0)
+        while start and not turns[start - 1].is_answered:
+            start -= 1
+        return turns[start:]
+
     @property
-    def requests(self) -> list[str]:
-        asked = [request for session in self.sessions for request in session.requests]
-        return [request for request in asked if not only_carries_on(request)] or asked[:1]
+    def proposal(self) -> Exchange | None:
+        """The latest plan in prose, unless the work has moved on from it."""
+        for place, turn in reversed(list(enumerate(self.turns))):
+            if turn.proposal:
+                is_current = place >= len(self.turns) - len(self.open_turns)
+                is_waiting = turn.proposal_status != "approved" and not self.files
+                return turn if is_current or is_waiting or self.open_steps else None
+        return None
 
     @property
     def failures(self) -> list[FailedCommand]:
-        """Each command as the latest session that ran it saw it."""
+        """What still fails, the latest first. A slip that the work went on from is left out."""
         seen = {failed.command: failed for session in self.sessions for failed in session.failures}
-        return list(seen.values())
+        first_open = min((turn.number for turn in self.open_turns), default=0)
+        return [
+            failed
+            for failed in reversed(seen.values())
+            if not (failed.passed_later or all(map(only_looks, steps_of(failed.command))))
+            and (not 0 < failed.turn < first_open or re.search(_CHECK, failed.command))
+        ]
 
     @property
     def open_steps(self) -> list[str]:
@@ -124,19 +159,25 @@ class Work:
             (session.open_steps for session in reversed(self.sessions) if session.has_plan), []
         )
 
+    @property
+    def has_open_plan(self) -> bool:
+        is_waiting = self.proposal and self.proposal.proposal_status != "approved"
+        return bool(self.open_steps or is_waiting)
+
     def is_unfinished(self, later: Sequence["Work"], tree: Tree) -> bool:
         last, files = self.last, set(self.files)
         if last.ending not in ENDINGS or any(files.intersection(work.files) for work in later):
             return False
+        is_open = self.was_cut_off or self.has_open_plan
         if files:
             return tree.may_be_uncommitted(self.files) or (
-                (self.was_cut_off or bool(last.open_steps) or (_fails(last) and not tree.checkout))
+                (is_open or bool(self.failures and not tree.checkout))
                 and not tree.was_committed_after(last, self.files)
             )
         # It left nothing in the tree, so any later change means that the user has moved on.
         if any(work.files for work in later):
             return False
-        return self.was_cut_off or bool(last.open_steps) or (_fails(last) and not later)
+        return is_open or bool(self.failures and not later)
 
 
 def where_work_stopped(context: Context, namespace: str) -> Section:
@@ -164,9 +205,12 @@ def where_work_stopped(context: Context, namespace: str) -> Section:
         is_passed_over = has_stopped_one and state != RUNNING and not is_left_half_done
         if work.last.id == own or is_passed_over:
             continue
-        if state == RUNNING or work.is_unfinished(pieces[:position], tree):
+        # Work that a wrong clock has dated in the future may not really be the later.
+        later = [other for other in pieces[:position] if other.last.last_active <= _latest_time()]
+        if state == RUNNING or work.is_unfinished(later, tree):
             items.append((state, _entry(work, state)))
-            has_stopped_one |= state not in (RUNNING, MAY_BE_RUNNING, MAY_BE_THIS_ONE)
+            has_stopped = state not in (RUNNING, MAY_BE_RUNNING, MAY_BE_THIS_ONE)
+            has_stopped_one |= has_stopped and work.last.last_active <= _latest_time()
     # A session that is still running must not lose its place to older leftovers.
     items[1:] = sorted(items[1:], key=lambda item: item[0] != RUNNING)
     if shown := [entry for _, entry in items[:MAX_SHOWN]]:
@@ -208,7 +252,7 @@ def _sessions_here(vault: Vault, namespace: str) -> list[Session]:
     context, since = vault.context, datetime.now(UTC) - SHOWN_FOR
     latest = Sessions(vault).latest(namespace, since=since)
     if not latest or context.caller.remote or namespace != vault.namespace():
-        return latest[:MAX_CONSIDERED]
+        return _worth_considering(latest)
     checkout = vault.checkout
 
     @cache
@@ -224,7 +268,17 @@ def _sessions_here(vault: Vault, namespace: str) -> list[Session]:
         for session in latest
         if is_here(session.folder) or (branch and session.branch == branch)
     ]
-    return here[:MAX_CONSIDERED]
+    return _worth_considering(here)
+
+
+def _worth_considering(sessions: list[Session]) -> list[Session]:
+    """The latest, and older ones that were cut off. A plugin may start sessions by the dozen."""
+    older = [old for old in sessions[MAX_CONSIDERED:] if old.ending != "answered"]
+    return sessions[:MAX_CONSIDERED] + older[:MAX_CONSIDERED]
+
+
+def _latest_time() -> datetime:
+    return datetime.now(UTC) + CLOCK_MARGIN
 
 
 def _has_begun(session: Session, is_own: bool) -> bool:
@@ -241,7 +295,7 @@ def _state(context: Context, session: Session) -> str:
         return ENDINGS.get(session.ending, "")
     presence = None if context.caller.remote else presence_of(context, session)
     is_running = is_alive(presence) if presence else None
-    is_recent = datetime.now(UTC) - session.last_active < QUIET_AFTER
+    is_recent = abs(datetime.now(UTC) - session.last_active) < QUIET_AFTER
     if is_running:
         return RUNNING if is_recent or session.record.text("unfinished_command") else QUIET
     if is_running is None and is_recent:
@@ -251,25 +305,85 @@ def _state(context: Context, session: Session) -> str:
 
 def _entry(work: Work, state: str) -> str:
     """The lines that matter most come first, since a small budget cuts from the end."""
-    first, *later = work.requests or [""]
-    latest_first = work.failures[::-1]
-    failures = sorted(latest_first, key=lambda failed: failed.passed_later)
+    last, turns = work.last, work.open_turns
     earlier = [
         f"{session.agent} [{one_line(session.record.code, 100)}]" for session in work.sessions[:-1]
     ]
+    # A plan is written from what the subagents found.
+    report = turns[-1].report if turns and work.was_cut_off and not work.proposal else ""
+    passed = last.last_passed if work.was_cut_off else ""
     return "\n".join(
         [
-            heading(work.last, state),
-            *labelled("Request", first, 700),
-            *(line for request in later[-2:] for line in labelled("Then", request, 400)),
+            heading(last, state),
+            *_requests(work),
+            *_remarks(work),
+            *_proposal(work),
             *labelled("Next steps", "; ".join(work.open_steps), 500),
-            *files_line("Changed", work.files),
-            *map(failure_line, failures[:MAX_FAILURES]),
-            *labelled("Had started", work.last.record.text("unfinished_command"), 200),
-            *last_said(work.sessions),
+            *_changes(work),
+            *map(failure_line, work.failures[:MAX_FAILURES]),
+            *labelled("Had just run, and it passed", passed, 200),
+            *labelled("Had started", last.record.text("unfinished_command"), 200),
+            *last_said(work.sessions, 800),
+            *labelled("A subagent reported", report, 400),
             *labelled("Carried on from", ", ".join(earlier[-3:]), 200),
         ]
     )
+
+
+def _changes(work: Work) -> list[str]:
+    """The last that were changed are kept, if not all fit."""
+    last = work.last
+    has_moved_on = last.earlier_files and work.open_turns != work.turns
+    endings = tuple(f"/{file}" for file in last.changed_files[last.earlier_files :])
+    lately = [file for file in work.files if not has_moved_on or f"/{file}".endswith(endings)]
+    earlier = [file for file in reversed(work.files) if file not in lately]
+    return [
+        *files_line("Changed", lately[-MAX_FILES:] + lately[:-MAX_FILES]),
+        *files_line("Changed for earlier requests", earlier, most=4),
+    ]
+
+
+def _requests(work: Work) -> list[str]:
+    turns = work.open_turns
+    *unanswered, latest = [turn.request for turn in turns if _has_task(turn)] or [""]
+    lines = labelled("Request", both_ends(latest, 900), 900)
+    for request in reversed(unanswered[1 - MAX_REQUESTS :]):
+        lines += labelled("Asked before that, and cut short", both_ends(request, 500), 500)
+    # If nothing was said since, `last_said` gives the same words.
+    is_reply = turns and len(turns[0].request) < SELF_CONTAINED_CHARS and work.turns[len(turns) :]
+    if is_reply and any(turn.conclusion for turn in turns):
+        before = work.turns[-len(turns) - 1].conclusion
+        lines += labelled("In reply to", both_ends(before, 600), 600)
+    return lines
+
+
+def _remarks(work: Work) -> list[str]:
+    """A reason for a refusal holds for the whole work, and all else for its own request."""
+    done = work.turns[: len(work.turns) - len(work.open_turns)]
+    refusals = [line for turn in done for line in turn.remarks if line.startswith(body.REFUSED)]
+    remarks = [line for line in refusals if body.SAYING in line]
+    remarks += [line for turn in work.open_turns for line in turn.remarks]
+    return [f"  {both_ends(line, 500)}" for line in list(dict.fromkeys(remarks))[-MAX_REMARKS:]]
+
+
+def _proposal(work: Work) -> list[str]:
+    if not (turn := work.proposal):
+        return []
+    holder = next(session for session in reversed(work.sessions) if session.proposal)
+    status = body.PROPOSAL_STATUSES[turn.proposal_status]
+    code = one_line(holder.record.code, 100)
+    return [f"  Plan: {status} Recall {code} for all of it. In short: {_outline(turn.proposal)}"]
+
+
+def _outline(plan: str) -> str:
+    """The start of each of its sections, without code."""
+    prose = "".join(plan.replace("**", "").split("```")[::2])
+    title, *rest = [text.strip() for text in re.split(r"(?m)^#+ ", prose) if text.strip()] or [""]
+    sections = [one_line(text) for text in (title, *(text for text in rest if "\n" in text))]
+    width = PLAN_CHARS
+    while width > 60 and sum(min(len(text), width) + 3 for text in sections) > PLAN_CHARS:
+        width -= 10
+    return one_line(" | ".join(one_line(text, width) for text in sections), PLAN_CHARS)
 
 
 def _uncommitted(tree: Tree) -> list[str]:
@@ -297,15 +411,19 @@ def only_carries_on(request: str) -> bool:
     return len(request) <= MAX_CARRY_ON_CHARS and bool(re.match(_CARRY_ON, request))
 
 
+def _has_task(turn: Exchange) -> bool:
+    return bool(turn.request.strip()) and not only_carries_on(turn.request)
+
+
 def _carried_on_by(session: Session, files: list[str], before: list[Work]) -> Work | None:
+    if session.proposal:
+        for work in before:
+            if work.last.proposal and work.last.proposal.proposal == session.proposal.proposal:
+                return work
     if only_carries_on("".join(session.requests[:1])):
         # A question that was asked and answered in between is not what "carry on" means.
-        open_ended = (work for work in before if work.was_cut_off or work.files or work.open_steps)
+        open_ended = (w for w in before if w.was_cut_off or w.files or w.has_open_plan)
         return next(open_ended, before[0] if before else None)
     return next(
         (work for work in before if work.was_cut_off and set(files).intersection(work.files)), None
     )
-
-
-def _fails(session: Session) -> bool:
-    return any(not failed.passed_later for failed in session.failures)

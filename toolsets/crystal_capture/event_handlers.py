@@ -1,7 +1,6 @@
 """What capture does at each event of a client's session, and before a briefing."""
 
 import logging
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +19,7 @@ from crystal_records.projects.claims import are_related
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import Presence, is_reminder_due
 from crystal_records.sessions.store import Sessions
+from crystal_records.staleness.checkout import stamp
 
 if TYPE_CHECKING:
     from crystal_capture.thread import Thread
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 MAX_READING_SECONDS = 3
 UNHURRIED_SECONDS = 10
-# Some file systems round a file's time down.
-CLOCK_MARGIN_SECONDS = 2
 
 REMINDER = (
     "crystal-host: this session has done much work and saved nothing. If it made a decision, or "
@@ -86,7 +84,7 @@ def on_before_compaction(context: Context, event: ClientEvent) -> None:
 
 def on_turn_end(context: Context, event: ClientEvent) -> None:
     if _is_captured(context, event):
-        _capture(context, event)
+        _capture(context, event, may_read_again=True)
         send_changed(context)
         tidy_if_due(context)
         if context.caller.server:
@@ -119,26 +117,30 @@ def capture_workspace(context: Context, deadline: Deadline) -> list[Session]:
     """
     if not is_on(context):
         return []
-    vault, state, began = Vault(context), CaptureState(context), time.time()
+    vault, state = Vault(context), CaptureState(context)
     top = vault.checkout.root if vault.checkout else context.workspace
-    places = transcript_folders()
-    sweep = hashed(f"sweep {top} {places} {context.settings.capture}")
-    swept = state.time_of(sweep)
-    # A time that has not come yet was noted while the clock was wrong.
-    since = max(swept if swept <= began else 0, Sessions(vault).kept_since.timestamp())
-    saved: list[Session] = []
-    is_complete = True
-    for transcript in transcripts_in(top, since):
+    place = hashed(f"{top} {transcript_folders()} {context.settings.capture}")
+    # Files are told by their stamps, and not by the time of the last sweep, which may be wrong.
+    swept, stamps = state.swept(place), dict[Path, int]()
+
+    def has_changed(path: Path) -> bool:
+        stamps[path] = hash(stamp(path) or 0)
+        return stamps[path] not in swept
+
+    saved: dict[str, Session] = {}
+    since = Sessions(vault).kept_since.timestamp()
+    for transcript in transcripts_in(top, since, has_changed):
         try:
-            saved += _news_in(transcript, context, state, deadline)
+            saved |= {one.id: one for one in _news_in(transcript, context, state, deadline)}
         except (HostError, OSError) as error:
-            is_complete = False
+            del stamps[transcript.path]
             log.warning("%s was not captured: %s", transcript.path, describe(error))
         if not deadline.remaining():
-            return saved
-    if is_complete:
-        state.set_time_of(sweep, began - CLOCK_MARGIN_SECONDS)
-    return saved
+            stamps.pop(transcript.path, None)
+            break
+    if not (done := set(stamps.values())) <= swept:
+        state.note_swept(place, done if deadline.remaining() else done | swept)
+    return list(saved.values())
 
 
 def _news_in(
@@ -147,18 +149,20 @@ def _news_in(
     # A folder below the workspace may be another project, with its own namespace.
     places, folder = context.host.places, Path(transcript.folder)
     if own := Vault(context).projects.fingerprints:
-        is_ours = are_related(own, fingerprints(places, folder))
+        # A worktree that has been deleted has no fingerprints.
+        is_ours = are_related(own, fingerprints(places, folder)) or not folder.exists()
     else:
         is_ours = folder.resolve() == context.workspace
-    if not is_ours or state.bookmark(transcript.path).is_at_end(
-        transcript.size, transcript.modified
-    ):
+    bookmark = state.bookmark(transcript.path)
+    is_at_end = bookmark.is_at_end(transcript.size, transcript.modified)
+    if not is_ours or (is_at_end and not bookmark.needs_second_reading):
         return []
     # Usually the session's own hooks have captured it all, and nothing of this need be loaded.
     from crystal_capture.capturing import Capture
 
     capture = Capture(context)
     capture.thread_of(transcript, deadline)
+    capture.read_again(transcript, deadline)
     return capture.saved
 
 
@@ -168,7 +172,7 @@ def _is_captured(context: Context, event: ClientEvent) -> bool:
     )
 
 
-def _capture(context: Context, event: ClientEvent) -> "Thread | None":
+def _capture(context: Context, event: ClientEvent, may_read_again: bool = False) -> "Thread | None":
     from crystal_capture.capturing import Capture
 
     if not (transcript := transcript_at(context.client, event.transcript or "")):
@@ -176,7 +180,11 @@ def _capture(context: Context, event: ClientEvent) -> "Thread | None":
     capture = Capture(context)
     if context.settings.capture.share:
         capture.vault.glance(_share_of_time(context).remaining())
-    return capture.thread_of(transcript, _share_of_time(context))
+    deadline = _share_of_time(context)
+    thread = capture.thread_of(transcript, deadline)
+    if may_read_again:
+        capture.read_again(transcript, deadline)
+    return thread
 
 
 def _share_of_time(context: Context) -> Deadline:

@@ -2,13 +2,14 @@
 
 A session's text is kept in its record only, so that what a person edits out of it is gone. A
 bookmark holds a hash in place of each line. When the session goes on, the lines are looked up in
-the record. One that is no longer there stays a hash, and is never written again.
+the record. One that is no longer there stays a hash, and is never written again. Nor is
+a word that could be a secret, in whatever line it comes back.
 """
 
 import json
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,13 @@ LOCK_SECONDS = 5
 Dumped = dict[str, Any]
 """A `Progress` as JSON values."""
 
-_TEXT_KEYS = {"request", "conclusion", "command", "output", "changed_files", "unfinished_command"}
-_LINE_START = re.compile(r"^(> |    |- \[.\] )")
+_TEXT_KEYS = {
+    *("request", "conclusion", "remarks", "report", "command", "output", "repairs"),
+    *("changed_files", "unfinished_command", "last_passed"),
+}
+_LINE_START = re.compile(rf"^(> |    |- \[.\] |{body.REPAIR})")
+# A word of six or more characters that has a digit in it.
+_POSSIBLE_SECRET = re.compile(r"(?<![^\W_])(?=[^\W\d_]*+\d)[^\W_]{6,}+")
 
 
 class CaptureState(State):
@@ -74,7 +80,8 @@ def _old_bookmark(file: Path) -> Bookmark | None:
 
 
 def without_text(progress: Dumped) -> Dumped:
-    return _with_lines_changed(progress, _line_hash)
+    words = _word_hashes(line for line in _lines(progress) if body.EDITED_OUT not in line)
+    return _with_lines_changed(progress, _line_hash) | {"written_words": sorted(words)}
 
 
 def with_text(progress: Dumped, session: Session) -> Dumped:
@@ -82,22 +89,42 @@ def with_text(progress: Dumped, session: Session) -> Dumped:
     lines += [line.removesuffix(body.IN_PROGRESS) for line in lines]
     lines += [*session.changed_files, *session.record.text("unfinished_command").splitlines()]
     by_hash = {_line_hash(line): line.rstrip() for line in lines}
-    return _with_lines_changed(progress, lambda line: by_hash.get(line, line))
+    restored = _with_lines_changed(progress, lambda line: by_hash.get(line, line))
+    if session.is_edited:
+        removed = set(progress["written_words"]) - _word_hashes(_lines(restored))
+        restored["removed_words"] = sorted(removed.union(progress["removed_words"]))
+    return restored
 
 
 def without_repeats(progress: Dumped, before: Dumped) -> Dumped:
-    """Leave out each line that was edited out before, as when a command fails again."""
-    edited_out: set[str] = set()
+    """Leave out each line and word that was edited out before, as when a command fails again."""
+    edited_out = {line for line in _lines(before) if line.startswith(body.EDITED_OUT)}
+    removed = set(before["removed_words"])
 
-    def note(line: str) -> str:
-        edited_out.add(line)
-        return line
+    def unless_removed(word: re.Match[str]) -> str:
+        return "[removed]" if hashed(word[0])[:8] in removed else word[0]
 
     def unless_edited_out(line: str) -> str:
-        return _line_hash(line) if _line_hash(line) in edited_out else line
+        if _line_hash(line) in edited_out:
+            return _line_hash(line)
+        return _POSSIBLE_SECRET.sub(unless_removed, line)
 
-    _with_lines_changed(before, note)
-    return _with_lines_changed(progress, unless_edited_out)
+    return _with_lines_changed(progress, unless_edited_out) if edited_out or removed else progress
+
+
+def _lines(progress: Dumped) -> list[str]:
+    lines = []
+
+    def note(line: str) -> str:
+        lines.append(line)
+        return line
+
+    _with_lines_changed(progress, note)
+    return lines
+
+
+def _word_hashes(lines: Iterable[str]) -> set[str]:
+    return {hashed(word)[:8] for word in set(_POSSIBLE_SECRET.findall("\n".join(lines)))}
 
 
 def _line_hash(line: str) -> str:
@@ -110,6 +137,10 @@ def _with_lines_changed(progress: Dumped, change: Callable[[str], str]) -> Dumpe
     unfinished = progress.get("thread", {}).get("unfinished_command")
 
     def changed(value: Any, key: str) -> Any:
+        if key == "second_reading":
+            return value  # Its text is not in the record yet.
+        if key == "proposal" and value:
+            return value | {"text": changed(value["text"], "request")}
         if isinstance(value, dict):
             return {name: changed(item, name) for name, item in value.items()}
         if isinstance(value, list):

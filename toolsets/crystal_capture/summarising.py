@@ -1,6 +1,6 @@
 """Summarises a transcript's events as a thread, within limits of time, memory and size.
 
-What a subagent did is left out: a thread holds only what its session did itself.
+Of a subagent's work, a thread holds the edits, the result and the commands that passed.
 """
 
 import copy
@@ -11,60 +11,66 @@ from contextlib import suppress
 from pathlib import Path
 
 from crystal_agents import events
-from crystal_agents.cleaning import both_ends_of, end_of, start_of
+from crystal_agents.cleaning import both_ends_of, start_of, without_injected
+from crystal_agents.commands import has_failed
 from crystal_agents.events import Ending, Transcript
 from crystal_agents.json_lines import short_key
-from crystal_agents.secret_output import prints_secrets, without_variables
+from crystal_agents.secret_output import prints_secrets
 from crystal_agents.transcripts import read
+from crystal_capture.failures import note_failure, note_success
 from crystal_capture.thread import (
     FIRST_TURNS,
     LATEST_TURNS,
-    Failure,
+    LINE_LENGTH,
     PendingCall,
     PlanStep,
     Progress,
+    Proposal,
+    Raw,
     StepStatus,
     Thread,
     Turn,
 )
-from crystal_host import Deadline
-from crystal_records.sessions.body import EDITED_OUT
+from crystal_host import Deadline, one_line
+from crystal_records.sessions.body import EDITED_OUT, REFUSED, SAYING
+from crystal_records.staleness.checkout import Checkout
 
 # Of a longer backlog, only the first request and the latest bytes are read, unless there is time.
 LONGEST_BACKLOG, LATEST_BYTES = 16 * 2**20, 4 * 2**20
 FIRST_REQUEST_BYTES = 4 * 2**20
 _BYTES_PER_SECOND = 20 * 2**20
 
-MOST_FILES, MOST_FAILURES, MOST_STEPS = 100, 12, 30
+MOST_FILES, MOST_STEPS, MOST_REMARKS = 100, 30, 10
 MOST_PENDING, MOST_REASONS = 30, 20
-MESSAGE_LENGTH, OUTPUT_LENGTH, LINE_LENGTH, NAME_LENGTH = 1500, 600, 400, 100
-PATH_LENGTH = 4096
+MESSAGE_LENGTH, NAME_LENGTH, PATH_LENGTH, PROPOSAL_LENGTH = 1500, 100, 4096, 60_000
 UNREAD_REQUEST = "[A part of this long session was not read.]"
 
-# These exit with an error to say "not found".
-_SEARCH = re.compile(r"(git grep|grep|rg|which|command -v|test|\[) [^;&|\n]*$")
-_AS_MODULE = re.compile(r"^\s*python[\d.]* -m ")
-_ONLY_CHANGES_OUTPUT = ("-q", "--quiet", "--verbose", "2>&1")
 _NEW_COMMIT = re.compile(r"^\[(\S{1,100}) (?:\(root-commit\) )?([0-9a-f]{7,40})\] ", re.MULTILINE)
 _STATUSES: dict[str, StepStatus] = {"in_progress": "in_progress", "completed": "completed"}
 _DROPPED = ("cancelled", "deleted")
 
 
-def read_on(transcript: Transcript, progress: Progress | None, deadline: Deadline) -> Progress:
+def read_on(
+    transcript: Transcript, progress: Progress | None, deadline: Deadline, *, may_skip: bool = True
+) -> Progress:
     """A new `Progress` that includes the lines added since `progress`, as far as time allows."""
     builder = _Builder(transcript, copy.deepcopy(progress))
     try:
-        builder.progress.caught_up = _read_events(transcript, builder, deadline)
+        builder.progress.caught_up = _read_events(transcript, builder, deadline, may_skip)
     except FileNotFoundError:
         # Clients delete old transcripts. What was read of this one still holds.
         builder.progress.caught_up = True
     except OSError as error:
         builder.could_not_read(f"the file ({error.strerror})")
-    return builder.progress
+    return builder.finished()
 
 
 def _read_events(
-    transcript: Transcript, builder: "_Builder", deadline: Deadline, last_bytes: int | None = None
+    transcript: Transcript,
+    builder: "_Builder",
+    deadline: Deadline,
+    may_skip: bool,
+    last_bytes: int | None = None,
 ) -> bool:
     """Returns whether it came to the end."""
     for event in read(transcript, builder.progress.cursor, last_bytes):
@@ -76,39 +82,69 @@ def _read_events(
             return False
         affordable = max(LONGEST_BACKLOG, seconds * _BYTES_PER_SECOND)
         is_past_opening = builder.thread.turns or event.bytes_read > FIRST_REQUEST_BYTES
-        if is_past_opening and event.bytes_left > affordable:
+        if may_skip and is_past_opening and event.bytes_left > affordable:
             builder.could_not_read("the middle of a very long transcript")
+            builder.progress.is_whole = builder.progress.known_until is not None
             # What the agent says next must not pass for its answer to the last request read.
             builder.asked(UNREAD_REQUEST)
-            return _read_events(transcript, builder, deadline, LATEST_BYTES)
+            return _read_events(transcript, builder, deadline, False, LATEST_BYTES)
     return True
 
 
 class _Builder:
-    """Adds events to a thread. All text is cleaned and bounded here."""
+    """Adds events to a thread. All text is cleaned and bounded here, or is marked as `Raw`."""
 
     def __init__(self, transcript: Transcript, progress: Progress | None) -> None:
-        self._transcript = transcript
-        self.progress = progress or self._beginning()
+        folder = start_of(transcript.folder, PATH_LENGTH)
+        self.progress = progress or Progress(Thread(transcript.client, "", folder), is_whole=True)
+        self.thread = self.progress.thread
+        self._last_folder = self.thread.folder
 
-    @property
-    def thread(self) -> Thread:
-        return self.progress.thread
+    def finished(self) -> Progress:
+        thread, pending = self.thread, self.progress.pending
+        for turn in thread.turns:
+            turn.conclusion = _message(turn.conclusion)
+            turn.report = _message(turn.report)
+        for failure in thread.failures:
+            failure.repairs = [one_line(_line(command)) for command in failure.repairs]
+        for step in thread.plan:
+            step.text = _line(step.text)
+        if thread.proposal:
+            thread.proposal.text = _message(thread.proposal.text, PROPOSAL_LENGTH)
+        for call in pending.values():
+            call.prints_secrets |= call.kind == "command" and prints_secrets(call.subject)
+            call.subject = _line(call.subject)
+        thread.last_passed = _line(thread.last_passed)
+        commands = (call.subject for call in reversed(pending.values()) if call.kind == "command")
+        thread.unfinished_command = next(commands, "")
+        return self.progress
 
     def add(self, event: events.Event) -> None:
-        if event.parent:
-            return
+        if isinstance(event, events.Restart):
+            self.progress.begin_anew()
+        elif not self._is_repeat(event):
+            (self._add_subagents if event.parent else self._add_own)(event)
+
+    def _add_own(self, event: events.Event) -> None:
         match event:
             case events.Activity():
                 self._active(event)
             case events.Message(role="user"):
                 self.asked(event.text)
-            case events.Message():
-                self._said(event.text)
+            case events.Message() if without_injected(event.text).strip():
+                self._turn().conclusion = Raw(event.text)
+            case events.Report():
+                self._turn().report = Raw(event.text)
+            case events.Proposal():
+                self._proposed(event)
+            case events.Refusal():
+                self._refused(event)
+            case events.Answer():
+                self._remark(f'The user answered "{start_of(event.question, 200)}"', event.words)
             case events.TurnState():
                 self._ended(event.ending)
-            case events.Rewind() if self.thread.ending == "mid-turn":
-                self._ended("interrupted")
+            case events.Rewind():
+                self._rewound(event.requests)
             case events.CallStarted():
                 self._call_started(event)
             case events.Outcome():
@@ -121,18 +157,40 @@ class _Builder:
                 self.thread.compactions += 1
             case events.Problem():
                 self.could_not_read(event.reason)
-            case events.Restart():
-                self.progress = self._beginning()
 
-    def _beginning(self) -> Progress:
-        folder = start_of(self._transcript.folder, PATH_LENGTH)
-        return Progress(Thread(self._transcript.client, session_id="", folder=folder))
+    def _add_subagents(self, event: events.Event) -> None:
+        match event:
+            case events.Edit():
+                self._changed(event.path)
+                self._changed(event.moved_to)
+            case events.Command() if not has_failed(event.text, event.output, event.failed):
+                note_success(self.thread, event.text, event.output)
+            case events.Refusal() if event.words:
+                self._refused(event)
+            case events.Problem():
+                self.could_not_read(event.reason)
+
+    def _is_repeat(self, event: events.Event) -> bool:
+        """Whether the thread has this from before its transcript began anew."""
+        progress, thread = self.progress, self.thread
+        if not progress.known_until:
+            return False
+        if event.time and event.time > progress.known_until:
+            progress.is_repeating = False
+        elif isinstance(event, events.Message) and event.role == "user":
+            # The time alone cannot tell, since the clock may have been put back.
+            requests = [turn.request for turn in thread.turns]
+            has_all = not (thread.turns_left_out or EDITED_OUT in "".join(requests))
+            progress.is_repeating = not has_all or _message(Raw(event.text)) in requests
+        return progress.is_repeating
 
     def _active(self, event: events.Activity) -> None:
-        """A session keeps its first id and folder, and its latest branch and commit."""
+        """A session keeps its first id, and its latest worktree, branch and commit."""
         thread = self.thread
         thread.session_id = thread.session_id or start_of(event.session, NAME_LENGTH)
-        thread.folder = thread.folder or start_of(event.folder, PATH_LENGTH)
+        if event.folder and event.folder != self._last_folder:
+            self._last_folder = event.folder
+            thread.folder = _counterpart(thread.folder, event.folder)
         self._place(event.branch, event.commit)
         if event.time:
             thread.started = thread.started or event.time
@@ -146,97 +204,135 @@ class _Builder:
 
     def asked(self, request: str) -> None:
         """Begin a turn. A request that is wholly private begins one too, with no words."""
-        turns = self.thread.turns
+        thread, turns = self.thread, self.thread.turns
+        if turns:
+            turns[-1].was_cut_short = thread.ending != "answered"
+        if thread.ending == "answered":
+            thread.earlier_files = len(thread.changed_files)
         turns.append(Turn(both_ends_of(request, MESSAGE_LENGTH)))
         if len(turns) > FIRST_TURNS + LATEST_TURNS:
             del turns[FIRST_TURNS]
-            self.thread.turns_left_out += 1
-        self._keep_pending({})
-        self.thread.ending = "mid-turn"
+            thread.turns_left_out += 1
+        self.progress.pending, thread.ending, thread.last_passed = {}, "mid-turn", ""
 
-    def _said(self, words: str) -> None:
-        if conclusion := both_ends_of(words, MESSAGE_LENGTH):
-            if not self.thread.turns:
-                self.asked("")
-            self.thread.turns[-1].conclusion = conclusion
+    def _turn(self) -> Turn:
+        if not self.thread.turns:
+            self.thread.turns.append(Turn(""))
+        return self.thread.turns[-1]
+
+    def _proposed(self, event: events.Proposal) -> None:
+        thread = self.thread
+        is_awaited = thread.proposal and thread.proposal.status == "proposed"
+        if event.is_approved and not (thread.turns and (is_awaited or thread.ending == "mid-turn")):
+            # The client began this turn, to carry out a plan from another session.
+            title = start_of(event.text, LINE_LENGTH).partition("\n")[0].lstrip("# ")
+            self.asked(f"Carry out the approved plan: {title.removeprefix('Plan: ')}")
+        self._turn()
+        status = "approved" if event.is_approved else "proposed"
+        thread.proposal = Proposal(Raw(event.text), thread.turn_count, status)
+
+    def _refused(self, event: events.Refusal) -> None:
+        if event.subject:
+            self._remark(f"{REFUSED}`{start_of(event.subject, 200)}`", event.words)
+            return
+        if self.thread.proposal:
+            self.thread.proposal.status = "refused" if event.words else "set aside"
+        if event.words:
+            self._remark(f"{REFUSED}a plan", event.words)
+
+    def _remark(self, occasion: str, words: str) -> None:
+        turn, words = self._turn(), both_ends_of(words, MESSAGE_LENGTH)
+        remark = one_line(occasion + SAYING + words if words else occasion)
+        turn.remarks = [*turn.remarks, remark][-MOST_REMARKS:]
 
     def _ended(self, ending: Ending) -> None:
         self.thread.ending = ending
         if ending == "answered":
-            self._keep_pending({})
+            self.progress.pending = {}
+
+    def _rewound(self, requests: int) -> None:
+        """Files stay as they are, since the person may have taken back only the conversation."""
+        thread = self.thread
+        for _ in range(min(requests, thread.turn_count)):
+            if thread.turns_left_out and len(thread.turns) == FIRST_TURNS:
+                thread.turns_left_out -= 1
+            else:
+                thread.turns.pop()
+        thread.failures = [old for old in thread.failures if old.turn <= thread.turn_count]
+        if thread.proposal and thread.proposal.turn > thread.turn_count:
+            thread.proposal = None
+        if thread.plan_turn > thread.turn_count:
+            self._planned([])
+        if requests:
+            self.progress.pending, thread.last_passed = {}, ""
+            is_open = thread.turns and thread.turns[-1].was_cut_short
+            thread.ending = "interrupted" if is_open else "answered"
+        elif thread.ending == "mid-turn":
+            thread.ending = "interrupted"
 
     def _call_started(self, event: events.CallStarted) -> None:
-        is_secret = event.kind == "command" and prints_secrets(event.subject)
-        call = PendingCall(event.kind, start_of(event.subject, LINE_LENGTH), is_secret)
+        call = PendingCall(event.kind, Raw(event.subject))
         pending = self.progress.pending | {short_key(event.call_id): call}
-        self._keep_pending(dict(list(pending.items())[-MOST_PENDING:]))
+        self.progress.pending = dict(list(pending.items())[-MOST_PENDING:])
 
     def _call_ended(self, event: events.CallEnded) -> None:
         pending = self.progress.pending
         if event.command is None:
             pending.pop(short_key(event.call_id), None)
-        else:
-            subject = start_of(event.command, LINE_LENGTH)
-            pending = {key: call for key, call in pending.items() if call.subject != subject}
-        self._keep_pending(pending)
+        elif pending:
+            ended = _line(Raw(event.command))
+            self.progress.pending = {
+                key: call for key, call in pending.items() if _line(call.subject) != ended
+            }
 
     def _add_outcome(self, event: events.Outcome) -> None:
         # Our own copy of the call counts, since a person may have edited it out of the record.
-        call = None
-        if event.call_id is not None:
-            call = self.progress.pending.get(short_key(event.call_id))
-            if call is None:
-                return
+        call = self.progress.pending.get(short_key(event.call_id or ""))
         match event:
             case events.Command():
-                call = call or PendingCall("command", event.text)
-                self._ran(call, event.output, failed=event.failed)
+                is_edited_out = call and EDITED_OUT in call.subject
+                own = PendingCall("command", Raw(event.text))
+                self._ran(call if call and is_edited_out else own, event)
             case events.Edit():
-                self._changed(call.subject if call else event.path)
+                self._changed(call.subject if call and call.kind == "edit" else event.path)
                 self._changed(event.moved_to)
             case events.StepChange():
-                words = call.subject if call else event.text
-                self._step_changed(event.step_id, words, event.status)
+                self._step_changed(event.step_id, event.text, event.status)
             case events.Save():
                 self.thread.actions_since_save = 0
 
-    def _ran(self, call: PendingCall, output: str, *, failed: bool) -> None:
+    def _ran(self, call: PendingCall, event: events.Command) -> None:
         self.thread.actions_since_save += 1
-        is_edited_out = EDITED_OUT in call.subject
-        command = call.subject if is_edited_out else start_of(call.subject, LINE_LENGTH)
-        failures = self.thread.failures
-        essence = _essence(command)
-        earlier = next((old for old in failures if _essence(old.command) == essence), None)
-        if not failed:
-            if earlier:
-                earlier.passed_later = True
-                turn = len(self.thread.turns) + self.thread.turns_left_out
-                earlier.fixed_in_turn = earlier.fixed_in_turn or turn
-            if "git" in command and "commit" in command and (made := _NEW_COMMIT.search(output)):
-                self._place(branch=made[1], commit=made[2])
-        elif command and (output.strip() or not _SEARCH.match(command)):
-            if earlier:
-                failures.remove(earlier)
-            is_secret = is_edited_out or call.prints_secrets or prints_secrets(call.subject)
-            output = without_variables(output)
-            failures.append(Failure(command, "" if is_secret else end_of(output, OUTPUT_LENGTH)))
-            del failures[:-MOST_FAILURES]
+        if has_failed(event.text, event.output, event.failed):
+            self.thread.last_passed = ""
+            note_failure(self.thread, call, event.output)
+            return
+        note_success(self.thread, call.subject, event.output)
+        is_commit = "git" in event.text and "commit" in event.text
+        if is_commit and (made := _NEW_COMMIT.search(event.output)):
+            self._place(branch=made[1], commit=made[2])
 
     def _changed(self, file: str) -> None:
+        thread = self.thread
         if not file:
             return
-        self.thread.actions_since_save += 1
-        path = Path(os.path.normpath(Path(self.thread.folder, file)))
-        with suppress(ValueError):
-            path = path.relative_to(self.thread.folder)
-        name = start_of(path.as_posix(), LINE_LENGTH)
-        others = [other for other in self.thread.changed_files if other != name]
-        self.thread.changed_files = [*others, name][-MOST_FILES:]
+        thread.actions_since_save += 1
+        thread.last_passed = ""
+        for failure in thread.failures:
+            failure.has_edits_since = True
+        name = _relative(file, thread.folder)
+        if name not in thread.changed_files:
+            name = start_of(name, LINE_LENGTH)
+        earlier = set(thread.changed_files[: thread.earlier_files]) - {name}
+        others = [other for other in thread.changed_files if other != name]
+        thread.changed_files = [*others, name][-MOST_FILES:]
+        thread.earlier_files = len(earlier.intersection(thread.changed_files))
 
     def _planned(self, steps: Iterable[tuple[str, str]]) -> None:
         kept = [(words, status) for words, status in steps if status not in _DROPPED]
-        self.thread.plan = [_step(words, status) for words, status in kept[:MOST_STEPS]]
+        self.thread.plan = [_step(Raw(words), status) for words, status in kept[:MOST_STEPS]]
         self.progress.step_keys = [""] * len(self.thread.plan)
+        self.thread.plan_turn = self.thread.turn_count
 
     def _step_changed(self, step_id: str, words: str, status: str) -> None:
         steps = dict(zip(self.progress.step_keys, self.thread.plan, strict=False))
@@ -245,9 +341,10 @@ class _Builder:
         if status in _DROPPED:
             steps.pop(key, None)
         elif old := steps.get(key):
-            steps[key] = _step(words or old.text, status or old.status)
+            steps[key] = _step(Raw(words) or old.text, status or old.status)
         elif words:
-            steps[key] = _step(words, status)
+            steps[key] = _step(Raw(words), status)
+            self.thread.plan_turn = self.thread.plan_turn or self.thread.turn_count
         self.progress.step_keys = list(steps)[-MOST_STEPS:]
         self.thread.plan = list(steps.values())[-MOST_STEPS:]
 
@@ -257,17 +354,33 @@ class _Builder:
             reason = "something else"
         problems[reason] = problems.get(reason, 0) + 1
 
-    def _keep_pending(self, pending: dict[str, PendingCall]) -> None:
-        self.progress.pending = pending
-        commands = (call.subject for call in reversed(pending.values()) if call.kind == "command")
-        self.thread.unfinished_command = next(commands, "")
+
+def _line(text: str) -> str:
+    return start_of(text, LINE_LENGTH) if isinstance(text, Raw) else text
 
 
-def _essence(command: str) -> list[str]:
-    """The words that decide whether it passes. A pipe counts, since it hides a failure."""
-    words = _AS_MODULE.sub("", command).split()
-    return [word for word in words if word not in _ONLY_CHANGES_OUTPUT]
+def _message(text: str, limit: int = MESSAGE_LENGTH) -> str:
+    return both_ends_of(text, limit) if isinstance(text, Raw) else text
 
 
 def _step(words: str, status: str) -> PlanStep:
-    return PlanStep(start_of(words, LINE_LENGTH), _STATUSES.get(status, "pending"))
+    return PlanStep(words, _STATUSES.get(status, "pending"))
+
+
+def _relative(file: str, folder: str) -> str:
+    """From the top of `folder` if it is inside, though either is named through a link."""
+    path = Path(os.path.normpath(Path(folder, file)))
+    if path.is_relative_to(folder):
+        return path.relative_to(folder).as_posix()
+    with suppress(OSError, ValueError):
+        path = Path(os.path.realpath(path)).relative_to(os.path.realpath(folder))
+    return path.as_posix()
+
+
+def _counterpart(folder: str, entered: str) -> str:
+    """`folder`, or the same one in another of its repository's worktrees if that was entered."""
+    with suppress(OSError, ValueError, RuntimeError):
+        old, new = Checkout.holding(Path(folder)), Checkout.holding(Path(entered))
+        if old and new and old.root != new.root and old.common_dir.samefile(new.common_dir):
+            return start_of(str(new.root / old.workspace.relative_to(old.root)), PATH_LENGTH)
+    return folder

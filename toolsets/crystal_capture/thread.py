@@ -13,8 +13,13 @@ from pydantic import TypeAdapter, ValidationError
 from crystal_agents.events import CallKind, Cursor, Ending
 
 FIRST_TURNS, LATEST_TURNS = 3, 17
+LINE_LENGTH = 400
 
 StepStatus = Literal["pending", "in_progress", "completed"]
+
+
+class Raw(str):
+    """Text that is not cleaned until reading stops, since most of it is replaced before then."""
 
 
 @dataclass
@@ -25,16 +30,44 @@ class Turn:
     conclusion: str = ""
     """The last thing that the agent said in this turn."""
 
+    remarks: list[str] = field(default_factory=list)
+    """What the user refused or answered on the way, each on one line."""
+
+    report: str = ""
+    """The result of this turn's last subagent."""
+
+    was_cut_short: bool = False
+    """Whether the next request came before the answer."""
+
 
 @dataclass
 class Failure:
     command: str
     output: str
-    """The end of what it printed."""
+    """Both ends of what it printed, and the line that says why."""
 
     passed_later: bool = False
     fixed_in_turn: int = 0
     """The number of the turn in which it first passed again."""
+
+    turn: int = field(default=0, compare=False)
+    open_steps: list[str] = field(default_factory=list, compare=False)
+    """A key for each of its steps that may have failed, and has not passed since."""
+
+    repairs: list[str] = field(default_factory=list, compare=False)
+    """The last commands that were run before it passed."""
+
+    has_edits_since: bool = field(default=False, compare=False)
+
+
+@dataclass
+class Proposal:
+    """A plan in prose."""
+
+    text: str
+    turn: int
+    status: str
+    """A key of `body.PROPOSAL_STATUSES`."""
 
 
 @dataclass
@@ -59,15 +92,27 @@ class Thread:
     changed_files: list[str] = field(default_factory=list)
     """From the top of `folder`, with forward slashes, if they are inside it."""
 
+    earlier_files: int = 0
+    """How many of those, from the first, were last changed for a request that was answered."""
+
     failures: list[Failure] = field(default_factory=list)
     unfinished_command: str = ""
     """One that was started in the last turn and has no result."""
 
+    last_passed: str = ""
+    """A command that passed after the last request, edit and failure."""
+
     plan: list[PlanStep] = field(default_factory=list)
+    plan_turn: int = 0
+    proposal: Proposal | None = None
     ending: Ending = "mid-turn"
     compactions: int = 0
     actions_since_save: int = 0
     """Edits and commands since the agent last saved something with one of our tools."""
+
+    @property
+    def turn_count(self) -> int:
+        return len(self.turns) + self.turns_left_out
 
 
 @dataclass
@@ -95,6 +140,26 @@ class Progress:
     pending: dict[str, PendingCall] = field(default_factory=dict)
     step_keys: list[str] = field(default_factory=list)
     """What the client calls each step of the plan, if it changes them one at a time."""
+
+    is_whole: bool = False
+    """False if reading again would give more: a part was skipped, or release 0.2 read it."""
+
+    second_reading: dict[str, Any] | None = None
+    """That reading's own progress, until it has come to the end and replaces this one."""
+
+    known_until: datetime | None = None
+    """Set once a transcript has begun anew. What is no later than this may be a repeat."""
+
+    is_repeating: bool = False
+    written_words: list[str] = field(default_factory=list)
+    removed_words: list[str] = field(default_factory=list)
+    """Hashes of the words that could be secrets: those in the record, and those edited out."""
+
+    def begin_anew(self) -> None:
+        """Keep the thread, and add to it what is new in a transcript from its beginning."""
+        self.cursor, self.known_until, self.is_repeating = {}, self.thread.last_active, True
+        # No one file holds it all now, so reading again would lose something.
+        self.is_whole, self.second_reading = True, None
 
     def dump(self) -> dict[str, Any]:
         """As plain JSON values. The cursor's keys stand beside ours, as release 0.2 has them."""

@@ -7,6 +7,17 @@ Parts = dict[str, str]
 
 REQUEST, CONCLUSION, FAILURE = "Request", "Conclusion", "Failed command"
 PLAN, CHANGED_FILES, LEFT_OUT = "Plan", "Changed files", "Left out"
+REMARKS, REPORT, PROPOSAL = "Remarks", "Subagent's result", "Proposal"
+CUT_SHORT, LAST_PASSED = "Cut short", "Last command that passed"
+REFUSED, SAYING, REPAIR = "The user refused ", ", saying: ", "- Then ran: "
+RAN_IN_TURN, EDITS_SINCE = "It ran in turn ", "Files were changed after it."
+PROPOSAL_STATUSES = {
+    "proposed": "It was proposed, and is not yet approved.",
+    "approved": "The user approved it.",
+    "refused": "The user refused it.",
+    "set aside": "It was proposed. The client noted a refusal with no reason, "
+    "as it also does when the user approves a plan for a new session.",
+}
 PASSED_LATER, NEVER_PASSED = "It passed later.", "It had not passed by the end."
 SEE_FIX = f"For the fix, see {CONCLUSION} "
 OPEN_STEP, DONE_STEP = "- [ ] ", "- [x] "
@@ -15,6 +26,7 @@ IN_PROGRESS = " (in progress)"
 EDITED_OUT = "\0"
 """Marks a captured line that a person has taken out of the record. It is never written again."""
 
+_OF_A_TURN = (REQUEST, REMARKS, REPORT, PROPOSAL, CONCLUSION, CUT_SHORT)
 _HEADING = re.compile(r"^## (.*)\n?", re.MULTILINE)
 _EDITED_OUT_LINE = re.compile(f"^.*{EDITED_OUT}.*\n?", re.MULTILINE)
 
@@ -61,10 +73,10 @@ def merged(captured_before: Parts, edited: Parts, captured: Parts) -> Parts:
 
 def without_later_turns(captured: Parts, edited: Parts) -> Parts:
     """A guess at what was captured before, which brings back nothing that was taken out."""
-    last_turn = max(map(_turn_of, edited))
-    return {heading: text for heading, text in captured.items() if _turn_of(heading) <= last_turn}
+    last_turn = max(map(turn_of, edited))
+    return {heading: text for heading, text in captured.items() if turn_of(heading) <= last_turn}
 
 
-def _turn_of(heading: str) -> int:
+def turn_of(heading: str) -> int:
     kind, _, number = heading.rpartition(" ")
-    return int(number) if kind in (REQUEST, CONCLUSION) and number.isdecimal() else 0
+    return int(number[:9]) if kind in _OF_A_TURN and number.isdecimal() else 0

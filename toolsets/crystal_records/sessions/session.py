@@ -1,6 +1,7 @@
 """A captured session: what its record means, and the lines that show it inside a reply's fence."""
 
 import json
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from crystal_agents.commands import failing_lines
 from crystal_host import one_line, short_hash
 from crystal_records.markdown.times import iso_time, parse_time
 from crystal_records.model.reach import SESSIONS_PREFIX
@@ -28,6 +30,9 @@ MAX_FILES = 12
 OUTPUT_CHARS = 300
 SHOWN_FOR = timedelta(days=14)
 """For how long a briefing may tell of a session."""
+
+CLOCK_MARGIN = timedelta(minutes=2)
+"""A time that is further ahead than this was noted by a wrong clock."""
 
 _CAPTURED_KEYS = {
     *("id", "kind", "namespace", "agent", "title", "created", "updated", "revision", "visibility"),
@@ -59,6 +64,24 @@ class FailedCommand(NamedTuple):
     passed_later: bool
     fix: str = ""
     """What the agent concluded in the turn that made it pass."""
+
+    repairs: Sequence[str] = ()
+    has_edits_since: bool = False
+    turn: int = 0
+    """Zero if it is not known."""
+
+
+class Exchange(NamedTuple):
+    """One turn, as its record has it."""
+
+    number: int
+    request: str
+    remarks: list[str]
+    report: str
+    conclusion: str
+    is_answered: bool
+    proposal: str
+    proposal_status: str
 
 
 @dataclass(frozen=True)
@@ -123,12 +146,32 @@ class Session:
         return self.record.items("changed_files")
 
     @property
+    def earlier_files(self) -> int:
+        """How many of `changed_files`, from the first, belong to requests that were answered."""
+        count = str(self.record.fields.get("earlier_files"))[:9]
+        return int(count) if count.isdecimal() else 0
+
+    @property
     def requests(self) -> list[str]:
         return list(map(body.unquoted, self._numbered(body.REQUEST)))
 
     @property
     def conclusions(self) -> list[str]:
         return list(map(body.unquoted, self._numbered(body.CONCLUSION)))
+
+    @cached_property
+    def exchanges(self) -> list[Exchange]:
+        numbers = sorted(set(map(body.turn_of, self._parts)) - {0})
+        return [self._exchange(number, is_last=number == numbers[-1]) for number in numbers]
+
+    @property
+    def proposal(self) -> Exchange | None:
+        """The turn that holds the latest plan in prose."""
+        return next((turn for turn in reversed(self.exchanges) if turn.proposal), None)
+
+    @property
+    def last_passed(self) -> str:
+        return body.unquoted(self._parts.get(body.LAST_PASSED, ""))
 
     @property
     def has_spoken_since_request(self) -> bool:
@@ -145,12 +188,22 @@ class Session:
             output = "\n".join(line[4:] for line in lines if line.startswith("    "))
             turn = text.rpartition(f"\n{body.SEE_FIX}")[2].partition(".")[0]
             fix = body.unquoted(self._parts.get(f"{body.CONCLUSION} {turn}", ""))
-            found.append(FailedCommand(command, output, body.PASSED_LATER in lines, fix))
+            ran_in = re.findall(rf"(?m)^{body.RAN_IN_TURN}(\d{{1,9}})", text)
+            failed = FailedCommand(
+                command,
+                output,
+                body.PASSED_LATER in lines,
+                fix,
+                repairs=re.findall(f"(?m)^{body.REPAIR}(.+)", text),
+                has_edits_since=body.EDITS_SINCE in lines,
+                turn=int(ran_in[-1]) if ran_in else 0,
+            )
+            found.append(failed)
         return found
 
     @property
     def has_plan(self) -> bool:
-        return body.PLAN in self._parts
+        return body.PLAN in self._parts or bool(self.proposal)
 
     @property
     def open_steps(self) -> list[str]:
@@ -184,6 +237,23 @@ class Session:
     def _parts(self) -> body.Parts:
         return body.split(self.record.content)
 
+    def _exchange(self, number: int, is_last: bool) -> Exchange:
+        def part(kind: str) -> str:
+            return self._parts.get(f"{kind} {number}", "")
+
+        lines = part(body.PROPOSAL).splitlines()
+        statuses = {sentence: status for status, sentence in body.PROPOSAL_STATUSES.items()}
+        return Exchange(
+            number,
+            body.unquoted(part(body.REQUEST)),
+            body.unquoted(part(body.REMARKS)).splitlines(),
+            body.unquoted(part(body.REPORT)),
+            body.unquoted(part(body.CONCLUSION)),
+            self.ending == "answered" if is_last else not part(body.CUT_SHORT),
+            body.unquoted("\n".join(line for line in lines if line.startswith(">"))),
+            next((statuses[line] for line in reversed(lines) if line in statuses), "proposed"),
+        )
+
     def _numbered(self, name: str) -> list[str]:
         return [text for heading, text in self._parts.items() if heading.rpartition(" ")[0] == name]
 
@@ -197,31 +267,42 @@ def heading(session: Session, state: str = "") -> str:
     )
 
 
+def both_ends(text: str, limit: int) -> str:
+    """On one line. A question or a next step usually comes last."""
+    text, half = one_line(text), limit // 2 - 4
+    return text if len(text) <= limit else f"{text[:half]} [...] {text[-half:]}"
+
+
 def labelled(label: str, text: str, limit: int) -> list[str]:
     return [f"  {label}: {one_line(text, limit)}"] if text.strip() else []
 
 
-def files_line(label: str, paths: Sequence[str]) -> list[str]:
-    more = f", and {len(paths) - MAX_FILES} more" if paths[MAX_FILES:] else ""
-    names = ", ".join(one_line(path, 120) for path in paths[:MAX_FILES])
+def files_line(label: str, paths: Sequence[str], most: int = MAX_FILES) -> list[str]:
+    more = f", and {len(paths) - most} more" if paths[most:] else ""
+    names = ", ".join(one_line(path, 120) for path in paths[:most])
     return [f"  {label}: {names}{more}"] if paths else []
 
 
 def failure_line(failed: FailedCommand) -> str:
     label = "Failed, then passed" if failed.passed_later else "Failed"
-    output = one_line(failed.output)
+    output, line = one_line(failed.output), f"  {label}: `{one_line(failed.command, 200)}`"
+    if failed.has_edits_since and not failed.passed_later:
+        line += ", and not run again after later edits"
     end = f"...{output[-OUTPUT_CHARS:]}" if output[OUTPUT_CHARS:] else output
-    return f"  {label}: `{one_line(failed.command, 200)}`" + (f", ending: {end}" if end else "")
+    telling = one_line("".join(failing_lines(failed.output)[:1]))
+    if telling not in end:
+        return f"{line}, with: {output[output.find(telling) :][:OUTPUT_CHARS]}"
+    return f"{line}, ending: {end}" if end else line
 
 
-def last_said(sessions: Sequence[Session]) -> list[str]:
+def last_said(sessions: Sequence[Session], limit: int = 400) -> list[str]:
     """An earlier turn's "Done" must not pass for the answer to the latest request."""
     speaker = next((session for session in reversed(sessions) if session.conclusions), None)
     if not speaker:
         return []
     is_current = speaker is sessions[-1] and speaker.has_spoken_since_request
     label = "Last said" if is_current else "Said before the latest request"
-    return labelled(label, speaker.conclusions[-1], 400)
+    return labelled(label, both_ends(speaker.conclusions[-1], limit), limit)
 
 
 def _failure_asked_about(session: Session, query: str) -> list[str]:
@@ -233,9 +314,11 @@ def _failure_asked_about(session: Session, query: str) -> list[str]:
 
     if (best := max(reversed(session.failures), key=shared, default=None)) is None:
         return []
+    repairs = "; ".join(best.repairs) if best.passed_later else ""
     is_last_said = [best.fix] == session.conclusions[-1:]
     return [
         failure_line(best),
+        *labelled("Run before it passed", repairs, 400),
         *labelled("Said once it passed", "" if is_last_said else best.fix, 400),
     ]
 

@@ -27,6 +27,8 @@ PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;
 CREATE TABLE IF NOT EXISTS bookmarks
     (transcript PRIMARY KEY, size, modified, record_id, record_path, progress);
+CREATE INDEX IF NOT EXISTS bookmarks_by_record ON bookmarks (record_id);
+CREATE TABLE IF NOT EXISTS sweeps (place PRIMARY KEY, stamps);
 CREATE TABLE IF NOT EXISTS presences
     (session PRIMARY KEY, noted, pid, process_started, was_reminded, compactions_answered);
 CREATE TABLE IF NOT EXISTS times (chore PRIMARY KEY, done);
@@ -54,6 +56,10 @@ class Bookmark(NamedTuple):
     def is_at_end(self, size: int, modified: float) -> bool:
         """Whether the transcript, with this size and time, holds nothing new."""
         return (self.size, self.modified) == (size, modified)
+
+    @property
+    def needs_second_reading(self) -> bool:
+        return bool(self.progress and not self.progress.get("is_whole"))
 
 
 class Presence(NamedTuple):
@@ -90,6 +96,19 @@ class State:
         columns = f"transcript, size, modified, record_id, record_path, {progress}"
         rows = self.read(f"SELECT {columns} FROM bookmarks ORDER BY modified DESC")
         return [_bookmark(*row) for row in rows]
+
+    def latest_bookmark(self, record_id: str) -> Bookmark | None:
+        """Of a session's transcripts, the one that was captured last."""
+        sql = "SELECT * FROM bookmarks WHERE record_id = ? ORDER BY rowid DESC LIMIT 1"
+        return next((_bookmark(*row) for row in self.read(sql, record_id)), None)
+
+    def swept(self, place: str) -> set[int]:
+        """A stamp for each file that has been looked at for this place, as it was then."""
+        rows = self.read("SELECT stamps FROM sweeps WHERE place = ?", place)
+        return set(json.loads(rows[0][0])) if rows else set()
+
+    def note_swept(self, place: str, stamps: set[int]) -> None:
+        self.write("REPLACE INTO sweeps VALUES (?, ?)", place, json.dumps(list(stamps)))
 
     def keep(self, bookmark: Bookmark) -> None:
         self.write(

@@ -146,7 +146,7 @@ class Sessions:
             if old is None:
                 record = _create(writer, namespace, started, fields, body.joined(parts))
             else:
-                kept = {"id", "title"}
+                kept = {"id", "title"} if is_edited else {"id"}
                 if is_edited and not parts_before:
                     # With the bookmark lost, what was edited out cannot be told from what is new.
                     kept |= {"changed_files", "unfinished_command"}

@@ -1,0 +1,91 @@
+"""Which of a session's failed commands have passed since, and what was run in between."""
+
+import re
+
+from crystal_agents.cleaning import cleaned, start_of
+from crystal_agents.commands import excerpt, only_looks, steps_of
+from crystal_agents.json_lines import short_key
+from crystal_agents.secret_output import prints_secrets, without_variables
+from crystal_capture.thread import LINE_LENGTH, Failure, PendingCall, Raw, Thread
+from crystal_records.sessions.body import EDITED_OUT
+
+MOST_FAILURES, MOST_REPAIRS, OUTPUT_LENGTH = 12, 3, 600
+
+_LAUNCHER = re.compile(r"^(?:python[\d.]* -m|npx|uv run|poetry run|bundle exec|timeout \S+) ")
+_ONLY_CHANGES_OUTPUT = re.compile(r"-q+|-v+|--quiet|--verbose|--no-color|--tb=\w+")
+_TESTS = re.compile(r"\b(?:\w*test|jest|rspec|phpunit)\b")
+_CHOOSES_TESTS = re.compile(r" (?:[./]*\w[\w-]*[./]\w|-(?:k|t|run|-filter|-grep)\b)")
+_SOME_TESTS = "tests "
+_HEAD = re.compile(r"\| *head(?: -n)?(?: -?(\d{1,6}))?")
+
+
+def note_failure(thread: Thread, call: PendingCall, output: str) -> None:
+    is_edited_out = EDITED_OUT in call.subject and not isinstance(call.subject, Raw)
+    if not (command := call.subject if is_edited_out else start_of(call.subject, LINE_LENGTH)):
+        return
+    steps = _working_steps(call.subject)
+    # A task runner names the task that failed, and so those before it have passed.
+    complaints = " ".join(re.findall(r"(?m)^.{0,200}(?:ERROR|\*\*\*).{0,200}", output))
+    words = set(re.findall(r"[\w-]+(?::[a-z][\w-]*)*|(?<=\[)\w+", complaints))
+    words |= {word.partition(":")[0] for word in words}
+    if named := [step for step in steps if step.split()[-1] in words]:
+        _note_passing(thread, steps[: steps.index(named[0])])
+    keys = list(map(_key, named or steps))
+    others = [
+        old
+        for old in thread.failures
+        if old.command != command and _open_steps(old)[-1:] != keys[-1:]
+    ]
+    is_secret = is_edited_out or call.prints_secrets or prints_secrets(call.subject)
+    output = "" if is_secret else excerpt(cleaned(without_variables(output)), OUTPUT_LENGTH)
+    failure = Failure(command, output, turn=thread.turn_count, open_steps=keys)
+    thread.failures = [*others, failure][-MOST_FAILURES:]
+
+
+def note_success(thread: Thread, command: str, output: str) -> None:
+    # What `head` cut off may have told of a failure.
+    if (head := _HEAD.search(command)) and output.count("\n") + 1 >= int(head[1] or 10):
+        return
+    steps = _working_steps(command)
+    is_work = not all(map(only_looks, steps))
+    # It is cleaned later, unless it is a copy that a person has edited out.
+    line = Raw(command) if EDITED_OUT not in command else ""
+    for failure in thread.failures:
+        is_rerun = set(map(_key, steps)) <= set(_open_steps(failure))
+        if line and is_work and not (failure.passed_later or is_rerun):
+            failure.repairs = [*failure.repairs, line][-MOST_REPAIRS:]
+    _note_passing(thread, steps)
+    if is_work:
+        thread.last_passed = line
+
+
+def _note_passing(thread: Thread, steps: list[str]) -> None:
+    keys = set(map(_key, steps))
+    ran_all_tests = any(_TESTS.search(step) and not _CHOOSES_TESTS.search(step) for step in steps)
+    for failure in thread.failures:
+        if failure.passed_later or not (before := _open_steps(failure)):
+            continue
+        failure.open_steps = [
+            key
+            for key in before
+            if key not in keys and not (ran_all_tests and key.startswith(_SOME_TESTS))
+        ]
+        if not failure.open_steps:
+            failure.passed_later, failure.fixed_in_turn = True, thread.turn_count
+
+
+def _open_steps(failure: Failure) -> list[str]:
+    """Release 0.2 noted none."""
+    return failure.open_steps or list(map(_key, _working_steps(failure.command)))
+
+
+def _working_steps(command: str) -> list[str]:
+    steps = [step[:LINE_LENGTH] for step in steps_of(command)]
+    return [step for step in steps if not only_looks(step)] or steps
+
+
+def _key(step: str) -> str:
+    """Of the words that decide whether it passes."""
+    words = _LAUNCHER.sub("", step).split()
+    key = short_key(" ".join(word for word in words if not _ONLY_CHANGES_OUTPUT.fullmatch(word)))
+    return _SOME_TESTS + key if _TESTS.search(step) and _CHOOSES_TESTS.search(step) else key
