@@ -38,8 +38,7 @@ class Memories:
         budget: int,
         reader: str,
     ) -> None:
-        self._reader = reader
-        self._view, self._vault, self._budget = view, view.vault, budget
+        self._view, self._vault, self._budget, self._reader = view, view.vault, budget, reader
         self._depth = max(min(budget // SHORTEST_ENTRY, MAX_CANDIDATES), limit or 0)
         self._with_adopted = view.current(
             not_kinds=["task", "handoff", "receipt"],
@@ -52,7 +51,9 @@ class Memories:
         self._checked: dict[str, Record] = {}
         self._at_hand_ids: set[str] = set()
         self._in_order = _stale_last if query else _stale_last_of_each_sort
-        self._counts = self._count()
+        names = dict.fromkeys([self._where.namespace, view.vault.namespace(USER_NAMESPACE)])
+        self._types = {name: self._possible_types(name) for name in names}
+        self._matches = 0
 
         pinned = self._most_important(self._with_adopted.but(pinned=True))
         self.add_marks(pinned)
@@ -64,14 +65,11 @@ class Memories:
         self._relevant = self._choose(self._within(limit, relevant, self._in_order))
         self._decisions = self._choose(self._within(limit, self._best_decisions(), _stale_last))
 
-        # Loading records may have brought the index up to date, so they are counted again.
-        counts = sum(self._count().values(), Counter[str]())
+        counts = Counter(self._vault.count_by_type(self._with_adopted.but(also_in=[*names])))
         counts -= Counter(record.type for record in self._chosen.values())
         other_decisions = 0 if type_filter and not query else counts.pop("decision", 0)
         self.decision_total = len(self.decisions) + other_decisions
-        self.relevant_total = len(self.relevant) + sum(counts.values())
-        if query:
-            self.relevant_total = self._matches
+        self.relevant_total = self._matches if query else len(self.relevant) + counts.total()
 
     @property
     def relevant(self) -> list[Record]:
@@ -157,13 +155,11 @@ class Memories:
         older = sorted(self._most_important(self._where, only=["decision"]), key=_rank)
         return self._candidates([*self._new_decisions, *older])
 
-    def _count(self) -> dict[str, Counter[str]]:
-        """How many memories of each type this repo has, and how many the user has."""
-        where = self._with_adopted
-        names = dict.fromkeys([where.namespace, self._vault.namespace(USER_NAMESPACE)])
-        return {
-            name: Counter(self._vault.count_by_type(where.but(namespace=name))) for name in names
-        }
+    def _possible_types(self, namespace: str) -> set[str]:
+        """Archives of private tasks count too, since only then do the index's tallies answer."""
+        where = self._vault.access.allowed(self._with_adopted.but(namespace=namespace))
+        where = where.but(copies_of_private=True)
+        return set(self._vault.backend.ask(lambda index: index.count_by_type(where)))
 
     def _most_important(self, where: Where, only: Iterable[str] | None = None) -> list[Record]:
         """The best of each of the types `only`, or else of all."""
@@ -174,8 +170,8 @@ class Memories:
         return [
             record
             for typed in wheres
-            for namespace, counts in self._counts.items()
-            if counts.keys() & (typed.types or counts)
+            for namespace, possible in self._types.items()
+            if possible.intersection(typed.types or possible)
             for record in self._enough(typed.but(namespace=namespace))
         ]
 
