@@ -1,6 +1,7 @@
 """A Markdown file with frontmatter, and edits to it that leave every other byte alone."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 import crystal_host
@@ -159,7 +160,9 @@ class Document(Frozen):
             )
 
 
+@lru_cache(1)
 def _read_entries(yaml: str) -> list[Entry]:
+    """A write is read back before it is committed, and at once again for the index."""
     # A hook usually reads only the index, and need not wait for PyYAML to load.
     from crystal_records.markdown.yaml_reader import read_entries
 
