@@ -10,7 +10,6 @@ import pytest
 from crystal_host import Deadline, HostError
 from crystal_records.backend import Change
 from crystal_records.storage.folder.disk import Disk
-from crystal_records.storage.folder.disk import removal as Removal
 from support import write
 from syncing import git, hook, posix, settle
 
@@ -241,7 +240,7 @@ def test_ignored_records_are_left_out_and_ignored_files_are_not_overwritten(shar
 def test_a_removal_is_undone_when_the_rest_of_its_operation_fails(box):
     disk, file = Disk(box.workspace), write(box.workspace / "one.md", "One")
     with disk.lock(Deadline()), pytest.raises(HostError, match="was changed"):
-        disk.commit([Removal("one.md", b"One"), Change("two.md", b"Stale", b"")], Deadline())
+        disk.commit([Change("one.md", b"One", None), Change("two.md", b"Stale", b"")], Deadline())
     assert file.read_text() == "One"
 
 

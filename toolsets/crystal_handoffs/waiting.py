@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 
@@ -23,8 +22,8 @@ def waiting_for(vault: Vault, pending: Where, agent: str) -> Iterator[Record]:
     """Those that name the agent exactly, then the others that reach it, each newest first."""
     names = record.own_names(agent)
     for name in names:
-        yield from waiting(vault, replace(pending, recipient=name))
-    for handoff in waiting(vault, replace(pending, reaching=agent)):
+        yield from waiting(vault, pending.but(recipient=name))
+    for handoff in waiting(vault, pending.but(reaching=agent)):
         if handoff.text("to").casefold() not in names:
             yield handoff
 

@@ -19,6 +19,10 @@ _NO_NAMESPACE = ""
 _DECLARED_NAMESPACE = re.compile(r"""^namespace:[ \t"']*(.*?)[\s"']*$""", re.MULTILINE)
 
 
+def records_linking_to(backend: Backend, path: str) -> list[Record]:
+    return backend.ask(lambda index: [*filter(None, map(index.at, index.links(path).backlinks))])
+
+
 class Access:
     """Both reading and writing go through this, so a rule here holds for every tool.
 
@@ -159,14 +163,8 @@ class Access:
         )
 
     def archives(self, task: Record) -> list[Record]:
-        linked = self.backend.ask(
-            lambda index: list(map(index.at, index.links(task.path).backlinks))
-        )
-        return [
-            record
-            for record in filter(None, linked)
-            if record.is_task_archive and record.namespace == task.namespace
-        ]
+        linked = records_linking_to(self.backend, task.path)
+        return [r for r in linked if r.is_task_archive and r.namespace == task.namespace]
 
     def issues(self) -> list[tuple[str, str]]:
         found = []

@@ -58,13 +58,9 @@ class Frozen:
 
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed, as `dataclasses.replace` gives."""
-        if not changes.keys() <= self._allowed:
-            raise TypeError(f"{type(self).__name__} takes {', '.join(self._names)}")
-        copy = object.__new__(type(self))
         # Without the cached properties, which may depend on a changed field.
         kept = {name: value for name, value in vars(self).items() if name in self._allowed}
-        vars(copy).update(kept, **changes)
-        return copy
+        return type(self)(**kept | changes)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"cannot assign to field {name!r}")

@@ -13,9 +13,11 @@ from crystal_records.markdown.links import Wikilink, replace_wikilinks
 from crystal_records.model.record import USER_NAMESPACE, Record, strings
 from crystal_records.model.where import Where
 from crystal_records.projects.lookup import Projects
+from crystal_records.search import candidates
 from crystal_records.search.scoring import Hit, Hits
 from crystal_records.search.terms import terms
 from crystal_records.settings import Settings
+from crystal_records.staleness import marks
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.evidence import INCOMPLETE
 from crystal_records.storage.folder.store import Store
@@ -110,8 +112,6 @@ class Vault:
 
     def checked(self, records: Iterable[Record]) -> list[Record]:
         """The same records, with `stale`, `other_branch` and `unchecked` as the checkout says."""
-        from crystal_records.staleness import marks
-
         return marks.all_checked(self.checkout, list(records), self.projects.is_about_us)
 
     def grounds(
@@ -182,8 +182,7 @@ class Vault:
 
     def get(self, key: str) -> Record | None:
         """The record with this id or short code, read from its file."""
-        found = self.read(key)
-        return found[0] if found else None
+        return found[0] if (found := self.read(key)) else None
 
     def read(self, key: str) -> tuple[Record, bytes] | None:
         """The record with this id or short code, and its file's bytes."""
@@ -243,8 +242,6 @@ class Vault:
 
     def naming(self, where: Where, paths: Sequence[str], limit: int) -> list[Record]:
         """The latest records that may name one of these files, in their text or frontmatter."""
-        from crystal_records.search import candidates
-
         allowed = self.access.allowed(where)
         return self.backend.ask(lambda index: candidates.naming(index, allowed, paths, limit))
 
@@ -275,8 +272,6 @@ class Vault:
 
     def similar(self, where: Where, title: str, content: str) -> Record | None:
         """A record much like this one. A server does not wait for its index to answer this."""
-        from crystal_records.search import candidates
-
         if self.context.host.serving and not self.backend.catch_up(1):
             return None
         allowed = self.access.allowed(where)

@@ -51,21 +51,19 @@ def name_in(url: str) -> str:
 
 def git_dir_of(root: Path) -> Path:
     """A checkout's own git folder. In a linked worktree or a submodule, `.git` only names it."""
-    return _followed(root, ".git", "gitdir:") or root / ".git"
+    if os.path.isfile(own := root / ".git"):
+        with suppress(OSError, HostError):
+            return (root / read_text(own).removeprefix("gitdir:").strip()).resolve()
+    return own
 
 
 def common_dir(root: Path) -> Path:
     """The git folder that all worktrees of a checkout share."""
     own = git_dir_of(root)
-    return _followed(own, "commondir") or own
-
-
-def _followed(folder: Path, name: str, prefix: str = "") -> Path | None:
-    """The path that this file holds. Every call asks, and there is seldom such a file."""
-    if os.path.isfile(os.path.join(folder, name)):
+    if os.path.isfile(os.path.join(own, "commondir")):
         with suppress(OSError, HostError):
-            return (folder / read_text(folder / name).removeprefix(prefix).strip()).resolve()
-    return None
+            return (own / read_text(own / "commondir").strip()).resolve()
+    return own
 
 
 def clone_chain(git_dir: Path) -> list[Path]:

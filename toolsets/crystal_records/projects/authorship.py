@@ -60,7 +60,6 @@ class Authorship:
     def __init__(self, context: Context, checkout: Checkout, claims: Sequence[Claim] = ()) -> None:
         self._places, self._checkout = context.host.places, checkout
         self._fingerprints = fingerprints(self._places, checkout.root)
-        self._is_shallow = (checkout.common_dir / "shallow").exists()
         self._claimed_at = {claim.namespace: claim.created for claim in reversed(claims)}
         self._folders: dict[str, bool | None] = {}
 
@@ -103,7 +102,7 @@ class Authorship:
         evidence = parse_all(record.items("evidence"))
         files = [(source.read(self._checkout, item.path), item.digest) for item in evidence]
         has_same_file = any(file and file.digest == digest for file, digest in files)
-        if self._is_shallow and has_same_file:
+        if self._checkout.is_shallow and has_same_file:
             return True
         by_folder = self._is_our_folder(self.folder_of(record))
         # A record that is older than our clone may be that of the folder's earlier repository.
@@ -114,7 +113,7 @@ class Authorship:
             return None
         # A side branch's commits vanish in a squash, but those of the default branch stay.
         branch = record.text("git_branch") or record.text("branch")
-        if branch in _DEFAULT_BRANCHES and not (self._is_shallow or has_same_file):
+        if branch in _DEFAULT_BRANCHES and not (self._checkout.is_shallow or has_same_file):
             return False
         return False if files and not any(file for file, _ in files) else None
 

@@ -34,7 +34,7 @@ DEFAULT = "default"
 INDEX_SECONDS = 0.5
 
 
-class _WorkspaceKeys(Keys):
+class _WorkspaceKeys(Keys, defer_build=True):
     default_namespace: NamespaceName | None = None
 
 
@@ -199,10 +199,11 @@ class Projects:
 
     def _cached(self) -> Project:
         """Reading every claim, and asking git about records, would slow each call."""
-        asked = [self._backend.place_of(), self.name, self.fingerprints]
-        file = self._cache / f"{_digest(asked)}.json"
-        has_namesake = self._backend.exists(folder_of(project_namespace(self.name or "")))
-        stamp = _digest([sorted(self._backend.stamps(claims.FOLDER).items()), has_namesake])
+        backend = self._backend
+        asked = [backend.place_of(), self.name, self.fingerprints]
+        file = self._cache / f"{short_hash(ascii(asked))}.json"
+        has_namesake = backend.exists(folder_of(project_namespace(self.name or "")))
+        stamp = short_hash(ascii([sorted(backend.stamps(claims.FOLDER).items()), has_namesake]))
         with suppress(OSError, HostError, KeyError, TypeError):
             cached = read_json(file)
             return Project(**cached.get(stamp) or cached[stamp + self._last_fetch()])
@@ -231,7 +232,3 @@ class Projects:
 def _is_of_a_folder(name: str) -> bool:
     """`folder_name` gives names such as `notes@3f2a9c`, which no repository has."""
     return "@" in name
-
-
-def _digest(value: object) -> str:
-    return short_hash(ascii(value))

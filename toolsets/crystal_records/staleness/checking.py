@@ -126,7 +126,10 @@ def present_path(checkout: Checkout, evidence: Evidence) -> str | None:
         if not (checkout.commit and (newer := listing.renamed(checkout, path))):
             break
         path = newer
-    return _uncommitted_rename(_Moment(checkout), path, evidence.digest)
+    renames = _renames(checkout.root, checkout.workspace, listing.state(checkout))
+    if (key := (path, evidence.digest)) not in renames:
+        renames[key] = _uncommitted_rename(checkout, *key)
+    return renames[key]
 
 
 def _is_gone(file: Path) -> bool:
@@ -138,24 +141,15 @@ def _is_gone(file: Path) -> bool:
     return False
 
 
-class _Moment:
-    """A checkout as a cache's key: equal to another for as long as git's answers are kept."""
-
-    def __init__(self, checkout: Checkout) -> None:
-        self.checkout = checkout
-        self._key = (checkout.root, checkout.workspace, listing.state(checkout))
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Moment) and self._key == other._key
+@lru_cache(maxsize=4)
+def _renames(_root: Path, _workspace: Path, _state: object) -> dict[tuple[str, str], str | None]:
+    """The uncommitted renames found so far, kept for as long as git's answers are."""
+    return {}
 
 
-@lru_cache(maxsize=256)
-def _uncommitted_rename(moment: _Moment, path: str, digest: str) -> str | None:
+def _uncommitted_rename(checkout: Checkout, path: str, digest: str) -> str | None:
     """A file with the same content, or an uncommitted one with most of the committed lines."""
-    checkout, old_lines = moment.checkout, set()
+    old_lines = set()
     if git.run(checkout.root, checkout.until, "ls-files", "-t", "--", path).startswith("S"):
         # A sparse checkout has only left it out.
         return path

@@ -268,7 +268,7 @@ def _other_names(file: Source, words: list[str], definitions: list[Defined]) -> 
 
 
 def _quotes(file: Source, mentions: Mentions) -> list[str]:
-    snippets = list(filter(file.has_in_code, mentions.snippets))
+    snippets = [snippet for snippet in mentions.snippets if snippet in file.code]
     # Each key with the value that the text and the file both give it: `timeout-minutes: 15`.
     settings = [
         setting[0]

@@ -66,14 +66,11 @@ class Source:
     @cached_property
     def words(self) -> set[str]:
         """The file's words outside comments."""
-        return set(WORD.findall(self._code))
+        return set(WORD.findall(self.code))
 
     def quotes(self, text: str) -> bool:
         """Whether it holds the text, however that is wrapped or quoted."""
         return _squashed(text) in self._squashed
-
-    def has_in_code(self, text: str) -> bool:
-        return text in self._code
 
     def defines(self, name: str) -> bool:
         """Much quicker than `definition`, which parses what it finds."""
@@ -81,11 +78,9 @@ class Source:
 
     def definition(self, name: str) -> list[str]:
         """The tokens of the name's definition, or none if it is not defined here."""
-        if not (found := self._definition_text(name)):
-            return []
-        if name not in self._tokens:
+        if name not in self._tokens and (found := self._definition_text(name)):
             self._tokens[name] = tokens(found, self._suffix in _PYTHON)
-        return self._tokens[name]
+        return self._tokens.get(name, [])
 
     def sketch(self, name: str) -> str:
         if name not in self._sketches:
@@ -113,11 +108,11 @@ class Source:
         if name not in self._definitions:
             if self._suffix in _PROSE or not all(part in self.text for part in name.split(".")):
                 return ""
-            self._definitions[name] = find(self._code, name)
+            self._definitions[name] = find(self.code, name)
         return self._definitions[name]
 
     @cached_property
-    def _code(self) -> str:
+    def code(self) -> str:
         """Without comments and docstrings, and with every string on one line."""
         if self._suffix in _PROSE or not self._suffix:
             return self.text

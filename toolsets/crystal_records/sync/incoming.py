@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from crystal_host import HostError, one_line
 from crystal_records.backend import TRASH, Change
-from crystal_records.storage.folder.disk import STATE, Disk, removal
+from crystal_records.storage.folder.disk import STATE, Disk
 from crystal_records.storage.folder.scan import walk
 from crystal_records.sync.files import VaultFiles
 from crystal_records.sync.git import Git, GitFailed
@@ -169,7 +169,7 @@ def finish_merge(repository: Repository, files: VaultFiles, say: Callable[[str],
         repository.move_head(old, new, {path: after.get(path) for path in paths})
     for notice in notices:
         say(notice)
-    files.write([removal(_MERGE_MARKER, marker)])
+    files.write([Change(_MERGE_MARKER, marker, None)])
     return changed
 
 
@@ -247,7 +247,7 @@ def _file_changes(
     written = [
         Change(path, now.get(path), new[path]) for path in new if new[path] != here.get(path)
     ]
-    return [*trashed, *(removal(path, now[path]) for path in gone), *written]
+    return [*trashed, *(Change(path, now[path], None) for path in gone), *written]
 
 
 def _marked_again(files: VaultFiles, arriving: BytesByPath) -> dict[str, bytes]:

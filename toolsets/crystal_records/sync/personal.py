@@ -14,7 +14,6 @@ from crystal_records.model.adopted import is_personal
 from crystal_records.model.names import link_key
 from crystal_records.model.reach import HOLDER_PREFIX
 from crystal_records.model.record import USER_NAMESPACE
-from crystal_records.storage.folder.disk import removal
 from crystal_records.storage.indexing.links import base_name
 from crystal_records.sync.files import VaultFiles
 from crystal_records.sync.remote import Sharing
@@ -204,7 +203,7 @@ class Withdrawals:
             data = new.marked_like(old, keeps_private=False)
             changes = [Change(new.path, old.data, data)]
             if new.path != old.path:
-                changes = [removal(old.path, old.data), Change(new.path, None, data)]
+                changes = [Change(old.path, old.data, None), Change(new.path, None, data)]
             if not old.is_hidden and old.text_digest != new.text_digest:
                 copy = old.as_copy(new.path, private=True)
                 changes.append(Change(copy.path, self._files.disk.read(copy.path), copy.data))

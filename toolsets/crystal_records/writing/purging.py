@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 
 from crystal_host import ToolError
-from crystal_records.backend import Backend, Change, Index
+from crystal_records.access import records_linking_to
+from crystal_records.backend import Backend, Change
 from crystal_records.markdown import splices
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable, Value
@@ -34,7 +34,7 @@ def with_copies(backend: Backend, records: Sequence[Record]) -> list[Record]:
     found = {record.id: record for record in records}
     paths = [record.path for record in records]
     for path in paths:
-        for other in [*backend.ask(partial(_linking_to, path)), *in_trash[path]]:
+        for other in [*records_linking_to(backend, path), *in_trash[path]]:
             if other.id not in found and original_path(other) == path:
                 found[other.id] = other
                 paths.append(other.path)
@@ -57,10 +57,6 @@ def purge(vault: HasAccess, ids: Collection[str], staying: Collection[str] = ())
         planned.stage()
     backend.erase_traces(list(ids))
     return sorted(backlinks(backend, *planned.gone))
-
-
-def _linking_to(path: str, index: Index) -> list[Record]:
-    return list(filter(None, map(index.at, index.links(path).backlinks)))
 
 
 class _Purge:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Protocol
 
@@ -191,7 +191,7 @@ class Writer:
             return None
         newest = min(versions, key=lambda item: precedence(item.record))
         path = self.move_file(newest.path, newest.record.path, newest.data)
-        record = replace(newest.record, path=path)
+        record = newest.record.but(path=path)
         if not record.private and any(item.record.private for item in versions):
             record = self._edit(record, {"visibility": "private"})
         self._settle_succession(record)
@@ -256,7 +256,7 @@ class Writer:
                 raise ToolError(f"Record is already superseded: {shown}")
         if old.type == "task_archive" and self._backend.ask(lambda i: i.may_be_private(old.path)):
             # An archive is as private as its task, which may have been made so by hand.
-            return replace(old, fields=old.fields | {"visibility": "private"})
+            return old.but(fields=old.fields | {"visibility": "private"})
         return old
 
     def _edit(
@@ -335,8 +335,7 @@ def version_of(data: bytes | None) -> str:
 
 
 def bytes_at(backend: Backend, path: str) -> bytes | None:
-    stored = backend.read(path)
-    return stored[0] if stored else None
+    return stored[0] if (stored := backend.read(path)) else None
 
 
 @dataclass(frozen=True)

@@ -265,10 +265,6 @@ class OtherHomes:
         return {}
 
 
-def removal(path: str, before: bytes | None) -> Change:
-    return Change(path, before, None)
-
-
 def read_bytes(root: Path, path: str) -> tuple[bytes, os.stat_result]:
     """A regular file's bytes, up to just past the size limit."""
     name = os.path.join(root, path)

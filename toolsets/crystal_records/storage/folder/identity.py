@@ -41,7 +41,7 @@ class Identity:
         elif self._has_records():
             # A clone, a restored backup and a vault of release 0.1 have records but no id.
             self._remember("", known)
-        elif known or (known == "" and not self._has_folders()):
+        elif known or (known == "" and {*self._folders()} <= {"lost+found"}):
             raise VaultMissing(self._advice(f"The vault at {self._root} is missing."))
 
     def establish(self) -> None:
@@ -72,9 +72,6 @@ class Identity:
         with suppress(OSError):
             return sorted(name for name in os.listdir(self._ids) if name.isalnum())
         return []
-
-    def _has_folders(self) -> bool:
-        return any(name != "lost+found" for name in self._folders())
 
     def _has_records(self) -> bool:
         # This runs before every question to the index, and listing a large folder is slow.

@@ -94,10 +94,8 @@ class Indexer:
             row = db.execute("SELECT n, stamp, checksum FROM files WHERE path = ?", [path])
             indexed = Indexed(*row.fetchone() or ())
             # An older reading must never overwrite a newer one.
-            holds = (indexed, scan.stamp_at(self._root, path)) == (
-                reading.indexed,
-                reading.stamp_before,
-            )
+            stamp = scan.stamp_at(self._root, path)
+            holds = indexed == reading.indexed and stamp == reading.stamp_before
             if _store(db, reading if holds else self._read(path, indexed, is_scanned)):
                 changed.append(path)
         return changed

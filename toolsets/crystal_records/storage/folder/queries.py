@@ -7,8 +7,9 @@ The quick hook loads this, so it is light.
 import json
 import zlib
 from _blake2 import blake2b  # The same as hashlib's, without loading OpenSSL.
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from crystal_records.backend import AllOf, Match, Phrase, Row
@@ -71,7 +72,8 @@ class SqliteIndex(SqlIndex):
     def frequencies(self, namespaces: Sequence[str], matches: Sequence[Match]) -> list[int]:
         namespaces, sql = self._worth_searching(namespaces), self._statement()
         query = "SELECT count(*) FROM search WHERE search MATCH :match"
-        if any(map(self._shares_its_mark, namespaces)):
+        marks = Counter(map(mark_of, {*self.namespaces(), *namespaces}))
+        if any(marks[mark_of(name)] > 1 for name in namespaces):
             # Slower, but otherwise another repo's words would count.
             namespace = "(SELECT namespace FROM records WHERE n = search.rowid)"
             query += f" AND {sql.one_of(namespace, namespaces)}"
@@ -118,16 +120,6 @@ class SqliteIndex(SqlIndex):
         )
         filled = set(self._column(query, sql))
         return [name for name in namespaces if name in filled] or namespaces
-
-    def _shares_its_mark(self, namespace: str) -> bool:
-        return bool(self._namespaces_by_mark.get(mark_of(namespace), set()) - {namespace})
-
-    @cached_property
-    def _namespaces_by_mark(self) -> dict[str, set[str]]:
-        names: dict[str, set[str]] = {}
-        for name in self.namespaces():
-            names.setdefault(mark_of(name), set()).add(name)
-        return names
 
     def _statement(self) -> Statement:
         return SqliteStatement()
