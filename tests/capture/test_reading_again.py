@@ -1,5 +1,6 @@
 """Transcripts that are read a second time: nothing is lost, and nothing comes twice."""
 
+import os
 import shutil
 from datetime import timedelta
 
@@ -18,6 +19,14 @@ from crystal_records.sessions.state import State
 @pytest.fixture(autouse=True)
 def capturing(box):
     turn_on(box)
+
+
+def as_release_0_2(box):
+    state = State(box.home)
+    state.write("DELETE FROM sweeps")
+    for bookmark in state.bookmarks(with_progress=True):
+        del bookmark.progress["is_whole"]
+        state.keep(bookmark._replace(modified=os.stat(bookmark.transcript).st_mtime))
 
 
 def requests(box):
@@ -56,6 +65,8 @@ def test_a_second_file_of_one_session(box, is_copy, is_captured):
     assert requests(box) == ["One", "Two"]
     second.asked("Three").says("3")
     assert requests(box) == ["One", "Two", "Three"]
+    as_release_0_2(box)
+    assert requests(box) == ["One", "Two", "Three"]
 
 
 def test_the_middle_of_a_long_transcript_is_read_later(box, monkeypatch):
@@ -81,11 +92,8 @@ def test_the_middle_of_a_long_transcript_is_read_later(box, monkeypatch):
 def test_what_release_0_2_read_is_read_again_unless_it_was_edited(box, is_edited):
     claude = Claude(box).asked("Onf").says("Done.")
     claude.hook("turn-end")
-    state = State(box.home)
-    [bookmark] = state.bookmarks(with_progress=True)
-    del bookmark.progress["is_whole"]
     claude.path.write_text(claude.path.read_text().replace("Onf", "One"))
-    state.keep(bookmark._replace(modified=claude.path.stat().st_mtime))
+    as_release_0_2(box)
     if is_edited:
         edit(box, "Done.", "Done, says Bo.")
     assert requests(box) == ["Onf" if is_edited else "One"]

@@ -57,6 +57,12 @@ class Capture:
             return
         if is_excluded(self._context, transcript.folder):
             return
+        latest = self._latest_bookmark(transcript, bookmark)
+        if not (latest.needs_second_reading or self._is_edited(bookmark)):
+            # Another file of this session has been read again, so this one adds to that.
+            self.state.drop(bookmark)
+            self.thread_of(transcript, deadline)
+            return
         second = Progress.load(bookmark.progress.get("second_reading"))
         if not self._is_edited(bookmark):
             second = read_on(transcript, second, deadline, may_skip=False)
