@@ -40,6 +40,8 @@ def refuses(claude, words=""):
         ("pytest a.py", "No", "python3 -m pytest a.py -q 2>&1", True),
         ("pytest a.py", "No", "make test", True),
         ("pytest a.py", "No", "pytest b.py", False),
+        ("eslint src/a.js", "No", "npm run lint", True),
+        ("git merge side", "CONFLICT", "git add . && git commit --no-edit", True),
         ("make lint && make test", "No", "make test", False),
         ("make lint && make test", "make: *** [Makefile:2: test] Error 1", "make test", True),
         ("make lint && make test", "make: *** [Makefile:2: lint] Error 1", "make test", False),
@@ -132,9 +134,9 @@ def test_the_work_of_a_subagent_and_of_the_shell_counts(box):
 
 
 def test_a_request_that_was_taken_back_is_not_briefed(box):
-    claude = Claude(box)._message("user", "Drop the table", parentUuid=None)
+    claude = Claude(box)._message("user", "Drop the table", parentUuid="start")
     claude.plans(Drop="pending").hook("turn-end")
-    claude._message("user", REQUEST, parentUuid=None).hits_quota()
+    claude._message("user", REQUEST, parentUuid="start").hits_quota()
     assert REQUEST in briefed(box) and "Drop" not in briefed(box) + whole(box)
 
 

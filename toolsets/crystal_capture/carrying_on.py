@@ -66,7 +66,11 @@ _CARRY_ON = r"""(?ix)
         (?:\W*$|\W+(?:from|where|what)\b)
       | where\s+(?:did|were)\s+we\b
     )"""
-_CHECK = r"test|spec\b|lint|check|build|compile|\b(?:make|tsc|mypy|vet|clippy|jest|ci)\b"
+# Among a step's first words, and not in a path.
+_CHECK = (
+    r"(?!git )(?:\S++ ){0,3}(?:\S*/)?(?:[\w-]*(?:test|lint|check)|build|make|tsc|mypy|vet|clippy"
+    r"|jest|rspec)(?![\w/])"
+)
 
 
 class Tree:
@@ -146,12 +150,15 @@ class Work:
         """What still fails, the latest first. A slip that the work went on from is left out."""
         seen = {failed.command: failed for session in self.sessions for failed in session.failures}
         first_open = min((turn.number for turn in self.open_turns), default=0)
-        return [
-            failed
-            for failed in reversed(seen.values())
-            if not (failed.passed_later or all(map(only_looks, steps_of(failed.command))))
-            and (not 0 < failed.turn < first_open or re.search(_CHECK, failed.command))
-        ]
+        has_gone_on = not self.was_cut_off and self.last.last_passed
+
+        def matters(failed: FailedCommand) -> bool:
+            steps = [step[:200] for step in steps_of(failed.command) if not only_looks(step)]
+            if has_gone_on or 0 < failed.turn < first_open:
+                return any(re.match(_CHECK, step) for step in steps)
+            return bool(steps)
+
+        return [one for one in reversed(seen.values()) if not one.passed_later and matters(one)]
 
     @property
     def open_steps(self) -> list[str]:

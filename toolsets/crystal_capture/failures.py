@@ -13,9 +13,11 @@ MOST_FAILURES, MOST_REPAIRS, OUTPUT_LENGTH = 12, 3, 600
 
 _LAUNCHER = re.compile(r"^(?:python[\d.]* -m|npx|uv run|poetry run|bundle exec|timeout \S+) ")
 _ONLY_CHANGES_OUTPUT = re.compile(r"-q+|-v+|--quiet|--verbose|--no-color|--tb=\w+")
-_TESTS = re.compile(r"\b(?:\w*test|jest|rspec|phpunit)\b")
-_CHOOSES_TESTS = re.compile(r" (?:[./]*\w[\w-]*[./]\w|-(?:k|t|run|-filter|-grep)\b)")
-_SOME_TESTS = "tests "
+_KIND = re.compile(r"(test|lint|build)\b|\b(?:jest|rspec|phpunit)\b")
+_CHOOSES_A_PART = re.compile(r" (?:[./]*+\w[\w-]*+[./]\w|-(?:k|t|run|-filter|-grep)\b)")
+# One that stopped at a conflict is never run again, but is concluded.
+_MERGES = re.compile(r"git (?:merge|rebase|cherry-pick|pull) ")
+_CONCLUDES = re.compile(r"git (?:commit|\S+ --(?:continue|abort))")
 _HEAD = re.compile(r"\| *head(?: -n)?(?: -?(\d{1,6}))?")
 
 
@@ -61,15 +63,12 @@ def note_success(thread: Thread, command: str, output: str) -> None:
 
 def _note_passing(thread: Thread, steps: list[str]) -> None:
     keys = set(map(_key, steps))
-    ran_all_tests = any(_TESTS.search(step) and not _CHOOSES_TESTS.search(step) for step in steps)
+    keys |= {_kind(step) for step in steps if not _CHOOSES_A_PART.search(step)}
+    keys |= {"merge" for step in steps if _CONCLUDES.match(step)}
     for failure in thread.failures:
         if failure.passed_later or not (before := _open_steps(failure)):
             continue
-        failure.open_steps = [
-            key
-            for key in before
-            if key not in keys and not (ran_all_tests and key.startswith(_SOME_TESTS))
-        ]
+        failure.open_steps = [key for key in before if keys.isdisjoint([key, key.split()[0]])]
         if not failure.open_steps:
             failure.passed_later, failure.fixed_in_turn = True, thread.turn_count
 
@@ -84,8 +83,14 @@ def _working_steps(command: str) -> list[str]:
     return [step for step in steps if not only_looks(step)] or steps
 
 
+def _kind(step: str) -> str:
+    found = _KIND.search(" ".join(word for word in step.split()[:4] if "/" not in word))
+    return (found[1] or "test") if found else ""
+
+
 def _key(step: str) -> str:
-    """Of the words that decide whether it passes."""
+    """Of the words that decide whether it passes, after the kind of step that may stand for it."""
     words = _LAUNCHER.sub("", step).split()
     key = short_key(" ".join(word for word in words if not _ONLY_CHANGES_OUTPUT.fullmatch(word)))
-    return _SOME_TESTS + key if _TESTS.search(step) and _CHOOSES_TESTS.search(step) else key
+    kind = _kind(step) if _CHOOSES_A_PART.search(step) else ""
+    return f"{'merge' if _MERGES.match(step) else kind} {key}".strip()
