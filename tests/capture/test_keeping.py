@@ -176,7 +176,7 @@ def test_doctor_names_what_could_not_be_read(box):
     claude = captured(box).append(type="hologram", uuid="1")
     claude.hook("turn-end")
     records(box)[0].write_text("---\nid: [\n---\n")
-    on, unread, broken = (check.message for check in checks(box.host))
+    on, _, unread, broken = (check.message for check in checks(box.host))
     assert on.startswith("On.")
     assert str(claude.path) in unread and "an unknown record 'hologram' (1)" in unread
     assert "cannot be used" in broken
@@ -202,7 +202,7 @@ def test_shared_sessions_are_not_taken_for_memories(box):
     captured(box)
     assert "Another" not in box.ok("agent-context")
     assert box.ok("recall", all_repos=True).startswith("No memories found")
-    assert box.ok("recall", query="zeppelin", all_repos=True).startswith("No memories found")
+    assert box.ok("recall", query="zeppelin", all_repos=True).startswith("Found 1 earlier session")
     assert "BEGIN STORED TEXT" in box.ok("recall", id=listed()[0]["id"])
 
 

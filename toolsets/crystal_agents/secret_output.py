@@ -63,6 +63,10 @@ def without_variables(output: str) -> str:
     return _VARIABLE.sub(r"\1...", output)
 
 
+def holds_credentials(path: str) -> bool:
+    return names_credentials(path) or bool(_LIKELY_CREDENTIALS.search(path))
+
+
 def prints_secrets(command: str, nesting: int = 0) -> bool:
     command = _REDIRECTION.sub(" ", _LOADING.sub("x", command.lower()))
     if _CODE_THAT_PRINTS.search(command):
@@ -117,7 +121,7 @@ def _reads_credentials(words: list[str]) -> bool:
                 files.remove(pattern)
             # As in `HEAD:.env` and `--include=.env`.
             paths = (re.split("[=:]", file)[-1] for file in files if "exclude" not in file)
-            return any(names_credentials(p) or _LIKELY_CREDENTIALS.search(p) for p in paths)
+            return any(map(holds_credentials, paths))
     return False
 
 

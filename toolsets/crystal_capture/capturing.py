@@ -8,12 +8,13 @@ from pathlib import Path
 from crystal_agents.transcripts import Transcript, transcript_at
 from crystal_capture.consent import is_excluded
 from crystal_capture.forgetting import expiry_cutoff, forget_text
-from crystal_capture.state import CaptureState, Dumped, with_text, without_repeats, without_text
+from crystal_capture.state import CaptureState
 from crystal_capture.summarising import read_on
 from crystal_capture.thread import FIRST_TURNS, Failure, PlanStep, Progress, Thread
 from crystal_host import Context, Deadline, ToolError, one_line
 from crystal_records import Value, Vault
 from crystal_records.sessions import body
+from crystal_records.sessions.edited_out import Dumped, with_text, without_repeats, without_text
 from crystal_records.sessions.session import CLOCK_MARGIN, TITLE_CHARS, Session, record_id
 from crystal_records.sessions.state import Bookmark, Offered
 from crystal_records.sessions.store import Sessions

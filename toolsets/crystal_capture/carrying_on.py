@@ -14,12 +14,12 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from crystal_agents.commands import only_looks, steps_of
-from crystal_capture.presence import is_alive, own_session, presence_of
 from crystal_host import ClientEvent, Context, Section, one_line
 from crystal_host.util import git
 from crystal_records import Vault
 from crystal_records.render import fenced, inert_lines
 from crystal_records.sessions import body
+from crystal_records.sessions.presence import is_alive, own_session, presence_of
 from crystal_records.sessions.session import (
     CLOCK_MARGIN,
     ENDINGS,

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import click
 
-from crystal_capture import forgetting
+from crystal_agents.transcripts import unreadable_transcripts
+from crystal_capture import forgetting, history_commands
 from crystal_capture.consent import context_of, is_active, is_excluded
 from crystal_capture.event_handlers import capture_workspace
 from crystal_capture.state import CaptureState
 from crystal_capture.thread import Progress
 from crystal_capture.tools import withdraw_deleted
+from crystal_history.quoting import whole
 from crystal_host import (
     Check,
     Deadline,
@@ -39,9 +41,9 @@ MAX_WARNINGS = 10
 TURN_ON = "Capture is off. `crystal-host config set settings.vault.capture.enabled true` starts it."
 
 
-@click.group()
+@click.group(commands=[history_commands.search, history_commands.why, history_commands.index])
 def sessions() -> None:
-    """List, show and forget the sessions that were captured."""
+    """List, search, show and forget the sessions that were captured."""
 
 
 @sessions.command("list")
@@ -65,7 +67,9 @@ def list_sessions(
     found = [session for name in namespaces for session in kept.latest(name, branch=branch)]
     found = sorted(found, key=lambda session: session.last_active, reverse=True)[:limit]
     if as_json:
-        echo_json([session.described() for session in found])
+        oldest_first = reversed(CaptureState(context).bookmarks())
+        paths = {bookmark.record_id: bookmark.transcript for bookmark in oldest_first}
+        echo_json([one.described() | {"transcript": paths.get(one.id, "")} for one in found])
     elif found:
         echo_table(
             ["Code", "Last active", "Agent", "Branch", "Ending", "Request"], map(_row, found)
@@ -76,15 +80,22 @@ def list_sessions(
 
 @sessions.command()
 @click.argument("key")
+@click.option("--full", is_flag=True, help="Show its whole conversation, and not its summary.")
+@click.option("--around", metavar="N", type=click.IntRange(1), help="Only the part around entry N.")
 @json_option
 @pass_host
-def show(host: Host, key: str, as_json: bool) -> None:
+def show(host: Host, key: str, full: bool, around: int | None, as_json: bool) -> None:
     """Show the session whose id or short code is KEY."""
-    session = _named(Sessions(Vault(context_of(host))), key)
+    context = context_of(host)
+    session = _named(Sessions(Vault(context)), key)
+    content, more = session.record.content, {}
+    if full or around:
+        entries = history_commands.conversation(context, session, around)
+        content, more = whole(entries), {"entries": [entry._asdict() for entry in entries]}
     if as_json:
-        echo_json(session.described() | {"content": session.record.content})
+        echo_json(session.described() | {"content": content} | more)
     else:
-        echo(f"{heading(session).removeprefix('- ')}\n\n{session.record.content}")
+        echo(f"{heading(session).removeprefix('- ')}\n\n{content}")
 
 
 @sessions.command()
@@ -139,6 +150,7 @@ def checks(host: Host) -> Iterator[Check]:
         return
     place = "the vault, and any --url server" if settings.share else sessions_folder(context)
     yield Check(AREA, "ok", f"On. Sessions are kept for {settings.keep_days} days in {place}.")
+    yield from history_commands.checks(context)
     if is_excluded(context, context.workspace):
         yield Check(AREA, "note", "This workspace is in settings.vault.capture.exclude.")
     try:
@@ -147,6 +159,11 @@ def checks(host: Host) -> Iterator[Check]:
         found = [check for bookmark in newest for check in _problems(sessions, bookmark)]
     except (HostError, OSError) as error:
         found = [Check(AREA, "warning", f"The sessions could not be checked: {error}")]
+    for path in unreadable_transcripts(
+        context.workspace, time.time() - settings.keep_days * forgetting.DAY_SECONDS
+    ):
+        fix = "A newer crystal-host may read it."
+        found.append(Check(AREA, "warning", f"Not read at all: {path} names no folder.", fix))
     yield from found[:MAX_WARNINGS]
     if found[MAX_WARNINGS:]:
         yield Check(AREA, "warning", f"There are {len(found) - MAX_WARNINGS} more like these.")

@@ -7,15 +7,24 @@ from typing import TYPE_CHECKING
 
 from crystal_agents.hook_input import hook_format_of
 from crystal_agents.transcripts import Transcript, transcript_at, transcript_folders, transcripts_in
-from crystal_capture import presence
 from crystal_capture.carrying_on import beside_briefing, own_thread, where_work_stopped
 from crystal_capture.consent import has_own_transcript, is_excluded, is_on
 from crystal_capture.forgetting import tidy_if_due
-from crystal_capture.state import CaptureState, hashed
+from crystal_capture.state import CaptureState
 from crystal_capture.tools import send_changed, withdraw_deleted
-from crystal_host import ClientEvent, Context, Deadline, HostError, Section, describe, fingerprints
+from crystal_host import (
+    ClientEvent,
+    Context,
+    Deadline,
+    HostError,
+    Section,
+    describe,
+    fingerprints,
+    short_hash,
+)
 from crystal_records import Vault
 from crystal_records.projects.claims import are_related
+from crystal_records.sessions import presence
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import Presence, is_reminder_due
 from crystal_records.sessions.store import Sessions
@@ -85,6 +94,7 @@ def on_before_compaction(context: Context, event: ClientEvent) -> None:
 def on_turn_end(context: Context, event: ClientEvent) -> None:
     if _is_captured(context, event):
         _capture(context, event, may_read_again=True)
+        _index_history(context)
         send_changed(context)
         tidy_if_due(context)
         if context.caller.server:
@@ -102,15 +112,21 @@ HANDLERS: dict[str, Callable[[Context, ClientEvent], str | None]] = {
 
 def briefing_section(context: Context, namespace: str) -> Section:
     try:
-        capture_workspace(context, _share_of_time(context))
-        if context.deadline.remaining() > UNHURRIED_SECONDS:
+        deadline = _share_of_time(context)
+        has_news = capture_workspace(context, deadline) or not deadline.remaining()
+        is_unhurried = context.deadline.remaining() > UNHURRIED_SECONDS
+        if has_news or (is_unhurried and context.host.serving):
+            _index_history(context, may_wait=is_unhurried and bool(deadline.remaining()))
+        if is_unhurried:
             tidy_if_due(context)
     except (HostError, OSError) as error:
         log.warning("Sessions were not captured: %s", describe(error))
     return where_work_stopped(context, namespace)
 
 
-def capture_workspace(context: Context, deadline: Deadline) -> list[Session]:
+def capture_workspace(
+    context: Context, deadline: Deadline, progress: Callable[[int], None] | None = None
+) -> list[Session]:
     """Capture every client's sessions here, newest first. Returns those that had changed.
 
     `context` has the vault's data. What the deadline cuts off is captured the next time.
@@ -119,7 +135,7 @@ def capture_workspace(context: Context, deadline: Deadline) -> list[Session]:
         return []
     vault, state = Vault(context), CaptureState(context)
     top = vault.checkout.root if vault.checkout else context.workspace
-    place = hashed(f"{top} {transcript_folders()} {context.settings.capture}")
+    place = short_hash(f"{top} {transcript_folders()} {context.settings.capture}")
     # Files are told by their stamps, and not by the time of the last sweep, which may be wrong.
     swept, stamps = state.swept(place), dict[Path, int]()
 
@@ -129,7 +145,9 @@ def capture_workspace(context: Context, deadline: Deadline) -> list[Session]:
 
     saved: dict[str, Session] = {}
     since = Sessions(vault).kept_since.timestamp()
-    for transcript in transcripts_in(top, since, has_changed):
+    for count, transcript in enumerate(transcripts_in(top, since, has_changed)):
+        if progress:
+            progress(count)
         try:
             saved |= {one.id: one for one in _news_in(transcript, context, state, deadline)}
         except (HostError, OSError) as error:
@@ -164,6 +182,18 @@ def _news_in(
     capture.thread_of(transcript, deadline)
     capture.read_again(transcript, deadline)
     return capture.saved
+
+
+def _index_history(context: Context, may_wait: bool = True) -> None:
+    """A hook's own process never indexes, since its client waits for it."""
+    if is_on(context) and context.settings.capture.history:
+        from crystal_history import keeping
+        from crystal_history.history import History
+
+        if may_wait and context.host.serving:
+            keeping.keep_up(History(context))
+        else:
+            keeping.start_indexer(context)
 
 
 def _is_captured(context: Context, event: ClientEvent) -> bool:

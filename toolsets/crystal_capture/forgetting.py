@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from crystal_capture.state import CaptureState
-from crystal_host import Context, HostError
+from crystal_host import Context, HostError, short_hash
 from crystal_records import Vault
 from crystal_records.sessions.state import Bookmark, State
 from crystal_records.sessions.store import Sessions
@@ -28,6 +28,7 @@ def forget(context: Context, ids: Sequence[str]) -> None:
             if bookmark.record_id in ids:
                 forget_text(state, bookmark)
     Sessions(Vault(context)).forget(ids)
+    _delete_history(context, ids)
     state.erase_traces()
 
 
@@ -70,6 +71,7 @@ def tidy(context: Context) -> None:
                 expired.add(key)
                 state.drop(bookmark)
         sessions.forget(list(expired))
+    _delete_history(context, list(expired), cutoff)
     state.drop_presences(noted_before=cutoff.timestamp())
     state.erase_traces()
     state.set_time_of(_chore(context), time.time())
@@ -83,6 +85,17 @@ def expiry_cutoff(context: Context) -> datetime:
     return datetime.fromtimestamp(
         max(now - context.settings.capture.keep_days * DAY_SECONDS, 0), UTC
     )
+
+
+def _delete_history(context: Context, ids: Sequence[str], cutoff: datetime | None = None) -> None:
+    """That of these sessions. With a cutoff, also any other that must not stay."""
+    # Slow to import, and a session's start usually has nothing to delete.
+    from crystal_history import keeping
+    from crystal_history.history import History
+
+    keeping.forget(history := History(context), ids)
+    if cutoff:
+        keeping.tidy(history, cutoff, CaptureState(context).is_forgotten)
 
 
 def _follow_clock(state: State) -> None:
@@ -107,4 +120,5 @@ def _has_expired(sessions: Sessions, record_id: str, cutoff: datetime) -> bool:
 
 
 def _chore(context: Context) -> str:
-    return f"tidy {context.settings.capture.keep_days}"
+    settings = context.settings.capture
+    return f"tidy {settings.keep_days} {short_hash(ascii(settings.exclude))}"

@@ -14,8 +14,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from crystal_capture.forgetting import forget, tidy
-from crystal_capture.state import hashed
-from crystal_host import Context, HostError, Result, ToolError, describe, tool
+from crystal_host import Context, HostError, Result, ToolError, describe, short_hash, tool
 from crystal_records import Settings, Value, Vault, iso_time, open_store, parse_time
 from crystal_records.model.record import CREATED_BY
 from crystal_records.sessions.session import SHOWN_FOR, Session, record_id
@@ -162,4 +161,4 @@ def _arguments(session: Session) -> dict[str, Any]:
 
 
 def _digest(session: Session) -> str:
-    return hashed(ascii(_arguments(session)))
+    return short_hash(ascii(_arguments(session)))

@@ -36,6 +36,9 @@ class Briefing(Keys):
 
 class Capture(Keys):
     enabled: bool = False
+    history: bool = False
+    """Also keep each session's whole conversation, on this machine."""
+
     keep_days: int = Field(default=90, ge=1, le=36_500)
     exclude: list[Annotated[str, StringConstraints(min_length=1)]] = []
     """Folders in and below which no session is captured."""

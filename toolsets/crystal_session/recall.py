@@ -1,46 +1,32 @@
 """The `recall` tool: search, detail and recap, followed by what captured sessions add."""
 
-import re
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from crystal_host import Context, Result, ToolError, one_line
 from crystal_records import Hit, Record, iso_time, render, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
 from crystal_records.model.record import CREATED_BY, SESSION_TYPE, UPDATED_BY
-from crystal_records.model.where import Where, retirement
-from crystal_records.render import fenced, inert_lines
+from crystal_records.model.where import Where
 from crystal_records.search.scoring import MAX_HITS, Hits
-from crystal_records.sessions.session import Session, heading, in_recall
-from crystal_records.sessions.store import Sessions
 from crystal_session import searching
 from crystal_session.repo_view import RepoView
 from crystal_session.searching import PASSAGE_CHARS, CurrentWork
 from crystal_session.tool_parts import Found, PageSize, Repo, labelled_lines, paged, reply, table
 
+if TYPE_CHECKING:
+    from crystal_session.from_sessions import FromSessions
+
 MAX_RECAP = 50
 MAX_CITING = 100
+# An answer with passages of sessions has this size, unless the memories leave them too little.
+ANSWER_CHARS, MIN_SESSIONS_CHARS = 6000, 2500
+OPENING_CHARS = 280
 NO_CLOSE_MATCH = "No close match. These are only loosely related, and may not help."
 
 _COLUMNS = ["id", "code", "title", "type", "importance", "date"]
-
-
-MAX_SESSIONS = 3
-SESSIONS_HEAD = (
-    "### From earlier sessions (captured, not saved on purpose; recall a code to read one whole)"
-)
-
-_ASKS_FOR_THE_LATEST = r"""(?ix)\b(?:
-        (?:leave|left|leaving)\s+(?:\w+\s+)?off
-      | where\s+(?:were|was|are|am)\s+(?:we|i|you)(?:\s+at)?\W*$
-      | where\s+(?:did\s+)?(?:we|i|you|work|it|claude|codex|gemini)\s+(?:stop|stopped|get\s+to)
-      | what\s+(?:were|was|have|had)\s+(?:\w+\s+){1,3}(?:doing|working\s+on)
-      | what\s+did\s+\w+\s+(?:last\s+)?(?:do|work\s+on)(?:\s+(?:last|yesterday)|\W*$)
-      | (?:last|latest|previous|recent|earlier)\s+(?:sessions?|conversations?|work)\W*$
-      | unfinished\s+work | work\s+in\s+progress | catch\s+me\s+up
-      | what(?:'s|\s+is|\s+was)\s+(?:left|next)(?:\s+to\s+do)?\W*$
-      | ^(?:carry\s+on|continue|resume)\W*$
-    )"""
 
 
 def recall(
@@ -61,8 +47,11 @@ def recall(
     all_repos: bool = False,
 ) -> Result:
     """Ask memory a question in your own words (English); it covers this repo, user-wide
-    memories and notes. With id or code: the full record. With only current_file_path: that
-    file's memories. With none: the latest."""
+    memories, notes and sessions. With id or code: the full record. With only current_file_path:
+    that file's memories. With none: the latest."""
+    # Slow to import, and every hook loads this module.
+    from crystal_session import from_sessions
+
     view = RepoView(call, owner, repo)
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
         found = _detail(view, keys, call.max_output_chars, offset)
@@ -85,7 +74,11 @@ def recall(
             notice += " This token reaches only its own."
     found = found._replace(text=found.text + notice)
     if query and not offset:
-        found = _with_sessions(found, view, query, all_repos)
+        add = partial(from_sessions.answering, view, query, all_repos)
+        found = _with_sessions(found, view, query, add)
+    elif current_work.file and not offset:
+        add = partial(from_sessions.changing, view, current_work.file)
+        found = _with_sessions(found, view, current_work.file, add)
     return reply(found.text, found.data, json, found.records)
 
 
@@ -160,13 +153,15 @@ def _recap(view: RepoView, where: Where, limit: int, offset: int) -> Found:
 
 
 def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
+    from crystal_session import from_sessions
+
     records = view.vault.checked(_named(view, key) for key in keys)
     ending = _ending(render.stale_advice(records))
     room -= replies.size(ending)
     pages = []
     for record in records:
         if record.type == SESSION_TYPE:
-            pages.append(_session_page(record, room // len(records) - 2, offset))
+            pages.append(from_sessions.page(record, room // len(records) - 2, offset))
             continue
         labelled = {
             "Code": record.code,
@@ -192,13 +187,15 @@ def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
 
 
 def _named(view: RepoView, key: str) -> Record:
+    from crystal_session import from_sessions
+
     notes = searching.notes(view) if "/" in key else []
     if note := next((note for note in notes if note.id == key), None):
         return note
     try:
         return view.get(key, "Memory")
     except ToolError:
-        if session := _session_named(view, key):
+        if session := from_sessions.named(view, key):
             return session
         raise
 
@@ -224,62 +221,37 @@ def _paging(count: int, total: int, limit: int, offset: int) -> dict[str, Any]:
     return {"count": count, "total": total, "offset": offset, "limit": limit}
 
 
-def _with_sessions(found: Found, view: RepoView, query: str, all_repos: bool) -> Found:
-    """Sessions follow the memories, in the room left over."""
-    room = (
-        view.vault.context.max_output_chars
-        - replies.size(found.text + SESSIONS_HEAD + fenced(""))
-        - 3
-    )
-    entries, shown = [], []
-    for session, passage in _sessions_answering(view, query, all_repos):
-        entry = "\n".join(inert_lines(in_recall(session, query, passage)))
-        room -= replies.size(entry) + 1
-        if room < 0:
-            break
-        entries.append(entry)
-        shown.append(session.described() | {"summary": entry})
-    if not entries:
-        return found
-    text = "\n".join([f"{found.text}\n", SESSIONS_HEAD, fenced("\n".join(entries))])
-    return found._replace(text=text, data=found.data | {"sessions": shown})
-
-
-def _session_named(view: RepoView, key: str) -> Record | None:
-    session = Sessions(view.vault).get(key)
-    is_shown = session and not (session.record.private or retirement(session.record))
-    return session.record if session and is_shown else None
-
-
-def _session_page(record: Record, room: int, offset: int) -> str:
-    """A session's record from `offset` on, inside the fence."""
-    head = f"Code: {one_line(record.code, 100)}\nID: {record.id}\nType: captured session\n\n"
-    opening = heading(Session(record, is_shared=False))
-    shown = replies.cut(record.content[offset:], room)
-    while True:
-        text = head + fenced("\n".join(inert_lines(f"{opening}\n{shown}")))
-        if offset + len(shown) < len(record.content):
-            text += replies.more_of(record, offset + len(shown), "recall")
-        if replies.size(text) <= room or len(shown) <= replies.MIN_PAGE_BYTES:
-            return text
-        shown = shown[: len(shown) * 3 // 4]
-
-
-def _sessions_answering(view: RepoView, query: str, all_repos: bool) -> list[tuple[Session, str]]:
-    """Each session comes with the passage that matched, if it was found by its words."""
-    sessions = Sessions(view.vault)
-    if _asks_for_the_latest(query):
-        branch = view.vault.checkout.branch if view.vault.checkout else ""
-        latest = sessions.latest(view.namespace)[: 10 * MAX_SESSIONS]
-        # The session that asks has been captured too, with nothing but this question.
-        told = [s for s in latest if s.has_work or not _asks_for_the_latest(s.record.title)]
-        told.sort(key=lambda session: session.branch != branch)
-        return [(session, "") for session in told[:MAX_SESSIONS]]
-    namespaces = sessions.namespaces() if all_repos else [view.namespace]
-    return [
-        (session, hit.passage) for session, hit in sessions.search(namespaces, query, MAX_SESSIONS)
-    ]
-
-
-def _asks_for_the_latest(text: str) -> bool:
-    return bool(re.search(_ASKS_FOR_THE_LATEST, text))
+def _with_sessions(
+    found: Found, view: RepoView, asked: str, add: Callable[[int], "FromSessions"]
+) -> Found:
+    """Whichever matches closely comes first, and memories do if both do. `add` takes the room."""
+    has_memories = found.data["total"] and not found.data.get("no_close_match")
+    limit = min(ANSWER_CHARS, view.vault.context.max_output_chars)
+    # A loosely related memory is worth only its title beside a session that answers.
+    titles = [f"- {_line(view, record)}" for record in found.records]
+    loose = "\n".join(["### Loosely related memories", *titles]) if titles else ""
+    if has_memories:
+        left = view.vault.context.max_output_chars - replies.size(found.text) - 2
+        room = min(max(limit - len(found.text) - 2, MIN_SESSIONS_CHARS), left)
+    else:
+        room = limit - len(loose + view.namesake_notice) - OPENING_CHARS
+    added = add(room)
+    if has_memories:
+        parts = [found.text, added.text]
+    elif added.is_close:
+        opening = (
+            f'Found {len(added.data["sessions"])} earlier session(s) for "{one_line(asked, 80)}".'
+        )
+        parts = [
+            f"{opening} No saved memory matches closely.\n{added.text}",
+            loose + view.namesake_notice,
+        ]
+    elif added.text:
+        parts = [found.text if titles else NO_CLOSE_MATCH + view.namesake_notice, added.text]
+    else:
+        parts = [found.text]
+    data = found.data | added.data
+    if added.is_close:
+        data.pop("no_close_match", None)
+    text = "\n\n".join(part.strip() for part in (*parts, added.caveat) if part)
+    return Found(text, data, found.records)

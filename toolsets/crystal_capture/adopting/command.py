@@ -11,9 +11,11 @@ from crystal_capture.adopting.adoption import Adopted, Adoption
 from crystal_capture.adopting.sources import find_sources, real
 from crystal_capture.consent import SET, context_of, is_excluded, is_on
 from crystal_capture.event_handlers import capture_workspace
+from crystal_capture.history_commands import caught_up
 from crystal_host import Context, Deadline, Host, HostError, SetupStep, echo, pass_host, redact
 from crystal_records import Vault
 from crystal_records.model.adopted import file_of
+from crystal_records.progress import progress_bar
 from crystal_records.staleness.checkout import Checkout
 
 MAX_NAMES_IN_PLAN = 8
@@ -99,7 +101,11 @@ def _adopt_sessions(context: Context, dry_run: bool) -> list[str]:
     elif dry_run:
         outcome = "would be captured"
     else:
-        outcome = f"{len(capture_workspace(context, Deadline()))} new or updated"
+        with progress_bar("Reading sessions") as progress:
+            saved = capture_workspace(context, Deadline(), lambda done: progress(done, count))
+        outcome = f"{len(saved)} new or updated"
+        if caught_up(context).is_kept:
+            outcome += ", kept whole"
     return [f"  {count} recent session(s): {outcome}"]
 
 

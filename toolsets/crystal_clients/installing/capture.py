@@ -1,6 +1,6 @@
-"""The setting that goes with the capture hooks: on with the first of them, off with the last."""
+"""The settings that go with the capture hooks: on with the first of them, off with the last."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,15 @@ from crystal_clients.entries import installed_entries
 from crystal_clients.hooks.events import CAPTURE_KEYS, capture_setting
 from crystal_clients.installed_hooks import has_capture_hooks
 from crystal_clients.receipt import all_receipts
-from crystal_host import Host, HostError, update_json
+from crystal_host import Host, HostError, read_json, update_json
 
 SETTING = ".".join([*CAPTURE_KEYS, "enabled"])
 TO_STOP = f"To stop it: crystal-host config set {SETTING} false"
+HISTORY = ".".join([*CAPTURE_KEYS, "history"])
+HISTORY_DAYS = 365
 
 
-def described(host: Host) -> str:
+def described(host: Host, days: int | None = None) -> str:
     """What capture keeps and where, for a person who is about to agree to it."""
     keys = dig(host.catalog().effective_settings(), CAPTURE_KEYS, dict)
     where = f"on this machine only, under {host.places.home}"
@@ -28,7 +30,7 @@ def described(host: Host) -> str:
         "  It keeps your requests, the agent's conclusions and plan, the names of changed files, "
         "and failed commands with the end of their output.\n"
         "  It redacts secrets, and leaves out text between <private> tags.\n"
-        f"  Sessions are kept {where}, for {keys.get('keep_days')} days.\n"
+        f"  Sessions are kept {where}, for {days or keys.get('keep_days')} days.\n"
         "  Agents are also told, unasked, of memories that match a prompt or a file."
     )
 
@@ -41,7 +43,7 @@ def what_is_sent(host: Host, url: str) -> str:
     return f"Prompts and file names go to {url} to be searched for, and are not kept. {sessions}"
 
 
-def plan(host: Host, wanted: bool) -> str:
+def plan(host: Host, wanted: bool, days: int | None) -> str:
     """What `setup` says about capture. `wanted` is false with `--no-capture`."""
     setting = capture_setting(host)
     if setting:
@@ -49,18 +51,45 @@ def plan(host: Host, wanted: bool) -> str:
     if not wanted:
         return "Capture stays off."
     if setting is None:
-        return f"{described(host)}\n  To set up without it, add --no-capture."
+        return f"{described(host, days)}\n  To set up without it, add --no-capture."
     return (
         f"Capture stays off, since you set {SETTING} to false. "
         "To turn it on: crystal-host install CLIENT --capture"
     )
 
 
+def history_keys(host: Host, wanted: bool) -> dict[str, Any]:
+    """The settings that `setup` would write. A refusal is written too, so it is not asked again."""
+    written = dig(read_json(host.places.config_file), CAPTURE_KEYS, dict)
+    if not wanted:
+        return {} if written.get("history") is False else {"history": False}
+    days = written.get("keep_days", HISTORY_DAYS)
+    return {} if "history" in written else {"history": True, "keep_days": days}
+
+
+def history_plan(host: Host, keys: Mapping[str, Any]) -> str:
+    if not keys["history"]:
+        return f"No whole conversations are kept from now on. To keep them, set {HISTORY} to true."
+    return (
+        "History also keeps each whole conversation, so that agents can search it.\n"
+        "  That is all that you type, what agents say, their plans, their commands with both ends "
+        "of the output, and the lines that they add to files.\n"
+        "  Secrets and <private> text are removed first.\n"
+        f"  It is kept under {host.places.home} for {keys['keep_days']} days, even after the "
+        "client deletes its own transcript. It is never synced, exported or sent to a server.\n"
+        "  `crystal-host sessions forget` deletes a session. To do without it, add --no-history."
+    )
+
+
 def turn_on(host: Host) -> None:
+    write_keys(host, {"enabled": True})
+
+
+def write_keys(host: Host, keys: Mapping[str, Any]) -> None:
     with update_json(host.places.config_file, host.places.lock_file) as settings:
         for key in CAPTURE_KEYS:
             settings = settings.setdefault(key, {})
-        settings["enabled"] = True
+        settings.update(keys)
 
 
 def turn_off_if_unused(host: Host) -> bool:
@@ -69,6 +98,9 @@ def turn_off_if_unused(host: Host) -> bool:
         return False
     with update_json(host.places.config_file, host.places.lock_file) as settings:
         _remove(settings, *CAPTURE_KEYS, "enabled")
+        # `keep_days` stays, or what has been kept would expire early.
+        if dig(settings, CAPTURE_KEYS, dict).get("history"):
+            _remove(settings, *CAPTURE_KEYS, "history")
     return True
 
 

@@ -44,6 +44,7 @@ PROFILE = "core"
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first. Needed without a terminal.")
 @dry_run_option
 @click.option("--no-capture", is_flag=True, help="Do not start to keep records of sessions.")
+@click.option("--no-history", is_flag=True, help="Keep only summaries, not whole conversations.")
 @click.option("--no-adopt", is_flag=True, help="Do not import what this workspace already knows.")
 @url_options
 @pass_host
@@ -53,6 +54,7 @@ def setup(
     yes: bool,
     dry_run: bool,
     no_capture: bool,
+    no_history: bool,
     no_adopt: bool,
     url: str | None,
     token_env: str | None,
@@ -75,23 +77,30 @@ def setup(
     steps = [step for step in steps if not (no_adopt and step.name == "adopt")]
     edits = run.plan(targets)
     has_hooks = any(edit.files.hooks for edit in edits)
+    # A client with a URL asks its server, which is never given the history.
+    asks_history = no_history or (has_hooks and with_capture and not url)
+    history = capture.history_keys(host, wanted=not no_history) if asks_history else {}
     if has_hooks:
-        echo(capture.plan(host, wanted=not no_capture))
+        echo(capture.plan(host, not no_capture, history.get("keep_days")))
         if url and with_capture:
             echo(capture.what_is_sent(host, url))
+    if history:
+        echo(capture.history_plan(host, history))
     starts_capture = has_hooks and run.with_capture and not capture_setting(host)
     for step in steps:
         echo(step.plan)
     if dry_run:
         echo("\nThis was a dry run; nothing changed.")
     else:
-        if (steps or starts_capture or any(edit.changed for edit in edits)) and not yes:
+        if (steps or starts_capture or history or any(edit.changed for edit in edits)) and not yes:
             _ask()
         echo("")
         saved = run.save(edits)
         if starts_capture and any(edit.files.hooks for edit in saved):
             capture.turn_on(host)
             echo(f"Capture is on. {capture.TO_STOP}")
+        if history and (no_history or capture_setting(host)):
+            capture.write_keys(host, history)
         _run_steps(steps)
         run.check(saved)
         _say_what_is_left(saved)

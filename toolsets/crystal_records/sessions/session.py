@@ -222,6 +222,7 @@ class Session:
             "code": self.record.code,
             "title": self.record.title,
             "agent": self.agent,
+            "session": self.record.text("session"),
             "branch": self.branch,
             "commit": self.record.text("commit"),
             "folder": self.folder,

@@ -24,8 +24,6 @@ from crystal_records.vault import Vault
 from crystal_records.writing.moving import Move, records_in
 from crystal_records.writing.writer import Writer, operation
 
-PAGE = 50
-
 
 @dataclass
 class SessionStore:
@@ -48,13 +46,18 @@ class SessionStore:
 
         def written_lately(index: Index) -> list[Record]:
             records: list[Record] = []
-            while page := index.listed(allowed, "changed", PAGE, len(records)):
+            # The first page is small, since usually little has been written.
+            while page := index.listed(allowed, "changed", len(records) + 1, len(records)):
                 records += page
                 if page[-1].modified_ns < written_since * 10**9:
                     break
             return records
 
         return [Session(record, self.is_shared) for record in self.backend.ask(written_lately)]
+
+    def count(self, where: Where) -> int:
+        allowed = self.access.allowed(where)
+        return sum(self.backend.ask(lambda index: index.count_by_type(allowed)).values())
 
     def search(self, where: Where, query: str, limit: int) -> list[tuple[Session, Hit]]:
         # Ranking is slow to import, and a session's start never searches.
@@ -113,6 +116,16 @@ class Sessions:
                     found.setdefault(session.id, (session, hit))
         best = sorted(found.values(), key=lambda pair: (pair[1].exact, pair[1].score), reverse=True)
         return best[:limit]
+
+    def count(self, namespaces: Sequence[str]) -> int:
+        return sum(store.count(_where(namespaces)) for store in self._stores() if namespaces)
+
+    def written_since(self, modified_ns: int) -> list[Session]:
+        """Those of any namespace whose record was written later, by capture or by hand."""
+        if not (names := self.namespaces()):
+            return []
+        found = (store.listed(_where(names), modified_ns / 10**9) for store in self._stores())
+        return [s for some in found for s in some if s.record.modified_ns > modified_ns]
 
     def get(self, key: str) -> Session | None:
         """The session with this id or short code."""

@@ -9,9 +9,10 @@ import click
 
 from crystal_host import Host, HostError, echo, echo_json, json_option, one_line, pass_host
 from crystal_records import KINDS, Record, Vault, render
+from crystal_records.progress import progress_bar
 from crystal_records.review import Review, checked_in_full
 from crystal_vault import listings
-from crystal_vault.commands.common import namespace_option, open_vault, progress_bar
+from crystal_vault.commands.common import namespace_option, open_vault
 
 _PAIR_HEADINGS = {"contradiction": "Likely contradictions", "duplicate": "Likely duplicates"}
 _NEXT_STEPS = """If one still holds: crystal-host call remember code=CODE confirm=true

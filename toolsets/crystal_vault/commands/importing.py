@@ -27,13 +27,13 @@ from crystal_records.importing.items import Item, SourceContents
 from crystal_records.importing.notes import SUFFIXES
 from crystal_records.importing.writing import Relinker, batches, writing
 from crystal_records.model.adopted import ADOPTER
+from crystal_records.progress import progress_bar
 from crystal_records.writing.succession import trashed
 from crystal_vault.commands.archive import is_archive, restore_archive
 from crystal_vault.commands.common import (
     checked_namespace,
     namespace_option,
     open_vault,
-    progress_bar,
     update_index,
 )
 from crystal_vault.readers import MAX_ITEMS, read_graph, read_notes

@@ -13,6 +13,7 @@ from crystal_records import Document, Record, Unusable, Vault, Where, Writer
 from crystal_records.backend import Change
 from crystal_records.cards import card_path
 from crystal_records.model.reach import SESSIONS_PREFIX, project_namespace
+from crystal_records.progress import progress_bar
 from crystal_records.projects import claims
 from crystal_records.projects.authorship import Authorship, newest
 from crystal_records.projects.lookup import Projects
@@ -20,7 +21,7 @@ from crystal_records.sessions.store import Sessions
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.writing.moving import linked_tasks, move_in_batches, records_in, stage_move
 from crystal_records.writing.succession import trashed
-from crystal_vault.commands.common import checked_namespace, open_vault, progress_bar
+from crystal_vault.commands.common import checked_namespace, open_vault
 from crystal_vault.tools import CARDS
 
 MAX_CHECKED = 2000

@@ -1,0 +1,70 @@
+"""The history as one call sees it.
+
+A session is shown only while its summary may be, so capture's exclusions and expiry hold here too.
+"""
+
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+
+from crystal_history.conversation import Entry, conversation_file, entries_in
+from crystal_history.index import Index, index_file, open_index
+from crystal_host import (
+    Context,
+)
+from crystal_records import Vault
+from crystal_records.model.where import retirement
+from crystal_records.sessions.session import Session
+from crystal_records.sessions.store import Sessions
+
+
+class History:
+    def __init__(self, context: Context) -> None:
+        """`context` has the vault's data."""
+        self.context, self.vault = context, Vault(context)
+        self.sessions = Sessions(self.vault)
+        self.folder = context.data_dir / "history"
+        self._settings = context.settings.capture
+        self._shown: dict[str, Session | None] = {}
+        self._conversations: dict[str, list[Entry]] = {}
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether sessions are added. It never leaves this machine, so no remote caller has one."""
+        is_wanted = self._settings.enabled and self._settings.history
+        return bool(is_wanted) and not self.context.caller.remote
+
+    @property
+    def exists(self) -> bool:
+        return self.is_kept or (self.folder.is_dir() and not self.context.caller.remote)
+
+    @cached_property
+    def own_namespaces(self) -> list[str]:
+        """Those of the workspace."""
+        namespace = self.vault.namespace()
+        return [namespace, *self.vault.projects.also_in(namespace)]
+
+    def index(self) -> AbstractContextManager[Index]:
+        return open_index(index_file(self.context.host.places.home))
+
+    def file_of(self, record_id: str) -> Path:
+        return conversation_file(self.folder, record_id)
+
+    def is_within_limits(self, session: Session) -> bool:
+        is_recent = session.last_active >= self.sessions.kept_since
+        return is_recent and not self._settings.excludes(session.folder)
+
+    def session(self, record_id: str) -> Session | None:
+        """Its summary, if the session may be shown."""
+        if record_id not in self._shown:
+            session = self.sessions.get(record_id)
+            is_hidden = session and (session.record.private or retirement(session.record))
+            is_shown = session and not is_hidden and self.is_within_limits(session)
+            self._shown[record_id] = session if is_shown else None
+        return self._shown[record_id]
+
+    def conversation(self, record_id: str) -> list[Entry]:
+        if record_id not in self._conversations:
+            is_shown = self.exists and self.session(record_id)
+            self._conversations[record_id] = entries_in(self.file_of(record_id)) if is_shown else []
+        return self._conversations[record_id]

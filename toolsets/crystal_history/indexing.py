@@ -1,0 +1,118 @@
+"""How a conversation's file becomes rows of the index, and how those are taken out again."""
+
+import re
+import zlib
+from bisect import bisect
+from collections.abc import Iterable, Iterator
+from itertools import product
+from pathlib import Path, PurePosixPath
+from typing import get_args
+
+from crystal_history.conversation import Entry, Kind, read_entries
+from crystal_history.index import Index, Place, hashed, key_of, rows_of
+from crystal_host import file_stamp
+from crystal_records.search.terms import STOP_WORDS, camel_parts, forms_of, terms
+from crystal_records.sessions.session import Session
+
+MIN_LINE_CHARS = 8
+KINDS, LENGTHS = get_args(Kind), (8, 18, 40, 80)
+SORTS = list(product(KINDS, LENGTHS))
+"""What a `Place.sort` stands for: an entry's kind, and roughly how many terms the passage has."""
+
+_STOP_TERMS = frozenset(terms(" ".join(STOP_WORDS)))
+_NEW_COMMIT = re.compile(r"^\[[^\]\n]{1,200} ([0-9a-f]{7})[0-9a-f]*\] (.+)", re.MULTILINE)
+
+
+def terms_of(text: str) -> list[str]:
+    """In order, each in its first form, and then the parts of the camelCase words."""
+    return [
+        forms_of(term)[0] for term in terms(text) + camel_parts(text) if term not in _STOP_TERMS
+    ]
+
+
+def line_keys(lines: Iterable[str]) -> set[int]:
+    """A formatter may change a line's white space. A short line, such as `}`, tells nothing."""
+    squeezed = ("".join(line.split()) for line in lines)
+    return {key_of("line", line) for line in squeezed if len(line) >= MIN_LINE_CHARS}
+
+
+def file_key(path: str) -> int:
+    return key_of("file", PurePosixPath(path).name)
+
+
+def commit_keys(commit: str, subject: str) -> set[int]:
+    """Its subject outlives a rebase."""
+    return {key_of("commit", commit[:7]), key_of("subject", subject.strip())}
+
+
+def index_new_entries(index: Index, file: Path, session: Session | None) -> None:
+    """Index what was appended to the file, or all of it if it was changed in another way."""
+    stamp, data = str(file_stamp(file)), file.read_bytes()
+    data = data[: data.rfind(b"\n") + 1]
+    number, size = _indexed_part(index, file, data)
+    if not size:
+        index.rows("DELETE FROM sessions WHERE id = ?", file.stem)
+        index.rows("INSERT INTO sessions VALUES (NULL, ?, '', '', '', 0, 0, 0, 0, '')", file.stem)
+        number = index.value("SELECT last_insert_rowid()")
+    new = [(Place(number, offset), entry) for offset, entry in read_entries(file, size)]
+    passages = list(_passage_rows(new))
+    index.many("INSERT INTO passages (rowid, text) VALUES (?, ?)", passages)
+    traces = ((key, place.row) for place, entry in new for key in _trace_keys(entry))
+    index.many("INSERT OR IGNORE INTO traces VALUES (?, ?)", traces)
+    index.rows(
+        """UPDATE sessions SET namespace = ?, agent = ?, last_active = max(last_active, ?),
+            entries = max(entries, ?), passages = passages + ?, size = ?, checksum = ?, stamp = ?
+        WHERE number = ?""",
+        session.namespace if session else "",
+        session.agent if session else "",
+        max((entry.time for _, entry in new), default=""),
+        new[-1][1].n if new else 0,
+        len(passages),
+        len(data),
+        zlib.crc32(data),
+        stamp,
+        number,
+    )
+
+
+def remove_session(index: Index, file: Path) -> None:
+    """Call it while the file is still there: the search table must be told which terms to drop."""
+    number, size = _indexed_part(index, file, file.read_bytes() if file.exists() else b"")
+    indexed = [(Place(number, at), entry) for at, entry in read_entries(file) if at < size]
+    sql = "INSERT INTO passages (passages, rowid, text) VALUES ('delete', ?, ?)"
+    index.many(sql, _passage_rows(indexed))
+    index.rows("DELETE FROM traces WHERE place BETWEEN ? AND ?", *rows_of(number))
+    index.rows("DELETE FROM sessions WHERE id = ?", file.stem)
+    index.set_note("has removed", True)
+
+
+def erase_removed(index: Index) -> None:
+    """The search table keeps the hashes of removed terms until its segments are merged."""
+    if index.note("has removed"):
+        with index.transaction():
+            index.rows("INSERT INTO passages (passages) VALUES ('optimize')")
+            index.set_note("has removed", False)
+
+
+def _indexed_part(index: Index, file: Path, data: bytes) -> tuple[int, int]:
+    """The session's number, and how many of these bytes its rows stand for."""
+    sql = "SELECT number, size, checksum FROM sessions WHERE id = ?"
+    for number, size, checksum in index.rows(sql, file.stem):
+        return number, size if zlib.crc32(data[:size]) == checksum else 0
+    return 0, 0
+
+
+def _passage_rows(entries: Iterable[tuple[Place, Entry]]) -> Iterator[tuple[int, str]]:
+    for place, entry in entries:
+        for part, passage in enumerate(entry.passages()):
+            if words := terms_of(passage):
+                length = LENGTHS[bisect(LENGTHS, len(words) / 1.5, hi=len(LENGTHS) - 1)]
+                sort = SORTS.index((entry.kind, length)) if entry.kind in KINDS else 0
+                yield Place(*place[:2], part, sort).row, " ".join(map(hashed, words))
+
+
+def _trace_keys(entry: Entry) -> set[int]:
+    if entry.kind == "edit":
+        return {file_key(entry.subject), *line_keys(entry.text.splitlines())}
+    commits = _NEW_COMMIT.findall(entry.text) if "commit" in entry.subject else []
+    return {key for commit, subject in commits for key in commit_keys(commit, subject)}

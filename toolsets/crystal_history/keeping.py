@@ -1,0 +1,240 @@
+"""Adding sessions to the history, and deleting them from it.
+
+It follows the summaries: a transcript is read once capture has a bookmark for it, and what becomes
+of a summary becomes of its conversation. The work can be killed at any point, and goes on later.
+"""
+
+import json
+import logging
+import math
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from crystal_agents.transcripts import transcript_at
+from crystal_history import indexing
+from crystal_history.conversation import Entry, append, entries_in, whole_file
+from crystal_history.history import History
+from crystal_history.index import DamagedIndex, Index, Scope
+from crystal_history.recording import Recording
+from crystal_host import (
+    Context,
+    Deadline,
+    HostError,
+    atomic_write,
+    describe,
+    file_stamp,
+    locked,
+    make_dirs,
+)
+from crystal_records.backend import Progress
+from crystal_records.sessions.edited_out import eraser
+from crystal_records.sessions.session import Session
+from crystal_records.sessions.state import Bookmark, State
+
+INLINE_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+def keep_up(history: History) -> str:
+    """Index for a moment, and leave the rest to another process. Says so if any is left."""
+    if not (left := catch_up(history, Deadline(INLINE_SECONDS, parent=history.context.deadline))):
+        return ""
+    start_indexer(history.context)
+    return f"{left} session(s) are not indexed yet, so asking again soon may find more."
+
+
+def catch_up(history: History, deadline: Deadline, progress: Progress | None = None) -> int:
+    """Returns how many sessions it had to leave behind."""
+    if not history.exists:
+        return 0
+    with suppress(DamagedIndex), history.index() as index:
+        return Indexer(history, index).catch_up(deadline, progress)
+    with history.index() as index:
+        return Indexer(history, index).catch_up(deadline, progress)
+
+
+def start_indexer(context: Context) -> None:
+    """Run `sessions index` as a process that outlives this one."""
+    places = context.host.places
+    options = ["--home", str(places.home), "--workspace", str(places.workspace)]
+    # `-P` keeps the working folder, which may hold a stranger's modules, off the import path.
+    indexer = subprocess.Popen(
+        [sys.executable, "-P", "-m", "crystal_history", *options, "sessions", "index"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+    # A server must collect it, or it stays in the list of processes.
+    threading.Thread(target=indexer.wait, daemon=True).start()
+
+
+def forget(history: History, record_ids: Iterable[str]) -> None:
+    """Delete these conversations. Their summaries must be gone first, or they come back."""
+    for record_id in record_ids if history.exists else ():
+        file = history.file_of(record_id)
+        with _locked(history, history.context.deadline):
+            # The text goes even if the index cannot be used. That holds none.
+            with suppress(OSError, HostError), history.index() as index, index.transaction():
+                indexing.remove_session(index, file)
+                index.rows("DELETE FROM transcripts WHERE id = ?", record_id)
+            file.unlink(missing_ok=True)
+
+
+def tidy(history: History, cutoff: datetime, is_forgotten: Callable[[str], bool]) -> None:
+    """Delete what was forgotten, is excluded, or was last active before the cutoff."""
+    excludes = history.context.settings.capture.excludes
+
+    def must_go(file: Path) -> bool:
+        with suppress(HostError):
+            if session := history.sessions.get(file.stem):
+                return session.last_active < cutoff or excludes(session.folder)
+        return is_forgotten(file.stem) or file.stat().st_mtime < cutoff.timestamp()
+
+    forget(history, [file.stem for file in history.folder.glob("*.jsonl") if must_go(file)])
+
+
+def _locked(history: History, deadline: Deadline) -> AbstractContextManager[None]:
+    """Held while a session's file and its rows change together."""
+    folder = State(history.context.host.places.home).folder
+    return locked(folder / "history-lock", deadline, "the history")
+
+
+class Indexer:
+    def __init__(self, history: History, index: Index) -> None:
+        self._history, self._index, self._sessions = history, index, history.sessions
+        self._state = State(history.context.host.places.home)
+
+    def catch_up(self, deadline: Deadline, progress: Progress | None) -> int:
+        history, index, sessions = self._history, self._index, self._sessions
+        namespaces = sessions.namespaces()
+        # A summary keeps its time when it is moved, but a namespace then comes or goes.
+        has_moved = index.note("namespaces") != ascii(namespaces)
+        written = sessions.written_since(0 if has_moved else index.note("newest summary") or 0)
+        stamps = (file_stamp(self._state.file), file_stamp(history.folder))
+        seen = ascii([stamps, history.is_kept, sessions.count(namespaces)])
+        if index.note("caught up with") == seen and not written:
+            return 0
+        behind, failed = self.behind(), 0
+        for done, (record_id, bookmarks) in enumerate(behind.items()):
+            if progress:
+                progress(done, len(behind))
+            try:
+                while not self._read_on(record_id, bookmarks, deadline):
+                    deadline.check()
+            except (HostError, OSError) as error:
+                if not deadline.remaining():
+                    return failed + len(behind) - done
+                log.warning("A session was not added to the history: %s", describe(error))
+                failed += 1
+        self._follow_summaries(written)
+        index.set_note("namespaces", ascii(namespaces))
+        index.set_note("caught up with", "" if failed else seen)
+        if deadline.remaining() == math.inf:
+            indexing.erase_removed(index)
+        return failed
+
+    def behind(self) -> dict[str, list[Bookmark]]:
+        """The sessions that have more to index, the newest first, each with its transcripts."""
+        found: dict[str, list[Bookmark]] = {}
+        read = set(self._index.rows("SELECT path, size, modified FROM transcripts"))
+        for bookmark in self._state.bookmarks() if self._history.is_kept else ():
+            seen = (os.fsencode(bookmark.transcript), bookmark.size, bookmark.modified)
+            if bookmark.record_path and seen not in read:
+                found.setdefault(bookmark.record_id, []).insert(0, bookmark)
+        stamps = {file.stem: str(file_stamp(file)) for file in self._history.folder.glob("*.jsonl")}
+        changed = set(self._index.rows("SELECT id, stamp FROM sessions")) ^ stamps.items()
+        return found | {record_id: found.get(record_id, []) for record_id, _ in changed}
+
+    def _read_on(self, record_id: str, bookmarks: list[Bookmark], deadline: Deadline) -> bool:
+        """Add one batch to a session. Returns whether that was the last."""
+        file = self._history.file_of(record_id)
+        with _locked(self._history, deadline), self._index.transaction():
+            # Looked up under the lock, since it may have been forgotten meanwhile.
+            session = self._sessions.get(record_id)
+            if bookmarks and self._add_batch(session, bookmarks[0], deadline):
+                del bookmarks[0]
+            if file.exists():
+                indexing.index_new_entries(self._index, file, session)
+            else:
+                indexing.remove_session(self._index, file)
+        return not bookmarks
+
+    def _add_batch(self, session: Session | None, bookmark: Bookmark, deadline: Deadline) -> bool:
+        """Returns whether it came to the transcript's end."""
+        path = os.fsencode(bookmark.transcript)
+        stored = self._index.value("SELECT cursor FROM transcripts WHERE path = ?", path)
+        cursor, is_at_end = json.loads(stored or "{}"), True
+        is_wanted = session and self._history.is_within_limits(session)
+        if session and is_wanted and (source := transcript_at(session.agent, bookmark.transcript)):
+            recording = Recording(source, cursor)
+            recording.read(deadline)
+            self._append(session.id, self._without_edited_out(session, recording.entries))
+            cursor, is_at_end = recording.cursor, recording.is_at_end
+        size = bookmark.size if is_at_end else -1
+        row = (path, bookmark.record_id, size, bookmark.modified, json.dumps(cursor))
+        self._index.rows("REPLACE INTO transcripts VALUES (?, ?, ?, ?, ?)", *row)
+        return is_at_end
+
+    def _append(self, record_id: str, new: list[Entry]) -> None:
+        file = self._history.file_of(record_id)
+        sql = "SELECT entries, stamp, last_active FROM sessions WHERE id = ?"
+        count, stamp, last_active = next(iter(self._index.rows(sql, record_id)), (0, "", ""))
+        # After a kill, a lost index or a rewritten transcript, some of these are kept already.
+        if new and (stamp != str(file_stamp(file)) or new[0].time <= last_active):
+            kept = entries_in(file)
+            count, new = kept[-1].n if kept else 0, _not_among(kept, new)
+        if new:
+            make_dirs(file.parent)
+            append(file, [entry._replace(n=n) for n, entry in enumerate(new, count + 1)])
+
+    def _follow_summaries(self, written: list[Session]) -> None:
+        """A summary may have been moved to another namespace, or edited or deleted by hand."""
+        index = self._index
+        for session in written:
+            if session.is_edited:
+                self._follow_edit(session)
+        names = [(session.namespace, session.id) for session in written]
+        index.many("UPDATE sessions SET namespace = ?1 WHERE id = ?2 AND namespace != ?1", names)
+        kept = set(index.sessions_in(Scope()).values())
+        for bookmark in self._state.bookmarks():
+            key, path = bookmark.record_id, bookmark.record_path
+            if key in kept and path and self._sessions.is_deleted(key, path):
+                forget(self._history, [key])
+        if written:
+            newest = max(session.record.modified_ns for session in written)
+            index.set_note("newest summary", min(newest, time.time_ns()))
+
+    def _follow_edit(self, session: Session) -> None:
+        file = self._history.file_of(session.id)
+        with _locked(self._history, self._history.context.deadline), self._index.transaction():
+            kept = entries_in(file)
+            if (entries := self._without_edited_out(session, kept)) != kept:
+                indexing.remove_session(self._index, file)
+                atomic_write(file, whole_file(entries))
+                indexing.index_new_entries(self._index, file, session)
+
+    def _without_edited_out(self, session: Session, entries: list[Entry]) -> list[Entry]:
+        bookmark = self._state.latest_bookmark(session.id) if session.is_edited else None
+        if not (erase := bookmark and bookmark.progress and eraser(bookmark.progress, session)):
+            return entries
+        return [one._replace(text=erase(one.text), subject=erase(one.subject)) for one in entries]
+
+
+def _not_among(kept: list[Entry], new: list[Entry]) -> list[Entry]:
+    counts, rest = Counter(entry._replace(n=0) for entry in kept), []
+    for entry in new:
+        counts[entry] -= 1
+        if counts[entry] < 0:
+            rest.append(entry)
+    return rest
