@@ -5,11 +5,11 @@ The lines that edits added are matched, so it does not matter who committed them
 
 import json
 import os
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from crystal_history.conversation import Entry, entry_at
 from crystal_history.history import History
 from crystal_history.index import Place, Scope
 from crystal_history.indexing import commit_keys, file_key, line_keys
-from crystal_history.quoting import Quote
+from crystal_history.quoting import SUBJECT_CHARS, Quote
 from crystal_host import HostError, one_line, read_text
 from crystal_host.util import git
 from crystal_records.sessions.session import Session
@@ -34,6 +34,9 @@ COMMITTED_SHARE = 0.5
 MIN_SHARE = 0.1
 SHORT_REQUEST_CHARS, MIN_REASON_CHARS, REASON_REACH = 40, 60, 4
 
+_APPROVED = ("plan", "approved")
+_PLAIN_PATCH = ("-U0", "-M", "-m", "--first-parent", "--no-color", "--no-ext-diff", "--no-textconv")
+
 
 class Author(NamedTuple):
     session: Session
@@ -47,15 +50,13 @@ class Author(NamedTuple):
     reason: Entry | None
 
     def quotes(self) -> list[Quote]:
-        said = [*self.requests, *filter(None, [self.reason])]
+        def quoted(entry: Entry, text: str) -> Quote:
+            subject = one_line(entry.subject, SUBJECT_CHARS)
+            return Quote(self.session, entry, one_line(text, SAID_CHARS), subject)
+
+        said = filter(None, [*self.requests, self.reason])
         wrote = f"{self.lines} of its lines" if self.lines and self.entry.kind == "edit" else ""
-        return [
-            *(
-                Quote(self.session, e, one_line(e.text, SAID_CHARS), one_line(e.subject, 100))
-                for e in said
-            ),
-            Quote(self.session, self.entry, wrote, one_line(self.entry.subject, 100)),
-        ]
+        return [*(quoted(entry, entry.text) for entry in said), quoted(self.entry, wrote)]
 
     def described(self) -> dict[str, object]:
         return self.session.described() | {
@@ -70,26 +71,31 @@ class _Wanted(NamedTuple):
     weights: dict[int, float]
     """What each key of the index counts."""
 
-    paths: Sequence[str]
-    """An edit of another file counts only if there are none."""
-
     lines: set[int]
-    needed: int | None = None
+    paths: Sequence[str] = ()
+    """If there are any, an edit of another file does not count."""
+
+    needed: frozenset[int] = frozenset()
 
 
 def authors_of(history: History, scope: Scope, target: str, limit: int) -> list[Author]:
     """`target` is PATH, PATH:LINE or a commit. Raises HostError if it is none of those."""
-    root = history.vault.checkout.root if history.vault.checkout else history.context.workspace
-    name, line = re.fullmatch(r"(?s)(.*?)(?::(\d{1,9}))?", target).groups()  # type: ignore[union-attr]
-    start = Path.cwd() if Path.cwd().is_relative_to(root) else history.context.workspace
-    file = next((f for f in (start / name, root / name) if os.path.lexists(f)), None)
-    if not (file or line) and (wanted := _in_commit(history.vault.checkout, target)):
+    checkout, workspace = history.vault.checkout, history.context.workspace
+    root = checkout.root if checkout else workspace
+    name, _, line = target.rpartition(":")
+    name, line = (name, line[:9]) if name and line.isdecimal() else (target, "")
+    start = Path.cwd() if Path.cwd().is_relative_to(root) else workspace
+    file = next(filter(os.path.lexists, (start / name, root / name)), None)
+    if checkout and not (file or line) and (wanted := _in_commit(checkout, target)):
         return _authors(history, scope, wanted, limit)
-    path = Path(os.path.relpath(os.path.realpath(file or start / name), root)).as_posix()
     if line and not file:
         raise HostError(f"There is no file {one_line(name, 200)}. Check its path.")
-    found = _authors(history, scope, _in_file(history.vault.checkout, root, path, line), limit)
-    if not (found or file):
+    if file and file.is_dir():
+        raise HostError(f"{name} is a folder. Name a file in it.")
+    path = Path(os.path.relpath(os.path.realpath(file or start / name), root)).as_posix()
+    paths, lines = _with_former(history, path), read_text(file).splitlines() if file else []
+    wanted = _at_line(paths, lines, int(line)) if line else _in_file(paths, lines)
+    if not ((found := _authors(history, scope, wanted, limit)) or file):
         raise HostError(f"{one_line(target, 200)} is no file or commit here. Check its spelling.")
     return found
 
@@ -98,110 +104,92 @@ def changers_of(history: History, scope: Scope, path: str, limit: int) -> list[A
     """The sessions that edited a file, the latest first. `path` starts at the workspace's top."""
     if not history.exists:
         return []
+    return _authors(history, scope, _in_file(_with_former(history, path), []), limit)
+
+
+def _with_former(history: History, path: str) -> list[str]:
     checkout = history.vault.checkout
-    paths = [path, *(checkout.former_paths(path) if checkout else ())]
-    return _authors(
-        history, scope, _Wanted(dict.fromkeys(map(file_key, paths), 0), paths, set()), limit
-    )
+    return [path, *(checkout.former_paths(path) if checkout else ())]
 
 
-def _in_file(checkout: Checkout | None, root: Path, path: str, line: str | None) -> _Wanted:
-    if (root / path).is_dir():
-        raise HostError(f"{path} is a folder. Name a file in it.")
-    lines = read_text(root / path).split("\n") if (root / path).exists() else []
-    paths = [path, *(checkout.former_paths(path) if checkout else ())]
-    if line is None:
-        keys = line_keys(lines)
-        return _Wanted(
-            dict.fromkeys(map(file_key, paths), 0.0) | dict.fromkeys(keys, 1), paths, keys
-        )
-    if not 0 < int(line) <= len(lines):
-        raise HostError(f"{path} has no line {line}. Its last is {len(lines)}.")
-    at = int(line) - 1
-    own, nearby = (
-        line_keys([lines[at]]),
-        line_keys(lines[max(at - NEARBY_LINES, 0) : at + NEARBY_LINES + 1]),
-    )
+def _in_file(paths: list[str], lines: list[str]) -> _Wanted:
+    keys = line_keys(lines)
+    return _Wanted(dict.fromkeys(map(file_key, paths), 0.0) | dict.fromkeys(keys, 1), keys, paths)
+
+
+def _at_line(paths: list[str], lines: list[str], number: int) -> _Wanted:
+    """The lines around it settle ties, and stand in for one that is too short to tell."""
+    if not 0 < number <= len(lines):
+        raise HostError(f"{paths[0]} has no line {number}. Its last is {len(lines)}.")
+    own = line_keys([lines[number - 1]])
+    nearby = line_keys(lines[max(number - 1 - NEARBY_LINES, 0) : number + NEARBY_LINES])
     weights = dict.fromkeys(nearby, NEARBY_WEIGHT) | dict.fromkeys(own, 1)
-    return _Wanted(weights, paths, own or nearby, next(iter(own), None))
+    return _Wanted(weights, set(), paths, frozenset(own))
 
 
-def _in_commit(checkout: Checkout | None, revision: str) -> _Wanted | None:
-    if not checkout or revision.startswith("-"):
-        return None
-    root, until = checkout.root, time.monotonic() + GIT_SECONDS
+def _in_commit(checkout: Checkout, revision: str) -> _Wanted | None:
+    ask = partial(git.run, checkout.root, time.monotonic() + GIT_SECONDS)
     try:
-        commit = git.run(
-            root, until, "rev-parse", "-q", "--verify", f"{revision}^{{commit}}"
-        ).strip()
-        if not commit:
+        commit = ask("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        if not (commit := commit.strip()):
             return None
-        plain = (
-            "-U0",
-            "-M",
-            "--no-color",
-            "--no-ext-diff",
-            "--no-textconv",
-            "-m",
-            "--first-parent",
-        )
-        subject, *patch = git.run(root, until, "show", "--format=%s", *plain, commit).split("\n")
+        subject, *patch = ask("show", "--format=%s", *_PLAIN_PATCH, commit).split("\n")
     except git.NoAnswer as error:
         raise HostError(f"{one_line(revision, 100)} could not be looked up: {error}.") from None
     lines = line_keys(line[1:] for line in patch if line.startswith("+") and line[:4] != "+++ ")
     made = dict.fromkeys(commit_keys(commit, subject), COMMITTED_SHARE * max(len(lines), 1))
-    return _Wanted(made | dict.fromkeys(lines, 1), (), lines)
+    return _Wanted(made | dict.fromkeys(lines, 1), lines)
 
 
 def _authors(history: History, scope: Scope, wanted: _Wanted, limit: int) -> list[Author]:
-    with history.index() as index:
-        ids = index.sessions_in(scope)
-        sql = "SELECT key, place FROM traces WHERE key IN (SELECT value FROM json_each(?))"
-        traces = index.rows(sql, json.dumps(list(wanted.weights)[:MAX_KEYS]))
-    keys_at: defaultdict[Place, set[int]] = defaultdict(set)
-    for key, row in traces:
-        if (place := Place.of(row)).session in ids:
-            keys_at[place].add(key)
-    entries = {
-        place: entry_at(history.file_of(ids[place.session]), place.offset) for place in keys_at
-    }
-    by_session: defaultdict[int, list[tuple[Entry, set[int]]]] = defaultdict(list)
-    for place, entry in entries.items():
-        if entry and (
-            not wanted.paths or any(is_same_file(entry.subject, p) for p in wanted.paths)
-        ):
-            by_session[place.session].append((entry, keys_at[place]))
-    held = {n: set().union(*(keys for _, keys in found)) for n, found in by_session.items()}
+    writings = _writings(history, scope, wanted)
+    held = {record_id: set().union(*keys.values()) for record_id, keys in writings.items()}
     holders = Counter(key for keys in held.values() for key in keys)
 
     def worth(keys: Iterable[int]) -> float:
         return sum(wanted.weights[key] / holders[key] for key in keys)
 
-    candidates = [n for n in held if wanted.needed is None or wanted.needed in held[n]]
-    candidates.sort(key=lambda n: (worth(held[n]), by_session[n][-1][0].time), reverse=True)
-    authors: list[Author] = []
-    for number in candidates:
-        is_minor = not wanted.paths and worth(held[number]) < MIN_SHARE * worth(held[candidates[0]])
-        if len(authors) == limit or is_minor:
-            break
-        if (session := history.session(ids[number])) and scope.admits(session.namespace):
-            entry, _ = max(
-                by_session[number],
-                key=lambda found: (found[0].kind == "edit", worth(found[1]), found[0].n),
-            )
-            around = history.conversation(session.id)
-            lines = len(held[number] & wanted.lines)
-            authors.append(
-                Author(session, entry, lines, _requests(around, entry), _reason(around, entry))
-            )
+    def standing(record_id: str) -> tuple[float, str]:
+        return worth(held[record_id]), max(entry.time for entry in writings[record_id])
+
+    least = 0 if wanted.paths else MIN_SHARE * max(map(worth, held.values()), default=0)
+    ids = [key for key, keys in held.items() if wanted.needed <= keys and worth(keys) >= least]
+    sessions = filter(None, map(history.session, sorted(ids, key=standing, reverse=True)))
+    authors = []
+    for session in islice((one for one in sessions if scope.admits(one.namespace)), limit):
+        keys_of, around = writings[session.id], history.conversation(session.id)
+        entry = max(keys_of, key=lambda one: (one.kind == "edit", worth(keys_of[one]), one.n))
+        count = len(held[session.id] & wanted.lines)
+        authors.append(
+            Author(session, entry, count, _requests(around, entry), _reason(around, entry))
+        )
     return authors
+
+
+def _writings(history: History, scope: Scope, wanted: _Wanted) -> dict[str, dict[Entry, set[int]]]:
+    """For each session, the entries that wrote any of it, with the keys that they hold."""
+    with history.index() as index:
+        ids = index.sessions_in(scope)
+        traces = index.rows(
+            "SELECT place, json_group_array(key) FROM traces "
+            "WHERE key IN (SELECT value FROM json_each(?)) GROUP BY place",
+            json.dumps(list(wanted.weights)[:MAX_KEYS]),
+        )
+    found: defaultdict[str, dict[Entry, set[int]]] = defaultdict(dict)
+    for row, keys in traces:
+        record_id = ids.get((place := Place.of(row)).session)
+        if record_id and (entry := entry_at(history.file_of(record_id), place.offset)):
+            is_there = (is_same_file(entry.subject, path) for path in wanted.paths)
+            if not wanted.paths or any(is_there):
+                found[record_id][entry] = set(json.loads(keys))
+    return found
 
 
 def _requests(conversation: Sequence[Entry], edit: Entry) -> list[Entry]:
     asked = [
         entry
         for entry in conversation[: edit.n]
-        if entry.text and (entry.speaker == "user" or entry[2::2] == ("plan", "approved"))
+        if entry.text and (entry.speaker == "user" or (entry.kind, entry.subject) == _APPROVED)
     ]
     telling = [entry for entry in asked if len(entry.text) > SHORT_REQUEST_CHARS]
     return list(dict.fromkeys([*telling[-1:], *asked[-1:]]))

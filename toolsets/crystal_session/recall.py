@@ -239,13 +239,11 @@ def _with_sessions(
     if has_memories:
         parts = [found.text, added.text]
     elif added.is_close:
+        count, asked = len(added.data["sessions"]), one_line(asked, 80)
         opening = (
-            f'Found {len(added.data["sessions"])} earlier session(s) for "{one_line(asked, 80)}".'
+            f'Found {count} earlier session(s) for "{asked}". No saved memory matches closely.'
         )
-        parts = [
-            f"{opening} No saved memory matches closely.\n{added.text}",
-            loose + view.namesake_notice,
-        ]
+        parts = [f"{opening}\n{added.text}", loose + view.namesake_notice]
     elif added.text:
         parts = [found.text if titles else NO_CLOSE_MATCH + view.namesake_notice, added.text]
     else:
