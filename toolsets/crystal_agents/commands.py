@@ -105,6 +105,29 @@ def has_failed(command: str, output: str, exit_failed: bool) -> bool:
 
 def failing_lines(output: str) -> list[str]:
     """The lines that say what went wrong, the most telling first."""
+    ranks = _ranked(output)
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def error_lines(output: str) -> tuple[list[str], str]:
+    """Only the most telling lines, and no mere verdict. With them, the first failed test's name."""
+    ranks = _ranked(output)
+    tests = (re.findall(r"\w+", line) for line, rank in ranks.items() if rank == _TEST_NAME)
+    names = [word for word in next(tests, []) if not (word.isupper() or word[0].isdigit())]
+    for wanted in (_SPECIFIC, _UNMET_EXPECTATION, _GENERAL):
+        if lines := [line for line, rank in ranks.items() if rank == wanted]:
+            return lines, " ".join(names)
+    if names:
+        # A test runner's line for a failed test may end with the reason.
+        return [line for line in ranks if re.match(r"FAILED \S+ - ", line)], " ".join(names)
+    lines = [line.strip() for line in _lines(output)]
+    # A short output is all message, even if it has none of the usual words.
+    vague = [line for line, rank in ranks.items() if rank == _VAGUE]
+    candidates = vague or ([] if ranks or len(lines) > 3 else lines)
+    return [line for line in candidates if len(line.split()) >= 4][:1], ""
+
+
+def _ranked(output: str) -> dict[str, int]:
     lines, ranks = _lines(output), dict[str, int]()
     for place, line in enumerate(lines):
         rank = _rank(line)
@@ -114,7 +137,7 @@ def failing_lines(output: str) -> list[str]:
             rank = _SPECIFIC if rank == _UNMET_EXPECTATION else _UNMET_EXPECTATION
         if rank is not None:
             ranks.setdefault(line.strip(), rank)
-    return sorted(ranks, key=ranks.__getitem__)
+    return ranks
 
 
 def excerpt(output: str, limit: int) -> str:

@@ -4,7 +4,6 @@ An event's text is whole, but for what is private. Pass it through `cleaning` be
 stored or shown.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, dataclass_transform
@@ -146,7 +145,6 @@ class Command(Outcome):
 class Edit(Outcome):
     path: str
     added_lines: list[str]
-    removed_lines: Sequence[str] = ()
     moved_to: str = ""
 
 

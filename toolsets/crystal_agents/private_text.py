@@ -10,7 +10,7 @@ HIDDEN = "[private]"
 
 _TEXT_FIELDS = {
     *("text", "words", "question", "subject", "command", "output"),
-    *("path", "moved_to", "added_lines", "removed_lines", "steps"),
+    *("path", "moved_to", "added_lines", "steps"),
 }
 _WORD = re.compile(r"[^\W_]+")
 # A shorter run of ordinary words turns up by chance.

@@ -41,7 +41,14 @@ MAX_WARNINGS = 10
 TURN_ON = "Capture is off. `crystal-host config set settings.vault.capture.enabled true` starts it."
 
 
-@click.group(commands=[history_commands.search, history_commands.why, history_commands.index])
+@click.group(
+    commands=[
+        history_commands.search,
+        history_commands.why,
+        history_commands.fix,
+        history_commands.index,
+    ]
+)
 def sessions() -> None:
     """List, search, show and forget the sessions that were captured."""
 

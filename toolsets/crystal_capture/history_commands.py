@@ -14,6 +14,7 @@ from crystal_capture.state import CaptureState
 from crystal_history import quoting
 from crystal_history.authorship import authors_of
 from crystal_history.conversation import Entry, entries_in
+from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_history.index import Scope
 from crystal_history.keeping import Indexer, catch_up
@@ -130,6 +131,16 @@ def why(host: Host, target: str, limit: int, as_json: bool) -> None:
         echo("\n".join(quoting.listed(author.quotes()) for author in authors))
     else:
         echo(f"No session that is kept here wrote {one_line(target, 200)}.")
+
+
+@click.command()
+@click.argument("words", metavar="ERROR", nargs=-1, required=True)
+@pass_host
+def fix(host: Host, words: tuple[str, ...]) -> None:
+    """Show what an agent is told after a command fails with ERROR."""
+    with known_fixes(_searchable(host)) as fixes:
+        found = fixes.matching(" ".join(words))
+    echo(found[0].hint if found else "No fix is known for this error.")
 
 
 @click.command(hidden=True)

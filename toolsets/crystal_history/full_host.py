@@ -4,13 +4,15 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from crystal_history import suggestions
+from crystal_history.fixes import Fixes
+from crystal_history.history import History
 from crystal_history.snapshot import MAX_AGE_SECONDS, Key, Search, Snapshot, Stamps, stamps_of
 from crystal_host import ClientEvent, Context, Host, atomic_write
 from crystal_host.home.repository import clone_chain, common_dir
@@ -56,6 +58,20 @@ def matching(vault: Vault, where: Where, prompt: str, by_meaning: bool) -> list[
     if by_meaning:
         return suggestions.strong_matches(vault.recall(where, prompt, 1)[0], prompt)
     return suggestions.strong_matches(vault.rank(where, prompt, suggestions.MAX_AT_ONCE), prompt)
+
+
+@contextmanager
+def known_fixes(history: History) -> Iterator[Fixes]:
+    """The workspace's, as far as they are indexed."""
+
+    def code_of(record_id: str) -> str:
+        session = history.session(record_id)
+        is_ours = session and session.namespace in history.own_namespaces
+        return session.record.code if session and is_ours else ""
+
+    with history.index() as index:
+        workspace = history.context.workspace
+        yield Fixes(index, history.folder, history.own_namespaces, code_of, workspace)
 
 
 def leave_snapshot(host: Host, event: ClientEvent) -> None:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to the tables, or to how their values are derived."""
 
 # A row id holds these, from its low end up, and above them the number of the session.
@@ -34,6 +34,11 @@ CREATE VIRTUAL TABLE IF NOT EXISTS passages USING fts5 (text, content = '', toke
 -- The files, lines and commits that entries wrote.
 CREATE TABLE IF NOT EXISTS traces (key, place, PRIMARY KEY (key, place)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS traces_by_place ON traces (place);
+-- Each error of a failed command. If it was repaired, `steps` has the offsets of what shows how.
+-- `told` is the `id` of the fix that the session was offered for it.
+CREATE TABLE IF NOT EXISTS errors (exact, kind, place, id, time, steps, doubt, told, n);
+CREATE INDEX IF NOT EXISTS errors_by_kind ON errors (kind);
+CREATE INDEX IF NOT EXISTS errors_by_place ON errors (place);
 CREATE TABLE IF NOT EXISTS notes (name PRIMARY KEY, value);
 PRAGMA user_version = {VERSION};
 COMMIT;

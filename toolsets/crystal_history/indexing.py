@@ -8,11 +8,13 @@ from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import get_args
 
+from crystal_history import fixes
 from crystal_history.conversation import Entry, Kind, read_entries
 from crystal_history.index import Index, Place, hashed, key_of, rows_of
 from crystal_host import file_stamp
 from crystal_records.search.terms import STOP_WORDS, camel_parts, forms_of, terms
 from crystal_records.sessions.session import Session
+from crystal_records.sessions.state import Offered
 
 MIN_LINE_CHARS = 8
 KINDS, LENGTHS = get_args(Kind), (8, 18, 40, 80)
@@ -45,7 +47,7 @@ def commit_keys(commit: str, subject: str) -> set[int]:
     return {key_of("commit", commit[:7]), key_of("subject", subject.strip())}
 
 
-def index_new_entries(index: Index, file: Path, session: Session | None) -> None:
+def index_new_entries(index: Index, file: Path, session: Session | None, home: Path) -> None:
     """Index what was appended to the file, or all of it if it was changed in another way."""
     stamp, data = str(file_stamp(file)), file.read_bytes()
     data = data[: data.rfind(b"\n") + 1]
@@ -59,6 +61,8 @@ def index_new_entries(index: Index, file: Path, session: Session | None) -> None
     index.many("INSERT INTO passages (rowid, text) VALUES (?, ?)", passages)
     traces = ((key, place.row) for place, entry in new for key in _trace_keys(entry))
     index.many("INSERT OR IGNORE INTO traces VALUES (?, ?)", traces)
+    told = Offered(home, session.record.text("session")).fixes() if session else {}
+    fixes.learn(index, file, number, size, told)
     index.rows(
         """UPDATE sessions SET namespace = ?, agent = ?, last_active = max(last_active, ?),
             entries = max(entries, ?), passages = passages + ?, size = ?, checksum = ?, stamp = ?
@@ -81,6 +85,7 @@ def remove_session(index: Index, file: Path) -> None:
     indexed = [(Place(number, at), entry) for at, entry in read_entries(file) if at < size]
     sql = "INSERT INTO passages (passages, rowid, text) VALUES ('delete', ?, ?)"
     index.many(sql, _passage_rows(indexed))
+    index.rows("DELETE FROM errors WHERE place BETWEEN ? AND ?", *rows_of(number))
     index.rows("DELETE FROM traces WHERE place BETWEEN ? AND ?", *rows_of(number))
     index.rows("DELETE FROM sessions WHERE id = ?", file.stem)
     index.set_note("has removed", True)

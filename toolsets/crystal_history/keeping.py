@@ -113,7 +113,8 @@ def _locked(history: History, deadline: Deadline) -> AbstractContextManager[None
 class Indexer:
     def __init__(self, history: History, index: Index) -> None:
         self._history, self._index, self._sessions = history, index, history.sessions
-        self._state = State(history.context.host.places.home)
+        self._home = history.context.host.places.home
+        self._state = State(self._home)
 
     def catch_up(self, deadline: Deadline, progress: Progress | None) -> int:
         history, index, sessions = self._history, self._index, self._sessions
@@ -165,7 +166,7 @@ class Indexer:
             if bookmarks and self._add_batch(session, bookmarks[0], deadline):
                 del bookmarks[0]
             if file.exists():
-                indexing.index_new_entries(self._index, file, session)
+                indexing.index_new_entries(self._index, file, session, self._home)
             else:
                 indexing.remove_session(self._index, file)
         return not bookmarks
@@ -222,7 +223,7 @@ class Indexer:
             if (entries := self._without_edited_out(session, kept)) != kept:
                 indexing.remove_session(self._index, file)
                 atomic_write(file, whole_file(entries))
-                indexing.index_new_entries(self._index, file, session)
+                indexing.index_new_entries(self._index, file, session, self._home)
 
     def _without_edited_out(self, session: Session, entries: list[Entry]) -> list[Entry]:
         bookmark = self._state.latest_bookmark(session.id) if session.is_edited else None

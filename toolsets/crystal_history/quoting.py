@@ -9,7 +9,7 @@ from crystal_history.changes import change_since
 from crystal_history.conversation import COMMANDS, Entry
 from crystal_history.history import History
 from crystal_history.indexing import terms_of
-from crystal_history.repairs import repair_of
+from crystal_history.repairs import Error, errors_in, repair_of
 from crystal_history.search import Hit, Ranking
 from crystal_host import one_line
 from crystal_host.util import git
@@ -159,7 +159,9 @@ def _quotes_for(
     if entry.kind == "failure" and (errors := failing_lines(entry.text)):
         error = max(errors, key=lambda line: _worth(line, weights))
         yield quoted(entry, error, ERROR_CHARS)
-        repair = repair_of(around, entry, error)
+        known = errors_in(entry.text) or [Error(error, 0, 0, is_in_code=True)]
+        meant = max(known, key=lambda one: _worth(one.line, weights))
+        repair = repair_of(around[entry.n :], entry, meant)
         wanted = dict.fromkeys(terms_of(error), 1.0) | dict(weights)
         for step in _telling_steps(repair.steps, wanted, BEST_FIX_STEPS if is_best else 1):
             yield quoted(step, step.text, FOLLOWING_CHARS, is_fix=repair.rerun is not None)

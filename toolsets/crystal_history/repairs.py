@@ -1,12 +1,44 @@
-"""What repaired a failed command: the steps taken until it ran without that error."""
+"""Which errors are alike, and what repaired one: the steps taken until it was gone."""
 
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from crystal_agents.commands import only_looks, steps_of
+from crystal_agents.commands import error_lines, only_looks, steps_of
 from crystal_history.conversation import COMMANDS, Entry
+from crystal_history.index import key_of
 
-MAX_STEPS = 40
+MAX_STEPS, MAX_ERRORS = 40, 8
+# Another way to do the same thing comes within so many entries, and shares so much of its words.
+RETRY_STEPS, RETRY_SHARE = 4, 0.5
+MIN_KIND_WORDS, MAX_KIND_WORDS = 3, 5
+
+# Patterns are compiled on first use, since hooks import this module.
+_SOURCE = r"(?:\S+\.\w+(?::\d+:\d+|:\d+(?=: )|\(\d+,\d+\))|\d+:\d+)[:\s-]+"
+_SPEAKER = r"E +|FAILED \S+ - |(?:\S*sh|\(eval\)): ?(?:line )?(?:\d+: )?"
+_CODE = r"[A-Z]{1,4}\d{3,5}"
+_RULE_NAME = r" \([a-z]+\)$"
+_QUOTED = r"""`[^`]*`|"[^"]*"|(?<!\w)'[^']*'|\([^()]*\)"""
+_ASSERTION = r"(?i)assert|\b(?:expected|want|got|should|error trace)\b"
+# Here the name is the error: to install one missing thing does nothing for another.
+_ABOUT_A_NAME = (
+    r"(?i)\w(?:error|exception)\b|^panic|not found|no such|no match|unknown|unrecogni|invalid"
+    r"|module|package '|import (?!cycle)|did not match|denied"
+)
+_FILLERS = frozenset(("a", "an", "the", "of", "error", "fatal", "command"))
+
+
+class Error(NamedTuple):
+    line: str
+    exact: int
+    """Stands for its words, without folders and numbers."""
+
+    kind: int
+    """Likewise without names, if a fix may carry over to other names. Otherwise it is `exact`."""
+
+    is_in_code: bool
+    """Whether a compiler, a linter or a test found it, so that rewording the command is no fix."""
 
 
 class Repair(NamedTuple):
@@ -16,23 +48,134 @@ class Repair(NamedTuple):
     rerun: Entry | None
     """The run that no longer had the error. None if there was none."""
 
+    has_recurred: bool = False
+    """Whether the error came again after something had been tried."""
 
-def repair_of(conversation: Sequence[Entry], failure: Entry, error: str) -> Repair:
-    """`error` is one line of the failure's output."""
-    ran = _programs(failure)
+
+@lru_cache(256)
+def errors_in(output: str) -> list[Error]:
+    """Those that can be told from others, the most telling first."""
+    lines, test = error_lines(output)
+    found: dict[int, Error] = {}
+    for error in filter(None, (_error(line, test) for line in lines[: 10 * MAX_ERRORS])):
+        found.setdefault(error.kind, error)
+    return list(found.values())[:MAX_ERRORS]
+
+
+def _error(line: str, test: str) -> Error | None:
+    message = re.sub(f"^(?:{_SPEAKER})", "", line)
+    source = re.match(_SOURCE, message)
+    message = re.sub(_RULE_NAME, "", message[source.end() :]) if source else message
+    has_code = bool(re.search(rf"\b{_CODE}\b", message))
+    # What stands at a line, with no column and no rule or severity, is a test's own remark.
+    is_remark = source and re.fullmatch(r"[^:]+:\d+: ", source[0]) and line.endswith(message)
+    is_remark = is_remark and not message.startswith("error")
+    words = sorted(words_in(re.sub(r"""[^\s'"`(]*[/\\](?=[\w*.])""", "", message)))
+    if not has_code and (is_remark or (not source and re.search(_ASSERTION, message))):
+        # Two tests that fail in the same words have nothing else in common.
+        where = re.split(r"[/\\]", source[0])[-1].partition(":")[0] if source else test
+        key = key_of(where, *words)
+        return Error(line, key, key, True) if where or len(words) > MAX_KIND_WORDS else None
+    if len(words) < 2 or set(words) <= {"failed", "exit", "code", "status", "with", "not", "found"}:
+        return None
+    exact, is_in_code = key_of(*words), bool(source or has_code)
+    kind = _kind_words(message)
+    is_about_a_name = re.search(_ABOUT_A_NAME, message) and not (source and not has_code)
+    if len(kind) < MIN_KIND_WORDS or is_about_a_name:
+        return Error(line, exact, exact, is_in_code)
+    return Error(line, exact, key_of("kind", *kind[: MAX_KIND_WORDS + has_code]), is_in_code)
+
+
+def _kind_words(message: str) -> list[str]:
+    """The plain words and error codes, up to the colon after which the particulars come."""
+    words: list[str] = []
+    for token in re.sub(_QUOTED, " ", message).replace("[", " ").split():
+        word = token.strip(":,.;]")
+        if re.fullmatch(f"[A-Z]?[a-z]+|[A-Z]+|{_CODE}", word) and word.lower() not in _FILLERS:
+            words.append(word.lower())
+        if token.endswith(":") and len(words) >= MIN_KIND_WORDS:
+            break
+    return words
+
+
+def words_in(text: str) -> set[str]:
+    """In lower case, without numbers and hashes, but with error codes."""
+    words = re.findall(r"\w+", text)
+    kept = (w for w in words if not re.fullmatch(r"\d\w*|(?=.*\d)[0-9a-f]{7,}", w))
+    return {word.lower() for word in kept} - _FILLERS
+
+
+def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repair:
+    """`following` are the entries after the failure."""
+    own = [entry for entry in following[:MAX_STEPS] if entry.by_subagent == failure.by_subagent]
+    tasks = _tasks(failure.subject)
     steps: list[Entry] = []
-    for entry in conversation[failure.n : failure.n + MAX_STEPS]:
-        if entry.by_subagent != failure.by_subagent:
+    repair, has_recurred = None, False
+    for place, entry in enumerate(own):
+        has_acted = any(map(_acts, steps))
+        is_rerun = entry.kind in COMMANDS and bool(tasks & _tasks(entry.subject))
+        may_reword = place < RETRY_STEPS and not error.is_in_code
+        if entry.kind not in COMMANDS:
+            steps += [entry] if entry.kind in ("said", "edit") else []
+        elif entry.kind == "failure" and error.exact in [e.exact for e in errors_in(entry.text)]:
+            # What looked like a pass had only left out the part that fails.
+            repair, has_recurred = None, has_recurred or has_acted
+        elif repair:
             continue
-        if entry.kind in COMMANDS and ran & _programs(entry):
-            if entry.kind == "command" or (steps and error not in entry.text):
-                return Repair(steps, entry)
-        elif entry.kind in ("said", "edit", "command"):
+        elif (has_acted and is_rerun and _got_past(entry, error)) or (
+            may_reword and _is_other_way(failure, entry)
+        ):
+            repair = Repair(steps[:], entry, has_recurred)
+        elif entry.kind == "command" and not is_rerun:
             steps.append(entry)
-    return Repair(steps, None)
+    return repair or Repair(steps, None, has_recurred)
 
 
-def _programs(command: Entry) -> set[str]:
+def telling_steps(repair: Repair, error: Error) -> list[Entry]:
+    """What the agent said and did about this error, of all that it did meanwhile."""
+    wanted = {word for word in words_in(error.line) if len(word) > 3}
+
+    def worth(step: Entry) -> float:
+        place = repair.steps.index(step)
+        # The words before an edit say what it is for.
+        lead = [s.text for s in repair.steps[max(place - 1, 0) : place] if s.kind == "said"]
+        text = " ".join([step.text[:2000], *lead]) if step.kind != "command" else step.subject
+        is_named = step.kind == "edit" and step.subject.rpartition("/")[2] in error.line
+        return len(wanted & words_in(text)) + 4 * is_named - place / 10
+
+    said = [step for step in repair.steps if step.kind == "said"]
+    edits = [step for step in repair.steps if step.kind == "edit"]
+    commands = [step for step in repair.steps if step.kind == "command" and _acts(step)]
+    groups = (said, edits, [] if edits and error.is_in_code else commands)
+    return sorted(max(group, key=worth) for group in groups if group)
+
+
+def _acts(step: Entry) -> bool:
+    return step.kind == "edit" or (step.kind == "command" and bool(_tasks(step.subject)))
+
+
+def _got_past(rerun: Entry, error: Error) -> bool:
+    """A run that still fails counts if it names other errors of the code, and none of this kind."""
+    if rerun.kind == "command":
+        return True
+    others = errors_in(rerun.text)
+    return error.is_in_code and bool(others) and all(other.kind != error.kind for other in others)
+
+
+def _is_other_way(failure: Entry, retry: Entry) -> bool:
+    if retry.kind != "command" or steps_of(failure.subject) == steps_of(retry.subject):
+        return False
+    if _tasks(failure.subject) and not _tasks(retry.subject):
+        return False
+    before, after = (words_in(" ".join(steps_of(run.subject))) for run in (failure, retry))
+    return len(before & after) >= RETRY_SHARE * max(len(before), len(after), 1)
+
+
+@lru_cache(256)
+def _tasks(command: str) -> set[str]:
+    """What it runs, such as `npm run lint`, whatever the options and files."""
+    acting = (step.split() for step in steps_of(command) if not only_looks(step))
     return {
-        " ".join(step.split()[:2]) for step in steps_of(command.subject) if not only_looks(step)
+        " ".join([program, *(word for word in rest[:2] if re.fullmatch(r"[a-z][\w:-]*", word))])
+        for program, *rest in acting
     }

@@ -342,15 +342,14 @@ def _outcome(call: Record, output: str, details: Record) -> Iterator[Event]:
 
 
 def _edit(call: Record, details: Record) -> Event:
-    arguments, added, removed = dig(call, ["input"], dict), [], []
+    arguments, added = dig(call, ["input"], dict), []
     for edit in (arguments, *dig(arguments, ["edits"], list)):
         if isinstance(edit, dict):
             old = details.get("originalFile") if "content" in edit else edit.get("old_string")
             new = edit.get("new_string") or edit.get("content") or edit.get("new_source")
             added += lines_added(old, new)
-            removed += lines_added(new, old)
     call_id, path = text(call, "id"), _subject(call)
-    return events.Edit(call_id=call_id, path=path, added_lines=added, removed_lines=removed)
+    return events.Edit(call_id=call_id, path=path, added_lines=added)
 
 
 def _blocks(message: Record, kind: str) -> list[Record]:

@@ -317,8 +317,7 @@ def _patch_edits(patch: str) -> Iterator[Event]:
 
 def _diff_edit(file: str, diff: str, moved_to: str) -> Event:
     added = [line[1:] for line in diff.splitlines() if line.startswith("+")]
-    removed = [line[1:] for line in diff.splitlines() if line.startswith("-")]
-    return events.Edit(path=file, added_lines=added, removed_lines=removed, moved_to=moved_to)
+    return events.Edit(path=file, added_lines=added, moved_to=moved_to)
 
 
 def _script(call_id: str, script: str) -> Iterator[Event]:

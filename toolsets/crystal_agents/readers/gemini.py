@@ -191,11 +191,7 @@ def _outcome(tool: str, arguments: Record, output: str, folder: str) -> Iterator
     elif tool in _EDITORS:
         old = arguments.get("old_string")
         new = arguments.get("new_string") or arguments.get("content")
-        yield events.Edit(
-            path=text(arguments, "file_path"),
-            added_lines=lines_added(old, new),
-            removed_lines=lines_added(new, old),
-        )
+        yield events.Edit(path=text(arguments, "file_path"), added_lines=lines_added(old, new))
     elif tool == "write_todos":
         todos = tables(arguments, "todos")
         yield events.Plan(

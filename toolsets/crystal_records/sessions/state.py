@@ -38,7 +38,7 @@ CREATE INDEX IF NOT EXISTS offered_by_session ON offered (session);
 CREATE INDEX IF NOT EXISTS offered_by_time ON offered (noted);
 """
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_OFFERED, _BRIEFED, _COMPACTED = "offered", "briefed", "compacted"
+_OFFERED, _BRIEFED, _COMPACTED, _FIX = "offered", "briefed", "compacted", "fix"
 
 
 class Bookmark(NamedTuple):
@@ -247,6 +247,14 @@ class Offered:
 
     def add_briefed(self, codes: Iterable[str]) -> None:
         self._append(_BRIEFED, codes)
+
+    def fixes(self) -> dict[int, int]:
+        """The id of the fix that was offered for each kind of error."""
+        pairs = (value.split() for kind, value in self._log() if kind == _FIX)
+        return {int(error): int(fix) for error, fix in pairs}
+
+    def add_fix(self, error: int, fix: int) -> None:
+        self._append(_FIX, [f"{error} {fix}"])
 
     def note_compaction(self, transcript: Path | None) -> None:
         size = transcript.stat().st_size if transcript and transcript.is_file() else 0

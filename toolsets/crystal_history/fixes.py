@@ -1,0 +1,235 @@
+"""Fixes: learning them as history is indexed, and the hint for a command that has just failed.
+
+The host and the quick hook both call these functions, and differ only in how they look up sessions.
+"""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from crystal_agents.commands import steps_of
+from crystal_history.conversation import Entry, conversation_file, entry_at, read_entries
+from crystal_history.index import Index, Place, Scope, key_of, rows_of
+from crystal_history.repairs import (
+    MAX_STEPS,
+    Error,
+    errors_in,
+    repair_of,
+    telling_steps,
+    words_in,
+)
+from crystal_host.util.text import one_line
+from crystal_records.sessions.state import Offered
+
+HINT_CHARS = 900
+ERROR_CHARS, COMMAND_CHARS, SAID_CHARS, LINE_CHARS, EDIT_LINES = 140, 110, 220, 110, 4
+MAX_TRIED = 5
+MAX_MISSES = 2
+"""A fix is dropped once it has let so many more sessions down than it has helped."""
+
+
+class Fix(NamedTuple):
+    id: int
+    error: Error
+    code: str
+    """Of the session that found it."""
+
+    failure: Entry
+    steps: list[Entry]
+    rerun: Entry
+    sessions: int
+    """In how many an error of this kind was repaired."""
+
+    last_worked: str
+
+    @property
+    def hint(self) -> str:
+        # Most hooks have nothing to say.
+        from crystal_records.render import fenced, inert_lines
+
+        head = (
+            f"crystal-host: an error like this was fixed in {self.sessions} session(s), "
+            f"last on {self.last_worked[:10]}."
+        )
+        for share in (1.3, 1, 0.8, 0.6, 0.4, 0.1):
+            text = f"{head}\n" + fenced("\n".join(inert_lines(self._story(share))))
+            if len(text) <= HINT_CHARS:
+                break
+        return text
+
+    def _story(self, share: float) -> str:
+        def cut(text: str, chars: int) -> str:
+            return one_line(text[: 10 * chars], int(chars * share))
+
+        failed, passed = (cut(run.subject, COMMAND_CHARS) for run in (self.failure, self.rerun))
+        lines = [f"- [{cut(self.code, 400)}] `{failed}`: {cut(self.error.line, ERROR_CHARS)}"]
+        for step in self.steps:
+            if step.kind == "said":
+                lines.append(f"agent: {cut(step.text, SAID_CHARS)}")
+            elif step.kind == "edit":
+                lines.append(f"edited {cut(step.subject, LINE_CHARS)}")
+                lines += (f"+ {cut(line, LINE_CHARS)}" for line in self._best_lines(step))
+            else:
+                lines.append(f"ran `{cut(step.subject, COMMAND_CHARS)}`")
+        outcome = "passed" if self.rerun.kind == "command" else "no longer had this error"
+        lines.append(f"then {'it' if passed == failed else f'`{passed}`'} {outcome}")
+        return "\n".join(lines)
+
+    def _best_lines(self, edit: Entry) -> list[str]:
+        lines = [line for line in edit.text.splitlines()[:200] if len(line.strip()) > 1]
+        wanted = words_in(self.error.line)
+        worth = [len(wanted & words_in(line[:300])) for line in lines]
+        start = min(worth.index(max(worth)), max(len(lines) - EDIT_LINES, 0)) if lines else 0
+        return lines[start : start + EDIT_LINES]
+
+
+class _Row(NamedTuple):
+    exact: int
+    kind: int
+    place: int
+    id: int
+    time: str
+    steps: str
+    doubt: int
+    told: int | None
+
+
+class Fixes(NamedTuple):
+    """Those of one project. `full_host.known_fixes` makes one."""
+
+    database: Index
+    folder: Path
+    namespaces: Sequence[str]
+    code_of: Callable[[str], str]
+    """Given a session's id. Empty if the session may not be shown."""
+
+    workspace: Path | None
+    """Where the files and scripts of a fix must still be. None checks nothing."""
+
+    before: str = "9"
+    """Only what had happened before this time is known."""
+
+    def all(self) -> list[Fix]:
+        """The best for each kind of error, those that worked in most sessions first."""
+        kinds = self.database.rows("SELECT DISTINCT kind FROM errors WHERE steps != ''")
+        ids = self.database.sessions_in(Scope(self.namespaces))
+        found = filter(None, (self._best(ids, kind, kind) for (kind,) in kinds))
+        return sorted(found, key=lambda fix: (fix.sessions, fix.last_worked), reverse=True)
+
+    def matching(self, output: str) -> list[Fix]:
+        """For the errors in a failed command's output, the most telling error first."""
+        ids = self.database.sessions_in(Scope(self.namespaces))
+        return list(filter(None, (self._best(ids, e.exact, e.kind) for e in errors_in(output))))
+
+    def tell(self, output: str, offered: Offered) -> str:
+        """The hint for the first of its errors that the session has not been told of."""
+        if not (fixes := self.matching(output)):
+            return ""
+        with offered.locked():
+            told = offered.fixes()
+            for fix in fixes:
+                if fix.error.kind not in told:
+                    offered.add_fix(fix.error.kind, fix.id)
+                    return fix.hint
+        return ""
+
+    def _best(self, ids: Mapping[int, str], exact: int, kind: int) -> Fix | None:
+        def session_of(row: _Row) -> str:
+            return ids.get(Place.of(row.place).session, "")
+
+        sql = f"""SELECT {", ".join(_Row._fields)} FROM errors WHERE kind = ? AND time < ?
+            ORDER BY time DESC"""
+        rows = list(map(_Row._make, self.database.rows(sql, kind, self.before)))
+        rows = [row for row in rows if session_of(row) and self.code_of(session_of(row))]
+        worked = [row for row in rows if row.steps]
+        helped = {(row.told, session_of(row)) for row in worked if row.told}
+        let_down = {(row.told, session_of(row)) for row in rows if row.told} - helped
+
+        def misses(row: _Row) -> int:
+            failed, passed = (sum(row.id == told for told, _ in s) for s in (let_down, helped))
+            return max(failed - passed, 0)
+
+        ranked = sorted(worked, key=lambda row: (misses(row), row.exact != exact, row.doubt))
+        for row in [row for row in ranked if misses(row) < MAX_MISSES][:MAX_TRIED]:
+            file = conversation_file(self.folder, session_of(row))
+            entries = [entry_at(file, offset) for offset in json.loads(row.steps)]
+            if None in entries:
+                continue
+            failure, *steps, rerun = filter(None, entries)
+            error = next((e for e in errors_in(failure.text) if e.exact == row.exact), None)
+            if error:
+                code, count = self.code_of(session_of(row)), len(set(map(session_of, worked)))
+                fix = Fix(row.id, error, code, failure, steps, rerun, count, worked[0].time)
+                if not (self.workspace and _is_gone(fix, self.workspace)):
+                    return fix
+        return None
+
+
+def _is_gone(fix: Fix, workspace: Path) -> bool:
+    """Whether it rests on a file, a script or a program that is no longer there."""
+    carries_over = fix.error.is_in_code and fix.error.kind != fix.error.exact
+    files = [step.subject for step in fix.steps if step.kind == "edit" and not carries_over]
+    failed = [step.split()[0] for step in steps_of(fix.failure.subject)]
+    for run in (step for step in (*fix.steps, fix.rerun) if step.kind == "command"):
+        for program, *arguments in map(str.split, steps_of(run.subject)):
+            if program in failed and run is fix.rerun:
+                continue
+            scripts = [word for word in (program, *arguments[:1]) if _is_script(word)]
+            files += [] if "cd " in run.subject else scripts
+            # A hook's PATH may not be the agent's. It is trusted if it has the program that failed.
+            is_lost = program.isalnum() and not _is_on_path(program)
+            if is_lost and program not in _BUILT_IN and any(map(_is_on_path, failed)):
+                return True
+    return not all(os.path.exists(workspace / file) for file in files)
+
+
+_BUILT_IN = ("source", "export", "unset", "set", "alias", "eval", "exec", "command", "ulimit")
+
+
+def _is_script(word: str) -> bool:
+    is_plain = all(sign.isalnum() or sign in "./_-" for sign in word)
+    return is_plain and (word.startswith("./") or bool(Path(word).suffix)) and "..." not in word
+
+
+def _is_on_path(program: str) -> bool:
+    # `shutil.which` would load the compression modules.
+    names = [program + end for end in ("", *os.environ.get("PATHEXT", "").split(os.pathsep))]
+    return any(os.path.isfile(Path(top, name)) for top in os.get_exec_path() for name in names)
+
+
+def learn(index: Index, file: Path, number: int, start: int, told: Mapping[int, int]) -> None:
+    """From the entries at `start` and later. `told` has the fix offered for each kind of error."""
+    first, last = rows_of(number)
+    # The latest failures are judged again, since their repair may end among the new entries.
+    sql = """SELECT min(place) FROM errors WHERE place BETWEEN ? AND ?
+        AND n + ? > (SELECT entries FROM sessions WHERE number = ?)"""
+    if open_row := index.value(sql, first, last, MAX_STEPS, number):
+        start = Place.of(open_row).offset
+    index.rows("DELETE FROM errors WHERE place BETWEEN ? AND ?", Place(number, start).row, last)
+    offsets = {entry: offset for offset, entry in read_entries(file, start)}
+    entries = list(offsets)
+    for after, failure in enumerate(entries, 1):
+        errors = errors_in(failure.text) if failure.kind == "failure" else []
+        for error in errors:
+            repair = repair_of(entries[after : after + MAX_STEPS], failure, error)
+            steps, doubt = "", 0
+            if repair.rerun:
+                shown = [failure, *telling_steps(repair, error), repair.rerun]
+                steps = json.dumps([offsets[entry] for entry in shown])
+                # Among many errors and steps, the one that is shown may be for another error.
+                doubt = len(errors) + len(repair.steps) // 4 + 2 * (repair.rerun.kind != "command")
+                doubt += 2 * all(step.kind != "said" for step in shown)
+            was_tried = repair.rerun or repair.has_recurred
+            row = _Row(
+                error.exact,
+                error.kind,
+                Place(number, offsets[failure]).row,
+                key_of(file.stem, str(failure.n)),
+                (repair.rerun or failure).time,
+                steps,
+                doubt,
+                told.get(error.kind) if was_tried else None,
+            )
+            index.rows("INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, failure.n)
