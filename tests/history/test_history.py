@@ -27,6 +27,7 @@ from crystal_records.render import CLOSING
 from support import write
 
 SECRET = "zq7xv9kw"
+KEY = "-----BEGIN RSA PRIVATE KEY-----\n%sMIIEowIBAAKCAQEA\n-----END RSA PRIVATE KEY-----"
 DAY_MINUTES = 24 * 60
 
 
@@ -127,7 +128,7 @@ def test_a_passage_about_changed_code_says_so(box, commits):
     claude.says("The furnace is capped by MAX_HEAT.").asked("And?")
     claude.says("The pyrometer is chosen in cone.py.").hook("turn-end")
     assert "stale" not in recall(box, "furnace capped") + recall(box, "pyrometer")
-    write(box.workspace / "oven.py", "MAX_HEAT = 900\n")
+    write(box.workspace / "oven.py", "MAX_HEAT = 12000\n# MAX_HEAT = 1200\n")
     assert "[stale: oven.py has changed since]: The furnace" in recall(box, "furnace capped")
     (box.workspace / "cone.py").unlink()
     if commits:
@@ -135,7 +136,7 @@ def test_a_passage_about_changed_code_says_so(box, commits):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("GIT_COMMITTER_DATE", date)
             git(box, "commit", "-qam", "Drop the cone")
-    assert "[stale: cone.py is gone]: The pyrometer" in recall(box, "pyrometer")
+    assert "[stale: cone.py was moved or deleted]: The pyrometer" in recall(box, "pyrometer")
 
 
 def test_the_asking_turn_is_no_answer(box):
@@ -151,6 +152,7 @@ def test_a_code_pages_through_the_conversation(box):
     code = listed()[0]["code"]
     assert "48 kilobytes" in box.ok("recall", code=code)
     later = box.ok("recall", code=f"{code}#33")
+    assert later.startswith(f"Code: {code}\n") and recall(box, f"{code}#33") == later
     assert "#33 " in later and "48 kilobytes" not in later
     assert command("sessions", "show", code, "--full").count("It is tidy now.") == 40
     around = command("sessions", "show", code, "--full", "--around", "32")
@@ -203,6 +205,40 @@ def test_secrets_and_private_text_never_reach_the_disk(box):
     assert conversations(box)
     for text in (key, SECRET, "mulberry", "gooseberry"):
         assert files_holding(box, text) == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "output"),
+    [
+        ("Bash", {"command": f"cat > .env <<'EOF'\npin: {SECRET}\nEOF"}, ""),
+        ("Bash", {"command": f"echo pin {SECRET} >> config/.env"}, ""),
+        ("Bash", {"command": "git diff"}, f"diff --git a/.env b/.env\n+pin: {SECRET}"),
+        *(
+            ("Edit", {"file_path": "a", "old_string": f % "old", "new_string": f % SECRET}, "")
+            for f in ("<private>\n%s\n</private>", KEY)
+        ),
+    ],
+)
+def test_credentials_that_are_written_are_not_kept(box, tool, arguments, output):
+    Claude(box).asked("Set it up").calls(tool, **arguments).gets(output).hook("turn-end")
+    command("adopt")
+    assert len(entries_in(*conversations(box))) > 1 and files_holding(box, SECRET) == []
+
+
+def test_a_request_that_was_taken_back_is_marked(box):
+    claude = Claude(box)
+    for words in ("Drop the table", "Keep the rows"):
+        claude._message("user", words, parentUuid="start").says("Fine.")
+    claude.hook("turn-end")
+    assert "user [taken back]: Drop the table" in recall(box, "drop table")
+    assert "taken back" not in recall(box, "keep rows")
+
+
+def test_matches_that_do_not_fit_are_not_called_nothing(box):
+    long_session(box)
+    command("adopt")
+    command("config", "set", "maxOutputChars", "400")
+    assert recall(box, "firmware packets").startswith("Earlier sessions match, but")
 
 
 def test_a_long_output_keeps_both_ends(box):
@@ -312,6 +348,28 @@ def test_what_is_edited_out_of_a_summary_leaves_the_history(box):
     assert files_holding(box, SECRET) == []
 
 
+def test_a_plain_word_that_is_edited_out_goes_everywhere(box):
+    claude = Claude(box).asked("Use mulberry to log in").runs("login mulberry")
+    claude.says("Done.").hook("turn-end")
+    command("adopt")
+    summary = next(box.home.glob("data/tools/vault/sessions/*/note/*.md"))
+    summary.write_text(summary.read_text().replace("mulberry", "xxx"))
+    assert "Use [removed] to log in" in recall(box, "log in")
+    shutil.rmtree(box.home / "cache")
+    command("adopt")
+    assert files_holding(box, "mulberry") == []
+
+
+def test_deleting_all_summaries_deletes_the_history(box):
+    long_session(box)
+    command("adopt")
+    box.configure(settings={"vault": {"semantic": False}})
+    for folder in ("data/tools/vault/sessions", "host/capture", "cache"):
+        shutil.rmtree(box.home / folder)
+    recall(box, "firmware")
+    assert conversations(box) == []
+
+
 # Who wrote it
 
 
@@ -341,7 +399,9 @@ def test_why_names_the_sessions_of_a_file_a_line_and_a_commit(box, two_authors):
     first, second = two_authors
     assert sorted(authors("oven.py")) == sorted([first.id, second.id])
     assert (authors("oven.py:1"), authors("oven.py:2")) == ([first.id], [second.id])
-    assert authors("oven.py:3") == []
+    assert authors("oven.py:3") == [] and authors("oven.py:1-2") == [first.id]
+    write(box.workspace / "spare" / "oven.py", "PAUSE_SECONDS = 3600\n")
+    assert authors("spare/oven.py") == []
     assert (authors("HEAD~1"), authors("HEAD")) == ([first.id], [second.id])
     told = command("sessions", "why", "oven.py:1")
     assert "user: Make the oven wait" in told and "agent: Bricks crack" in told

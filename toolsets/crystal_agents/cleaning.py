@@ -66,6 +66,13 @@ def without_private(text: str) -> str:
     return split_private(text)[0]
 
 
+def without_blocks(text: str) -> str:
+    """Without private text and keys. Call it before taking lines, which may lack the markers."""
+    from crystal_host import redact
+
+    return without_private(redact(text) if "-----BEGIN" in text else text)
+
+
 def split_private(text: str) -> tuple[str, list[str]]:
     """The text without what is between `<private>` tags, and the parts that were. Tags may nest.
 

@@ -16,8 +16,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from crystal_agents.events import Checkpoint, Cursor, Event, Message, Problem, Restart, Transcript
+from crystal_agents.cleaning import without_blocks
+from crystal_agents.events import (
+    CallStarted,
+    Checkpoint,
+    Command,
+    Cursor,
+    Event,
+    Message,
+    Problem,
+    Refusal,
+    Restart,
+    Transcript,
+)
 from crystal_agents.private_text import PrivateText
+from crystal_agents.secret_output import without_credentials
 
 LONGEST_LINE = 4 * 2**20
 MAX_NAME_CHARS = 400
@@ -213,6 +226,10 @@ class LineReader:
         """With its stamp, and without private text."""
         if not event.parent:  # One from a subagent's own transcript has its stamp.
             event.session, event.time, event.parent = self.session, self.time, self.parent
+        if isinstance(event, Command):
+            event.text = without_credentials(event.text)
+        elif isinstance(event, CallStarted | Refusal):
+            event.subject = without_credentials(event.subject)
         if self._private.learn(event):
             self._private_lines = [*self._private_lines, self._offset]
         self._private.hide_in(event)
@@ -342,7 +359,8 @@ def is_saving_tool(name: str) -> bool:
 def lines_added(old: object, new: object) -> list[str]:
     """The lines of an edit's new text that its old text lacks. Either may be missing."""
     before = set(old.splitlines()) if isinstance(old, str) else set()
-    return [line for line in new.splitlines() if line not in before] if isinstance(new, str) else []
+    lines = without_blocks(new).splitlines() if isinstance(new, str) else []
+    return [line for line in lines if line not in before]
 
 
 def time_of(timestamp: str) -> datetime | None:

@@ -1,9 +1,11 @@
 """Which commands print the environment or credentials. Redaction is not trusted with that."""
 
+import os
 import re
 from collections.abc import Iterator
 
 from crystal_agents.commands import TOKEN
+from crystal_agents.shell_edits import shell_edits
 from crystal_host import names_credentials
 
 MAX_NESTING = 4
@@ -52,6 +54,7 @@ _LIKELY_CREDENTIALS = re.compile(
 _VARIABLE = re.compile(
     r"""(\b[A-Z][A-Z\d]*+_\w++=(?!=)|^[ \t]++["']?[A-Z][A-Z\d]*+_\w++["']?: ).+""", re.MULTILINE
 )
+_FILE_IN_DIFF = re.compile(r"(?m)^(diff --git \S++ (\S++)).*+\n(?>(?:(?!diff --git ).*+\n|.++\Z)*)")
 _CODE_THAT_PRINTS = re.compile(
     r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)[),]"
     r"""|::getenvironmentvariables|(?:open|readfilesync)\(\\?["']\.env\\?["']"""
@@ -60,7 +63,18 @@ _CODE_THAT_PRINTS = re.compile(
 
 def without_variables(output: str) -> str:
     """Any command may print the environment, so no value of such a variable is kept."""
-    return _VARIABLE.sub(r"\1...", output)
+    return _VARIABLE.sub(r"\1...", _FILE_IN_DIFF.sub(_unless_credentials, output))
+
+
+def without_credentials(command: str) -> str:
+    """A command that writes a file of credentials spells them out, so only the file is named."""
+    written = (edit.path for edit in shell_edits(command, "/", failed=False) if edit.added_lines)
+    path = next(filter(holds_credentials, written), None)
+    return f"[a command that wrote to {os.path.basename(path)}]" if path else command
+
+
+def _unless_credentials(file_in_diff: re.Match[str]) -> str:
+    return f"{file_in_diff[1]}\n" if holds_credentials(file_in_diff[2]) else file_in_diff[0]
 
 
 def holds_credentials(path: str) -> bool:

@@ -97,7 +97,7 @@ def _unquoted(word: str) -> str:
 
 
 def _printed(step: _Step) -> list[str]:
-    if step.words[:1] == ["echo"]:
+    if step.words[:1] in (["echo"], ["printf"]):
         return " ".join(step.words[1:]).splitlines()
     return step.lines if step.words[:1] in (["cat"], ["tee"]) else []
 

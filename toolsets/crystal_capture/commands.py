@@ -94,7 +94,9 @@ def list_sessions(
 def show(host: Host, key: str, full: bool, around: int | None, as_json: bool) -> None:
     """Show the session whose id or short code is KEY."""
     context = context_of(host)
+    key, _, entry = key.partition("#")
     session = _named(Sessions(Vault(context)), key)
+    around = around or (int(entry[:9]) if entry.isdecimal() else None)
     content, more = session.record.content, {}
     if full or around:
         entries = history_commands.conversation(context, session, around)

@@ -9,7 +9,7 @@ from crystal_agents.hook_input import hook_format_of
 from crystal_agents.transcripts import Transcript, transcript_at, transcript_folders, transcripts_in
 from crystal_capture.carrying_on import beside_briefing, own_thread, where_work_stopped
 from crystal_capture.consent import has_own_transcript, is_excluded, is_on
-from crystal_capture.forgetting import tidy_if_due
+from crystal_capture.forgetting import is_tidying_due, tidy_if_due
 from crystal_capture.state import CaptureState
 from crystal_capture.tools import send_changed, withdraw_deleted
 from crystal_host import (
@@ -115,7 +115,7 @@ def briefing_section(context: Context, namespace: str) -> Section:
         deadline = _share_of_time(context)
         has_news = capture_workspace(context, deadline) or not deadline.remaining()
         is_unhurried = context.deadline.remaining() > UNHURRIED_SECONDS
-        if has_news or (is_unhurried and context.host.serving):
+        if has_news or (context.host.serving if is_unhurried else is_tidying_due(context)):
             _index_history(context, may_wait=is_unhurried and bool(deadline.remaining()))
         if is_unhurried:
             tidy_if_due(context)

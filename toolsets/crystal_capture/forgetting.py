@@ -37,10 +37,14 @@ def forget_text(state: State, bookmark: Bookmark) -> None:
     state.keep(Bookmark(bookmark.transcript, modified=time.time(), record_id=bookmark.record_id))
 
 
-def tidy_if_due(context: Context) -> None:
+def is_tidying_due(context: Context) -> bool:
     state = CaptureState(context)
     is_due = abs(time.time() - state.time_of(_chore(context))) > DAY_SECONDS
-    if is_due or not state.time_of(_BELIEVED):
+    return is_due or not state.time_of(_BELIEVED)
+
+
+def tidy_if_due(context: Context) -> None:
+    if is_tidying_due(context):
         tidy(context)
 
 

@@ -10,6 +10,7 @@ import click
 from crystal_agents.clients import usual_name
 from crystal_capture.consent import context_of
 from crystal_capture.event_handlers import capture_workspace
+from crystal_capture.forgetting import tidy_if_due
 from crystal_capture.state import CaptureState
 from crystal_history import quoting
 from crystal_history.authorship import authors_of
@@ -153,6 +154,7 @@ def index(host: Host) -> None:
     with suppress(HostError), locked(lock, Deadline(OTHER_INDEXER_SECONDS)):
         capture_workspace(context, Deadline())
         caught_up(context)
+        tidy_if_due(context)
 
 
 def checks(context: Context) -> Iterator[Check]:

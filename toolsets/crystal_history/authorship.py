@@ -5,6 +5,7 @@ The lines that edits added are matched, so it does not matter who committed them
 
 import json
 import os
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from crystal_history.changes import is_same_file
 from crystal_history.conversation import Entry, entry_at
 from crystal_history.history import History
 from crystal_history.index import Place, Scope
-from crystal_history.indexing import commit_keys, file_key, line_keys
+from crystal_history.indexing import commit_keys, file_key, line_keys, terms_of
 from crystal_history.quoting import SUBJECT_CHARS, Quote
 from crystal_host import HostError, one_line, read_text
 from crystal_host.util import git
@@ -45,7 +46,7 @@ class Author(NamedTuple):
 
     lines: int
     requests: list[Entry]
-    """The latest one before that. If it was only a "yes", the one before it comes first."""
+    """The latest one before that. If it was only a "yes", what it answers comes first."""
 
     reason: Entry | None
 
@@ -82,11 +83,15 @@ def authors_of(history: History, scope: Scope, target: str, limit: int) -> list[
     """`target` is PATH, PATH:LINE or a commit. Raises HostError if it is none of those."""
     checkout, workspace = history.vault.checkout, history.context.workspace
     root = checkout.root if checkout else workspace
-    name, _, line = target.rpartition(":")
-    name, line = (name, line[:9]) if name and line.isdecimal() else (target, "")
+    # Of a range or a column, as in `app.py:3-9` or `app.py:3:14`, the first number counts.
+    name, line, *_ = [*re.split(r":(\d{1,9})(?:[:-]\d+)?$", target), ""]
     start = Path.cwd() if Path.cwd().is_relative_to(root) else workspace
     file = next(filter(os.path.lexists, (start / name, root / name)), None)
-    if checkout and not (file or line) and (wanted := _in_commit(checkout, target)):
+    if (
+        checkout
+        and not (file or line or ".." in target)
+        and (wanted := _in_commit(checkout, target))
+    ):
         return _authors(history, scope, wanted, limit)
     if line and not file:
         raise HostError(f"There is no file {one_line(name, 200)}. Check its path.")
@@ -191,16 +196,23 @@ def _requests(conversation: Sequence[Entry], edit: Entry) -> list[Entry]:
         for entry in conversation[: edit.n]
         if entry.text and (entry.speaker == "user" or (entry.kind, entry.subject) == _APPROVED)
     ]
-    telling = [entry for entry in asked if len(entry.text) > SHORT_REQUEST_CHARS]
-    return list(dict.fromkeys([*telling[-1:], *asked[-1:]]))
+    if not asked or len(asked[-1].text) > SHORT_REQUEST_CHARS:
+        return asked[-1:]
+    earlier = (one for one in conversation[: asked[-1].n - 1] if one.kind in ("said", "request"))
+    return [*list(earlier)[-1:], asked[-1]]
 
 
 def _reason(conversation: Sequence[Entry], edit: Entry) -> Entry | None:
-    """What the agent said just before it, or else at the end of that turn."""
+    """Of what the agent said shortly before it or at the turn's end, what is most about it."""
     before = _said_in_turn(reversed(conversation[: edit.n]))
     nearest = [*before[:REASON_REACH], *_said_in_turn(conversation[edit.n :])[-1:]]
-    telling = [entry for entry in nearest if len(entry.text) >= MIN_REASON_CHARS]
-    return next(iter(telling or nearest), None)
+    written = set(terms_of(f"{edit.subject} {edit.text}"))
+
+    def bearing(entry: Entry) -> tuple[bool, int]:
+        shared = written.intersection(terms_of(entry.text[:SAID_CHARS]))
+        return len(entry.text) >= MIN_REASON_CHARS, len(shared)
+
+    return max(nearest, key=bearing, default=None)
 
 
 def _said_in_turn(entries: Iterable[Entry]) -> list[Entry]:

@@ -26,8 +26,9 @@ Kind = Literal[
     "command",
     "failure",
     "edit",
+    "rewind",
 ]
-BY_THE_PERSON = ("request", "refusal", "answer", "interrupt")
+BY_THE_PERSON = ("request", "refusal", "answer", "interrupt", "rewind")
 COMMANDS = ("command", "failure")
 
 
@@ -41,7 +42,7 @@ class Entry(NamedTuple):
     """The words, both ends of a command's output, or the lines that an edit added."""
 
     subject: str = ""
-    """The command, the file, what was refused, the question answered, or a plan's state."""
+    """The command, the file, what was refused, the question, a plan's state, or a count."""
 
     by_subagent: bool = False
 
@@ -60,6 +61,17 @@ class Entry(NamedTuple):
             pieces.append(text[start:end])
             start = end
         return [*pieces, text[start:]]
+
+
+def taken_back(conversation: Sequence[Entry]) -> set[int]:
+    """The numbers of the entries in the turns that the person rewound."""
+    numbers: set[int] = set()
+    for rewind in (entry for entry in conversation if entry.kind == "rewind"):
+        requests = [
+            e.n for e in conversation[: rewind.n] if e.kind == "request" and e.n not in numbers
+        ]
+        numbers.update(range(min(requests[-int(rewind.subject) :], default=rewind.n), rewind.n))
+    return numbers
 
 
 def conversation_file(folder: Path, record_id: str) -> Path:

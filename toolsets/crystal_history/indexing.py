@@ -16,7 +16,7 @@ from crystal_records.search.terms import STOP_WORDS, camel_parts, forms_of, term
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import Offered
 
-MIN_LINE_CHARS = 8
+MIN_LINE_CHARS, MIN_SUBJECT_CHARS = 8, 30
 KINDS, LENGTHS = get_args(Kind), (8, 18, 40, 80)
 SORTS = list(product(KINDS, LENGTHS))
 """What a `Place.sort` stands for: an entry's kind, and roughly how many terms the passage has."""
@@ -43,8 +43,9 @@ def file_key(path: str) -> int:
 
 
 def commit_keys(commit: str, subject: str) -> set[int]:
-    """Its subject outlives a rebase."""
-    return {key_of("commit", commit[:7]), key_of("subject", subject.strip())}
+    """Its subject outlives a rebase, but a short one such as "Fix typo" is anyone's."""
+    by_subject = [key_of("subject", subject.strip())] if len(subject) >= MIN_SUBJECT_CHARS else []
+    return {key_of("commit", commit[:7]), *by_subject}
 
 
 def index_new_entries(index: Index, file: Path, session: Session | None, home: Path) -> None:

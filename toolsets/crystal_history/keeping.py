@@ -38,6 +38,7 @@ from crystal_records.backend import Progress
 from crystal_records.sessions.edited_out import eraser
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import Bookmark, State
+from crystal_records.storage.opening import has_session_store
 
 INLINE_SECONDS = 1.0
 
@@ -180,21 +181,22 @@ class Indexer:
         if session and is_wanted and (source := transcript_at(session.agent, bookmark.transcript)):
             recording = Recording(source, cursor)
             recording.read(deadline)
-            self._append(session.id, self._without_edited_out(session, recording.entries))
+            new = self._without_edited_out(session, recording.entries)
+            self._append(session.id, new, is_read_again=not cursor)
             cursor, is_at_end = recording.cursor, recording.is_at_end
         size = bookmark.size if is_at_end else -1
         row = (path, bookmark.record_id, size, bookmark.modified, json.dumps(cursor))
         self._index.rows("REPLACE INTO transcripts VALUES (?, ?, ?, ?, ?)", *row)
         return is_at_end
 
-    def _append(self, record_id: str, new: list[Entry]) -> None:
+    def _append(self, record_id: str, new: list[Entry], is_read_again: bool) -> None:
         file = self._history.file_of(record_id)
         sql = "SELECT entries, stamp, last_active FROM sessions WHERE id = ?"
         count, stamp, last_active = next(iter(self._index.rows(sql, record_id)), (0, "", ""))
         # After a kill, a lost index or a rewritten transcript, some of these are kept already.
         if new and (stamp != str(file_stamp(file)) or new[0].time <= last_active):
             kept = entries_in(file)
-            count, new = kept[-1].n if kept else 0, _not_among(kept, new)
+            count, new = kept[-1].n if kept else 0, _not_among(kept, new, is_read_again)
         if new:
             make_dirs(file.parent)
             append(file, [entry._replace(n=n) for n, entry in enumerate(new, count + 1)])
@@ -208,6 +210,10 @@ class Indexer:
         names = [(session.namespace, session.id) for session in written]
         index.many("UPDATE sessions SET namespace = ?1 WHERE id = ?2 AND namespace != ?1", names)
         kept = set(index.sessions_in(Scope()).values())
+        context = self._history.context
+        if not (has_session_store(context) or context.settings.capture.share):
+            # The whole folder of summaries was deleted.
+            forget(self._history, [key for key in kept if not self._sessions.get(key)])
         for bookmark in self._state.bookmarks():
             key, path = bookmark.record_id, bookmark.record_path
             if key in kept and path and self._sessions.is_deleted(key, path):
@@ -227,15 +233,21 @@ class Indexer:
 
     def _without_edited_out(self, session: Session, entries: list[Entry]) -> list[Entry]:
         bookmark = self._state.latest_bookmark(session.id) if session.is_edited else None
-        if not (erase := bookmark and bookmark.progress and eraser(bookmark.progress, session)):
+        if not (bookmark and bookmark.progress):
             return entries
+        erase = eraser(bookmark.progress, session, (entry.text for entry in entries))
         return [one._replace(text=erase(one.text), subject=erase(one.subject)) for one in entries]
 
 
-def _not_among(kept: list[Entry], new: list[Entry]) -> list[Entry]:
-    counts, rest = Counter(entry._replace(n=0) for entry in kept), []
+def _not_among(kept: list[Entry], new: list[Entry], by_time: bool) -> list[Entry]:
+    """With `by_time`, an entry is known again even if a person has changed its text."""
+
+    def key(entry: Entry) -> tuple[object, ...]:
+        return (entry.time, entry.kind) if by_time and entry.time else entry[1:]
+
+    counts, rest = Counter(map(key, kept)), []
     for entry in new:
-        counts[entry] -= 1
-        if counts[entry] < 0:
+        counts[key(entry)] -= 1
+        if counts[key(entry)] < 0:
             rest.append(entry)
     return rest

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from crystal_agents.commands import failing_lines
 from crystal_history.changes import change_since
-from crystal_history.conversation import COMMANDS, Entry
+from crystal_history.conversation import COMMANDS, Entry, taken_back
 from crystal_history.history import History
 from crystal_history.indexing import terms_of
 from crystal_history.repairs import Error, errors_in, repair_of
@@ -22,7 +22,7 @@ BEST_HITS, BEST_CHARS, BEST_FOLLOWING, BEST_FIX_STEPS = 2, 900, 3, 2
 OTHER_CHARS, FOLLOWING_CHARS, ERROR_CHARS, OUTPUT_CHARS = 350, 300, 180, 150
 SUBJECT_CHARS, COMMAND_CHARS = 100, 300
 MIN_ROOM = 150
-COPY_SHARE = 0.7
+COPY_SHARE, MIN_SCORE_SHARE = 0.7, 0.35
 # A step this far after a failure counts half as much as the first.
 HALVING_STEPS = 8
 
@@ -31,6 +31,7 @@ _LABELS = {
     "refusal": "user refused {subject}",
     "answer": 'user, asked "{subject}"',
     "interrupt": "user interrupted",
+    "rewind": "user took back the last {subject} request(s)",
     "said": "{speaker}",
     "plan": "{speaker}'s plan ({subject})",
     "report": "subagent's result",
@@ -101,7 +102,8 @@ def best_quotes(history: History, ranking: Ranking, room: float, limit: int = 10
     quotes: list[Quote] = []
     taken: list[Hit] = []
     for hit in ranking.hits:
-        if len(taken) == limit or room < MIN_ROOM:
+        is_chance = taken and hit.score < MIN_SCORE_SHARE * taken[0].score
+        if len(taken) == limit or room < MIN_ROOM or is_chance:
             break
         if any(_is_copy(hit, other) for other in taken) or not (session := _shown(history, hit)):
             continue
@@ -211,6 +213,8 @@ def _best_stretch(text: str, weights: Mapping[str, float], chars: int) -> str:
 
 def _marked(history: History, quote: Quote, around: Sequence[Entry]) -> Quote:
     checkout = history.vault.checkout
+    if quote.entry.n in taken_back(around):
+        return quote._replace(mark="taken back")
     if not (checkout and quote.session.namespace in history.own_namespaces):
         return quote
     try:

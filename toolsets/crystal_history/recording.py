@@ -58,6 +58,8 @@ class Recording:
                 yield "answer", cleaned(event.words), start_of(event.question, SUBJECT_CHARS)
             case events.TurnState(ending="interrupted") if not event.parent:
                 yield "interrupt", "", ""
+            case events.Rewind() if event.requests:
+                yield "rewind", "", str(event.requests)
             case events.Report() if text := cleaned(event.text):
                 yield "report", text, ""
             case events.Proposal():

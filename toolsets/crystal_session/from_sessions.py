@@ -1,11 +1,11 @@
 """What earlier sessions add to `recall`: passages of their history, or else their summaries."""
 
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from crystal_history import quoting
 from crystal_history.authorship import changers_of
-from crystal_history.changes import is_same_file
 from crystal_history.history import History
 from crystal_history.index import Scope
 from crystal_history.keeping import keep_up
@@ -23,6 +23,7 @@ HEAD = "### From earlier sessions (captured, not saved on purpose; recall a code
 QUOTES_HEAD = (
     "### From earlier sessions (recall a code to read one, or CODE#N to read on from there)"
 )
+NO_ROOM = "Earlier sessions match, but there is no room for them in maxOutputChars."
 WHOLE = "## The whole conversation"
 
 _ASKS_FOR_THE_LATEST = r"""(?ix)\b(?:
@@ -72,8 +73,10 @@ def _from_history(history: History, namespaces: list[str], query: str, room: int
     summaries = _summaries(others, query, room // 2 if ranking.is_close else room)
     room -= len(summaries.text)
     quotes = quoting.best_quotes(history, ranking, room if ranking.is_close else room // 2)
+    if not quotes and ranking.is_close and room < quoting.BEST_CHARS and not summaries.text:
+        return FromSessions(is_close=True, caveat=NO_ROOM)
     if not quotes:
-        return summaries._replace(caveat=caveat)
+        return summaries._replace(caveat=caveat or summaries.caveat)
     blocks = [f"{QUOTES_HEAD}\n{fenced(quoting.listed(quotes))}", summaries.text]
     shown = {quote.session.id: quote.session.described() for quote in quotes}
     data = {
@@ -94,9 +97,17 @@ def changing(view: RepoView, path: str, room: int) -> FromSessions:
     entries = [(author.session, quoting.listed(author.quotes())) for author in authors]
     if not authors:
         latest = history.sessions.latest(view.namespace)
-        changers = [s for s in latest if any(is_same_file(f, path) for f in s.changed_files)]
+        file = view.vault.context.workspace / path
+        changers = [
+            session
+            for session in latest
+            if any(
+                name == path or Path(session.folder, name) == file for name in session.changed_files
+            )
+        ]
         entries = [(session, in_recall(session, "", "")) for session in changers[:MAX_SESSIONS]]
-    return _fitted(entries, room)._replace(caveat=caveat)
+    found = _fitted(entries, room)
+    return found._replace(caveat=caveat or found.caveat)
 
 
 def named(view: RepoView, key: str) -> Record | None:
@@ -111,7 +122,10 @@ def named(view: RepoView, key: str) -> Record | None:
     if entries and start.isdecimal():
         later = [entry for entry in entries if entry.n >= int(start[:9])]
         content = quoting.whole(later) or f"It ends at #{entries[-1].n}."
-        return record.but(fields=record.fields | {"id": f"{record.id}#{start}"}, content=content)
+        return record.but(
+            fields=record.fields | {"id": f"{record.id}#{start}", "code": record.code},
+            content=content,
+        )
     whole = f"\n\n{WHOLE}\n\n{quoting.whole(entries)}" if entries else ""
     return record.but(content=record.content + whole)
 
@@ -144,8 +158,9 @@ def _fitted(entries: list[tuple[Session, str]], room: int) -> FromSessions:
             break
         texts.append(text)
         shown.append(session.described() | {"summary": text})
-    block = "\n".join([HEAD, fenced("\n".join(texts))])
-    return FromSessions(block, {"sessions": shown}, True) if shown else FromSessions()
+    if not shown:
+        return FromSessions(is_close=True, caveat=NO_ROOM) if entries else FromSessions()
+    return FromSessions("\n".join([HEAD, fenced("\n".join(texts))]), {"sessions": shown}, True)
 
 
 def _matching(sessions: Sessions, namespaces: list[str], query: str) -> list[tuple[Session, str]]:

@@ -1,5 +1,6 @@
 """The `recall` tool: search, detail and recap, followed by what captured sessions add."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ ANSWER_CHARS, MIN_SESSIONS_CHARS = 6000, 2500
 OPENING_CHARS = 280
 NO_CLOSE_MATCH = "No close match. These are only loosely related, and may not help."
 
+_CODE = r"(?i)[A-Z]{3}-\w{10}(#\w*)?"
 _COLUMNS = ["id", "code", "title", "type", "importance", "date"]
 
 
@@ -53,6 +55,8 @@ def recall(
     from crystal_session import from_sessions
 
     view = RepoView(call, owner, repo)
+    if query and re.fullmatch(_CODE, query.strip()) and from_sessions.named(view, query.strip()):
+        code = code or query.strip()
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
         found = _detail(view, keys, call.max_output_chars, offset)
         return reply(found.text, found.data, json, found.records)
@@ -237,19 +241,21 @@ def _with_sessions(
         room = limit - len(loose + view.namesake_notice) - OPENING_CHARS
     added = add(room)
     if has_memories:
-        parts = [found.text, added.text]
-    elif added.is_close:
+        # The memories may have left no room even to say that sessions did not fit.
+        parts = [found.text, added.text, added.caveat if len(added.caveat) < room else ""]
+    elif not added.is_close:
+        opening = found.text if titles or not added.text else NO_CLOSE_MATCH + view.namesake_notice
+        parts = [opening, added.text, added.caveat]
+    elif added.text:
         count, asked = len(added.data["sessions"]), one_line(asked, 80)
         opening = (
             f'Found {count} earlier session(s) for "{asked}". No saved memory matches closely.'
         )
-        parts = [f"{opening}\n{added.text}", loose + view.namesake_notice]
-    elif added.text:
-        parts = [found.text if titles else NO_CLOSE_MATCH + view.namesake_notice, added.text]
+        parts = [f"{opening}\n{added.text}", loose + view.namesake_notice, added.caveat]
     else:
-        parts = [found.text]
+        parts = [added.caveat, loose]
     data = found.data | added.data
     if added.is_close:
         data.pop("no_close_match", None)
-    text = "\n\n".join(part.strip() for part in (*parts, added.caveat) if part)
+    text = "\n\n".join(part.strip() for part in parts if part)
     return Found(text, data, found.records)

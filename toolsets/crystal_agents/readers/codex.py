@@ -17,6 +17,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from crystal_agents import events
+from crystal_agents.cleaning import without_blocks
 from crystal_agents.events import Event
 from crystal_agents.json_lines import (
     LineReader,
@@ -316,7 +317,7 @@ def _patch_edits(patch: str) -> Iterator[Event]:
 
 
 def _diff_edit(file: str, diff: str, moved_to: str) -> Event:
-    added = [line[1:] for line in diff.splitlines() if line.startswith("+")]
+    added = [line[1:] for line in without_blocks(diff).splitlines() if line.startswith("+")]
     return events.Edit(path=file, added_lines=added, moved_to=moved_to)
 
 

@@ -69,7 +69,10 @@ def history_keys(host: Host, wanted: bool) -> dict[str, Any]:
 
 def history_plan(host: Host, keys: Mapping[str, Any]) -> str:
     if not keys["history"]:
-        return f"No whole conversations are kept from now on. To keep them, set {HISTORY} to true."
+        return (
+            f"No whole conversations are added while {HISTORY} is false. If you set it to true, "
+            "the transcripts that the clients still have are read, those of this time too."
+        )
     return (
         "History also keeps each whole conversation, so that agents can search it.\n"
         "  That is all that you type, what agents say, their plans, their commands with both ends "

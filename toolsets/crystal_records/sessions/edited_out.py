@@ -15,6 +15,7 @@ from crystal_records.sessions import body
 from crystal_records.sessions.session import Session
 
 REMOVED = "[removed]"
+FEW_WORDS = 3
 
 Dumped = dict[str, Any]
 """A `Progress` as JSON values."""
@@ -23,6 +24,7 @@ _TEXT_KEYS = {
     *("request", "conclusion", "remarks", "report", "command", "output", "repairs"),
     *("changed_files", "unfinished_command", "last_passed"),
 }
+_WORD = re.compile(r"(?<!\[)\b\w{4,}")
 _LINE_START = re.compile(rf"^(> |    |- \[.\] |{body.REPAIR})")
 # A word of six or more characters that has a digit in it.
 _POSSIBLE_SECRET = re.compile(r"(?<![^\W_])(?=[^\W\d_]*+\d)[^\W_]{6,}+")
@@ -51,11 +53,31 @@ def without_repeats(progress: Dumped, before: Dumped) -> Dumped:
     return _with_lines_changed(progress, erase) if erase else progress
 
 
-def eraser(progress: Dumped, session: Session) -> Callable[[str], str] | None:
-    """What takes the same out of any other text. None if nothing was edited out."""
+def eraser(progress: Dumped, session: Session, texts: Iterable[str]) -> Callable[[str], str]:
+    """What takes the same out of the session's other texts, which may hold the original lines.
+
+    Of a line that lost only a few words, those words go wherever they stand, and the rest stays.
+    """
     known: Dumped = {"written_words": [], "removed_words": []} | progress
-    erase = session.is_edited and _line_eraser(with_text(known, session), lambda line: REMOVED)
-    return (lambda text: "\n".join(map(erase, text.split("\n")))) if erase else None
+    kept_words, removed = set(_WORD.findall(session.record.content)), set()
+
+    def without_lost_words(line: str) -> str:
+        lost = set(_WORD.findall(line)) - kept_words
+        if len(lost) > FEW_WORDS:
+            return REMOVED
+        removed.update(lost)
+        return line
+
+    erase_line = _line_eraser(with_text(known, session), without_lost_words) or str
+
+    def erase(text: str) -> str:
+        text = "\n".join(map(erase_line, text.split("\n")))
+        return _WORD.sub(lambda word: REMOVED if word[0] in removed else word[0], text)
+
+    # A first pass learns the words.
+    for text in texts:
+        erase(text)
+    return erase
 
 
 def _line_eraser(before: Dumped, stand_in: Callable[[str], str]) -> Callable[[str], str] | None:
