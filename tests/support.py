@@ -152,6 +152,21 @@ class Sandbox:
         if self._host:
             self._host.close()
             self._host = None
+        self.wait_for_indexers()
+
+    def wait_for_indexers(self):
+        """With history on, a hook starts `sessions index` and does not wait for it."""
+        settings = self.home / "host.json"
+        if not (os.path.isfile(settings) and b'"history"' in settings.read_bytes()):
+            return
+        give_up = time.monotonic() + 120
+        while any(map(self._is_indexer, psutil.process_iter(["cmdline"]))):
+            assert time.monotonic() < give_up, "an indexer never ended"
+            time.sleep(0.1)
+
+    def _is_indexer(self, process):
+        words = process.info["cmdline"] or []
+        return str(self.home) in words and words[-2:] == ["sessions", "index"]
 
 
 def write(path, text):

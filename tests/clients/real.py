@@ -205,6 +205,7 @@ class Clients:
         self.api.play(script)
         stop = next((step for step in script if isinstance(step, Signal)), None)
         done = self.run(*command, env=env, check=not stop and Quota() not in script, stop=stop)
+        self.box.wait_for_indexers()
         output = done.stdout + done.stderr
         assert not self.api.refused, f"the client asked for more than the model: {self.api.refused}"
         assert self.api.requests, output

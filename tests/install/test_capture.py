@@ -68,7 +68,7 @@ def test_setup_says_what_it_captures_and_can_be_told_not_to(box):
     assert "Capture stays off" in run("setup", "codex", "--yes", "--no-capture")
     assert len(hooks(box, "codex")) == 1 and enabled(box) is None
     plan = run("setup", "codex", "--dry-run")
-    assert "your requests" in plan and f"under {box.home}, for 90 days" in plan
+    assert "your requests" in plan and f"under {box.home}, for 365 days" in plan
     run("setup", "codex", "--yes")
     assert hooks(box, "codex") == SERVED and enabled(box)
     assert "stays on" in run("setup", "codex", "--no-capture")
