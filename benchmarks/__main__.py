@@ -11,6 +11,7 @@ import click
 from benchmarks import (
     capture,
     dashboard,
+    history,
     http_load,
     large_records,
     locomo,
@@ -37,6 +38,7 @@ PARTS = (
     "soak",
     "redaction",
     "capture",
+    "history",
     "mcp",
     "postgres",
     "dashboard",
@@ -74,6 +76,19 @@ SERVERS = (Crystal, CrystalWithModel, *PEERS)
     "--against", metavar="COMMAND", default="", help="Another release's crystal-host, for `http`."
 )
 @click.option("--plot", type=click.Path(path_type=Path), help="Where to write the speed plot.")
+@click.option(
+    "--history",
+    "staged",
+    type=click.Path(True, path_type=Path),
+    help="A staged history: a folder with user/ and sessions.jsonl.",
+)
+@click.option(
+    "--questions",
+    type=click.Path(True, path_type=Path),
+    help="A folder with that history's questions.jsonl and unanswerable.jsonl.",
+)
+@click.option("--tenfold", is_flag=True, help="Also measure ten copies of the history. Slow.")
+@click.option("--deja", type=click.Path(True, path_type=Path), help="deja-vu's program.")
 def main(
     parts: tuple[str, ...],
     sizes: tuple[int, ...],
@@ -84,6 +99,10 @@ def main(
     vectors: Path | None,
     against: str,
     plot: Path | None,
+    staged: Path | None,
+    questions: Path | None,
+    tenfold: bool,
+    deja: Path | None,
 ) -> None:
     """Measure crystal-host, the SDK's floor, and whichever peers are on the PATH."""
     parts = parts or PARTS
@@ -128,6 +147,11 @@ def main(
             report.print_table(path.name, scores)
     if "capture" in parts:
         report.print_table("Capture", capture.measure())
+    if "history" in parts and staged and questions:
+        for title, table in history.measure(staged, questions, (1, 10) if tenfold else (1,), deja):
+            report.print_table(title, table)
+    elif "history" in parts:
+        print("History was not measured: give --history and --questions.", file=sys.stderr)
     if "mcp" in parts:
         report.print_table("The mcp runner", mcp_runner.measure())
     if "http" in parts:

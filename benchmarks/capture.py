@@ -43,6 +43,8 @@ class Session:
         ]
         now = datetime.now(UTC).isoformat()
         place = {"sessionId": "benchmark", "cwd": str(self._root), "timestamp": now}
+        # As in a real transcript. Without it, the reader looks back from every prompt.
+        place["parentUuid"] = turn
         with self._path.open("a") as file:
             for kind, content in messages:
                 print(
