@@ -59,6 +59,23 @@ def test_a_strong_match_is_told_once_in_each_session_and_other_prompts_get_nothi
     assert TITLE in told(box, session_id="../two", prompt=PROMPT)
 
 
+def test_a_match_must_stand_out_from_the_other_memories(box):
+    chores = ["sieve slip", "wedge porcelain", "trim feet", "wash shelves", "weigh oxides"]
+    for chore in chores:
+        save(box, f"{chore} slowly", "Haste spoils it.")
+    assert told(box, prompt=f"today we {', '.join(chores)}") == ""
+    assert "trim feet" in told(box, prompt="today we trim feet")
+    for kiln in ("gas", "wood", "salt", "soda"):
+        save(box, content=f"Seen in the {kiln} kiln.")
+    assert TITLE in told(box, prompt=TITLE)
+
+
+def test_one_word_of_a_long_title_is_not_enough(box):
+    save(box, "Studio handbook > Firing > Loading and unloading shelves", "Wear thick gloves.")
+    assert told(box, prompt="order thick gloves for the studio") == ""
+    assert told(box, prompt="which gloves for unloading shelves?")
+
+
 def test_only_what_holds_here_is_told(box):
     save(box, f"{TITLE}: elsewhere", repo="other")
     save(box, f"{TITLE}: archived", status="archived")

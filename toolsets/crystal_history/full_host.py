@@ -57,7 +57,7 @@ def bearing_on(call: Context, prompt: str, paths: Sequence[str]) -> list[Record]
 def matching(vault: Vault, where: Where, prompt: str, by_meaning: bool) -> list[Record]:
     if by_meaning:
         return suggestions.strong_matches(vault.recall(where, prompt, 1)[0], prompt)
-    return suggestions.strong_matches(vault.rank(where, prompt, suggestions.MAX_AT_ONCE), prompt)
+    return suggestions.strong_matches(vault.rank(where, prompt, suggestions.HITS_COMPARED), prompt)
 
 
 @contextmanager

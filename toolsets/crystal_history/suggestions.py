@@ -19,7 +19,7 @@ from crystal_records.model.record import (
     Record,
 )
 from crystal_records.model.where import Where, current
-from crystal_records.search.terms import terms
+from crystal_records.search.terms import meaningful_terms, terms
 from crystal_records.sessions.state import Offered
 
 if TYPE_CHECKING:
@@ -42,7 +42,13 @@ PROMPT_END_CHARS = 1000
 ENOUGH_SHARE, MUCH_WEIGHT = 0.45, 4
 # The weight of shared words that is enough, by how many of them are in the title.
 ENOUGH_WEIGHT = {1: 2.0, 2: 1.5}
-CLOSE_COSINE, SHARE_IF_CLOSE = 0.6, 0.25
+# A long title, such as a chain of headings, shares a word or two with most prompts.
+ENOUGH_OF_TITLE = 0.25
+FAR_COSINE, CLOSE_COSINE, SHARE_IF_CLOSE = 0.25, 0.6, 0.25
+# A project's prompts share many words with all of its memories. So a match must score so many times
+# what chance gives, which is the best score that there would be no room to tell.
+LEAD, LEAD_IF_CLOSE, LEAD_BY_IDENTIFIER = 1.5, 1.3, 2
+HITS_COMPARED = 8
 
 
 class Suggestions(NamedTuple):
@@ -140,19 +146,30 @@ def strong_matches(hits: Sequence["Hit"], prompt: str) -> list[Record]:
     from crystal_records.search.question import Question
 
     question = Question.read(prompt)
-    strong = (hit for hit in hits[:MAX_AT_ONCE] if _is_strong(hit, question))
+    scores = sorted((hit.by_words for hit in hits[:HITS_COMPARED]), reverse=True)
+    chance = max(scores[MAX_AT_ONCE:], default=0)
+    strong = (hit for hit in hits[:MAX_AT_ONCE] if _is_strong(hit, question, chance))
     return [_with_excerpt(hit.record, hit.passage) for hit in strong]
 
 
-def _is_strong(hit: "Hit", question: "Question") -> bool:
+def _is_strong(hit: "Hit", question: "Question", chance: float) -> bool:
     words, weight, share = hit.overlap
-    is_close = (hit.cosine or 0) >= CLOSE_COSINE and words > 1 and share >= SHARE_IF_CLOSE
-    if hit.exact or is_close:
+    if hit.exact and hit.by_words >= LEAD_BY_IDENTIFIER * chance:
         return True
-    if share < ENOUGH_SHARE and weight < MUCH_WEIGHT:
+    is_close = (hit.cosine or 0) >= CLOSE_COSINE and words > 1 and share >= SHARE_IF_CLOSE
+    if is_close and hit.by_words >= LEAD_IF_CLOSE * chance:
+        return True
+    is_far = hit.cosine is not None and hit.cosine < FAR_COSINE
+    if is_far or (share < ENOUGH_SHARE and weight < MUCH_WEIGHT):
         return False
-    in_title = min(len(question.topics_in(terms(hit.record.title))), max(ENOUGH_WEIGHT))
-    return in_title > 0 and weight >= ENOUGH_WEIGHT[in_title]
+    in_title = len(question.topics_in(terms(hit.record.title)))
+    title_words = len(set(meaningful_terms(hit.record.title)))
+    if not in_title or in_title < ENOUGH_OF_TITLE * title_words:
+        return False
+    # Among many memories on one subject none leads, but the prompt may name one.
+    is_named = in_title >= title_words > 1
+    stands_out = is_named or hit.by_words >= LEAD * chance
+    return stands_out and weight >= ENOUGH_WEIGHT[min(in_title, max(ENOUGH_WEIGHT))]
 
 
 def _with_excerpt(record: Record, passage: str) -> Record:

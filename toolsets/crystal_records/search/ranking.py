@@ -140,6 +140,7 @@ class _Judge:
             weak=not is_close,
             overlap=self._words.overlap(reading),
             cosine=similarity if cosines else None,
+            by_words=by_words,
         )
 
     def _is_close(self, reading: Reading, cosines: list[float] | None) -> bool:

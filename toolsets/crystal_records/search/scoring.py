@@ -58,6 +58,9 @@ class Hit(Frozen):
     cosine: float | None = None
     """The embedding's similarity, if the model was used for this record."""
 
+    by_words: float = 0
+    """The score without the model's part."""
+
 
 class Hits(list[Hit]):
     """The first hits of a ranking, best first."""
