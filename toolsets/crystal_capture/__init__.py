@@ -25,6 +25,10 @@ def crystal_commands(wanted: str | None) -> list[click.Command]:
         from crystal_capture.commands import sessions
 
         commands.append(sessions)
+    if wanted in (None, "lessons"):
+        from crystal_capture.lessons_commands import lessons
+
+        commands.append(lessons)
     if wanted in (None, "adopt"):
         from crystal_capture.adopting.command import adopt
 
@@ -61,9 +65,10 @@ def crystal_briefing(context: Context, request: BriefingRequest) -> list[Section
     host = context.host
     # A server shows the sessions that its callers shared, whether or not it captures any itself.
     if is_enabled(host) or (context.caller.remote and is_active(host)):
-        from crystal_capture.event_handlers import briefing_section
+        from crystal_capture.event_handlers import briefing_section, lesson_sections
 
-        return [briefing_section(context, request.namespace)]
+        stopped = briefing_section(context, request.namespace)
+        return [stopped, *lesson_sections(context, request.namespace)]
     if is_active(host) and (host.places.state / SET).is_dir():
         from crystal_capture.forgetting import tidy_if_due
 

@@ -124,6 +124,23 @@ def briefing_section(context: Context, namespace: str) -> Section:
     return where_work_stopped(context, namespace)
 
 
+def lesson_sections(context: Context, namespace: str) -> list[Section]:
+    if not (is_on(context) and context.settings.capture.history):
+        return []
+    from crystal_history import briefing
+    from crystal_history.history import History
+
+    history = History(context)
+    try:
+        # A server indexes only for a moment, which is too short to work out the lessons.
+        if context.host.serving:
+            _index_history(context, may_wait=False)
+        return briefing.sections(history) if namespace in history.own_namespaces else []
+    except (HostError, OSError) as error:
+        log.warning("The briefing has no lessons: %s", describe(error))
+        return []
+
+
 def capture_workspace(
     context: Context, deadline: Deadline, progress: Callable[[int], None] | None = None
 ) -> list[Session]:

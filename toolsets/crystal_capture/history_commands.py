@@ -19,6 +19,7 @@ from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_history.index import Scope
 from crystal_history.keeping import Indexer, catch_up
+from crystal_history.lessons import Lessons
 from crystal_history.search import rank
 from crystal_host import (
     Check,
@@ -67,7 +68,7 @@ def conversation(context: Context, session: Session, around: int | None) -> list
     return [entry for entry in entries if not around or abs(entry.n - around) <= AROUND]
 
 
-def _searchable(host: Host) -> History:
+def searchable(host: Host) -> History:
     context = context_of(host)
     if not History(context).exists:
         raise HostError(f"No history is kept. {TURN_ON}")
@@ -95,7 +96,7 @@ def search(
     """Show the passages of earlier sessions that answer QUERY."""
     if not 0 < len(query := " ".join(words).strip()) <= MAX_QUERY_CHARS:
         raise HostError(f"Give a query of 1 to {MAX_QUERY_CHARS:,} characters.")
-    start, history = _time(since) if since else "", _searchable(host)
+    start, history = _time(since) if since else "", searchable(host)
     namespaces = () if everywhere else history.own_namespaces
     ranking = rank(history, Scope(namespaces, usual_name(agent.lower()), start), query)
     quotes = quoting.best_quotes(history, ranking, math.inf, limit)
@@ -124,7 +125,7 @@ def _time(given: str) -> str:
 @pass_host
 def why(host: Host, target: str, limit: int, as_json: bool) -> None:
     """Name the sessions that wrote a file, a line or a commit, with the request and the reason."""
-    history = _searchable(host)
+    history = searchable(host)
     authors = authors_of(history, Scope(history.own_namespaces), target, limit)
     if as_json:
         echo_json([author.described() for author in authors])
@@ -153,8 +154,8 @@ def index(host: Host) -> None:
     # If another is at work, what it misses is indexed at the next turn's end, or when it is asked.
     with suppress(HostError), locked(lock, Deadline(OTHER_INDEXER_SECONDS)):
         capture_workspace(context, Deadline())
-        caught_up(context)
         tidy_if_due(context)
+        Lessons(caught_up(context)).leave_for_briefing()
 
 
 def checks(context: Context) -> Iterator[Check]:

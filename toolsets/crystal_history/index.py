@@ -39,6 +39,12 @@ CREATE INDEX IF NOT EXISTS traces_by_place ON traces (place);
 CREATE TABLE IF NOT EXISTS errors (exact, kind, place, id, time, steps, doubt, told, n);
 CREATE INDEX IF NOT EXISTS errors_by_kind ON errors (kind);
 CREATE INDEX IF NOT EXISTS errors_by_place ON errors (place);
+-- Each run of a command that builds, tests or lints.
+CREATE TABLE IF NOT EXISTS checks (
+    place, key, passed, time, PRIMARY KEY (place, key)
+) WITHOUT ROWID;
+-- What a briefing tells, as long as it can show as many of a key's sessions as that `needs`.
+CREATE TABLE IF NOT EXISTS briefed (project, kind, key, needs, place, session);
 CREATE TABLE IF NOT EXISTS notes (name PRIMARY KEY, value);
 PRAGMA user_version = {VERSION};
 COMMIT;

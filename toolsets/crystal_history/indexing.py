@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import get_args
 
 from crystal_history import fixes
-from crystal_history.conversation import Entry, Kind, read_entries
+from crystal_history.checks import checks_in
+from crystal_history.conversation import BY_THE_PERSON, Entry, Kind, read_entries
 from crystal_history.index import Index, Place, hashed, key_of, rows_of
 from crystal_host import file_stamp
 from crystal_records.search.terms import STOP_WORDS, camel_parts, forms_of, terms
@@ -20,6 +21,9 @@ MIN_LINE_CHARS, MIN_SUBJECT_CHARS = 8, 30
 KINDS, LENGTHS = get_args(Kind), (8, 18, 40, 80)
 SORTS = list(product(KINDS, LENGTHS))
 """What a `Place.sort` stands for: an entry's kind, and roughly how many terms the passage has."""
+
+TYPED = key_of("typed")
+"""The trace of every entry that is the person's."""
 
 _STOP_TERMS = frozenset(terms(" ".join(STOP_WORDS)))
 _NEW_COMMIT = re.compile(r"^\[[^\]\n]{1,200} ([0-9a-f]{7})[0-9a-f]*\] (.+)", re.MULTILINE)
@@ -64,6 +68,12 @@ def index_new_entries(index: Index, file: Path, session: Session | None, home: P
     index.many("INSERT OR IGNORE INTO traces VALUES (?, ?)", traces)
     told = Offered(home, session.record.text("session")).fixes() if session else {}
     fixes.learn(index, file, number, size, told)
+    checks = (
+        (place.row, check.key, entry.kind == "command", entry.time)
+        for place, entry in new
+        for check in checks_in(entry, session.folder if session else "")
+    )
+    index.many("INSERT OR IGNORE INTO checks VALUES (?, ?, ?, ?)", checks)
     index.rows(
         """UPDATE sessions SET namespace = ?, agent = ?, last_active = max(last_active, ?),
             entries = max(entries, ?), passages = passages + ?, size = ?, checksum = ?, stamp = ?
@@ -88,6 +98,8 @@ def remove_session(index: Index, file: Path) -> None:
     index.many(sql, _passage_rows(indexed))
     index.rows("DELETE FROM errors WHERE place BETWEEN ? AND ?", *rows_of(number))
     index.rows("DELETE FROM traces WHERE place BETWEEN ? AND ?", *rows_of(number))
+    index.rows("DELETE FROM checks WHERE place BETWEEN ? AND ?", *rows_of(number))
+    index.rows("DELETE FROM briefed WHERE session = ?", number)
     index.rows("DELETE FROM sessions WHERE id = ?", file.stem)
     index.set_note("has removed", True)
 
@@ -118,6 +130,8 @@ def _passage_rows(entries: Iterable[tuple[Place, Entry]]) -> Iterator[tuple[int,
 
 
 def _trace_keys(entry: Entry) -> set[int]:
+    if entry.kind in BY_THE_PERSON:
+        return {TYPED}
     if entry.kind == "edit":
         return {file_key(entry.subject), *line_keys(entry.text.splitlines())}
     commits = _NEW_COMMIT.findall(entry.text) if "commit" in entry.subject else []

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from crystal_history import quoting
 from crystal_history.authorship import changers_of
+from crystal_history.briefing import COMMANDS_TITLE
 from crystal_history.history import History
 from crystal_history.index import Scope
 from crystal_history.keeping import keep_up
+from crystal_history.lessons import Lessons
 from crystal_history.search import rank
 from crystal_host import HostError, describe, one_line
 from crystal_records import Record, replies
@@ -37,6 +39,10 @@ _ASKS_FOR_THE_LATEST = r"""(?ix)\b(?:
       | what(?:'s|\s+is|\s+was)\s+(?:left|next)(?:\s+to\s+do)?\W*$
       | ^(?:carry\s+on|continue|resume)\W*$
     )"""
+_ASKS_FOR_A_COMMAND = (
+    r"(?i)\bhow (?:\w+ ){1,3}(?:run|start|build|built|compile|test|lint|format|check)"
+    r"|\b(?:what|which|test|lint|build|format) commands?\b"
+)
 
 
 class FromSessions(NamedTuple):
@@ -56,14 +62,26 @@ def answering(view: RepoView, query: str, all_repos: bool, room: int) -> FromSes
     if not history.exists:
         return _summaries(_matching(history.sessions, namespaces, query), query, room)
     try:
-        return _from_history(history, namespaces, query, room)
+        return _with_commands(history, namespaces, query, room)
     except (HostError, OSError) as error:
         found = _summaries(_matching(history.sessions, namespaces, query), query, room)
         return found._replace(caveat=f"Only summaries were searched. {describe(error)}")
 
 
-def _from_history(history: History, namespaces: list[str], query: str, room: int) -> FromSessions:
+def _with_commands(history: History, namespaces: list[str], query: str, room: int) -> FromSessions:
     caveat = keep_up(history)
+    is_asked = re.search(_ASKS_FOR_A_COMMAND, query) and history.own_namespaces[0] in namespaces
+    if not (lines := Lessons(history).how_to(query) if is_asked else []):
+        return _from_history(history, namespaces, query, room, caveat)
+    block = f"### {COMMANDS_TITLE}\n" + fenced("\n".join(inert_lines(x)[0] for x in lines)) + "\n"
+    found = _from_history(history, namespaces, query, room - len(block), caveat)
+    data = {"sessions": [], **found.data, "commands": lines}
+    return FromSessions(block + found.text, data, True, caveat)
+
+
+def _from_history(
+    history: History, namespaces: list[str], query: str, room: int, caveat: str
+) -> FromSessions:
     ranking = rank(history, Scope(namespaces), query)
     others = []
     # Some may be from before history was on, or be shared by a teammate.
@@ -108,6 +126,15 @@ def changing(view: RepoView, path: str, room: int) -> FromSessions:
         entries = [(session, in_recall(session, "", "")) for session in changers[:MAX_SESSIONS]]
     found = _fitted(entries, room)
     return found._replace(caveat=caveat or found.caveat)
+
+
+def evidence(view: RepoView) -> str:
+    """What the `learn` prompt reads."""
+    history = History(view.vault.context)
+    if not history.exists:
+        return "No history is kept here, so there is nothing to learn from."
+    caveat = keep_up(history)
+    return f"{Lessons(history, view.namespace).evidence()}\n{caveat}".strip()
 
 
 def named(view: RepoView, key: str) -> Record | None:

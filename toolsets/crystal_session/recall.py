@@ -57,6 +57,9 @@ def recall(
     view = RepoView(call, owner, repo)
     if query and re.fullmatch(_CODE, query.strip()) and from_sessions.named(view, query.strip()):
         code = code or query.strip()
+    if code == "lessons":
+        evidence = from_sessions.evidence(view)
+        return reply(evidence, {"evidence": evidence}, json, [])
     if keys := list(filter(None, [id, code, *(ids or ()), *(codes or ())])):
         found = _detail(view, keys, call.max_output_chars, offset)
         return reply(found.text, found.data, json, found.records)

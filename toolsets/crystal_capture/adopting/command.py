@@ -12,6 +12,7 @@ from crystal_capture.adopting.sources import find_sources, real
 from crystal_capture.consent import SET, context_of, is_excluded, is_on
 from crystal_capture.event_handlers import capture_workspace
 from crystal_capture.history_commands import caught_up
+from crystal_history.lessons import Lessons
 from crystal_host import Context, Deadline, Host, HostError, SetupStep, echo, pass_host, redact
 from crystal_records import Vault
 from crystal_records.model.adopted import file_of
@@ -104,9 +105,19 @@ def _adopt_sessions(context: Context, dry_run: bool) -> list[str]:
         with progress_bar("Reading sessions") as progress:
             saved = capture_workspace(context, Deadline(), lambda done: progress(done, count))
         outcome = f"{len(saved)} new or updated"
-        if caught_up(context).is_kept:
-            outcome += ", kept whole"
+        if (history := caught_up(context)).is_kept:
+            outcome += f", kept whole\n{_learnt(Lessons(history))}"
     return [f"  {count} recent session(s): {outcome}"]
+
+
+def _learnt(lessons: Lessons) -> str:
+    lessons.leave_for_briefing()
+    counts = Counter(lesson.kind for lesson in lessons.proposed())
+    found = (
+        f"  Learnt from them: {counts['fix']} fix(es), {counts['command']} command(s) "
+        f"and {counts['rule']} proposed rule(s)."
+    )
+    return f"{found} `crystal-host lessons list` shows them." if counts else found
 
 
 def _source_lines(adoption: Adoption) -> list[str]:

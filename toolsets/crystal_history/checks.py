@@ -1,0 +1,165 @@
+"""The commands that build, test and lint a project, as they passed in several of its sessions."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from crystal_agents.commands import only_looks, steps_of
+from crystal_history.conversation import COMMANDS, Entry, entry_at
+from crystal_history.history import History
+from crystal_history.index import Index, Place, key_of
+from crystal_host import git_root
+from crystal_records.sessions.session import Session
+
+MIN_SESSIONS, MAX_CHARS, MAX_CANDIDATES = 2, 120, 40
+FAILING_SESSIONS, FAILING_RUNS = 2, 3
+# Beside the usual command of its purpose, one that is this much rarer served a passing need.
+MIN_SHARE = 0.15
+
+# Patterns are compiled on first use, since a session's start imports this module.
+PURPOSES = {
+    "test": r"\w*tests?|r?specs?|jest|\w+unit|e2e|tox|nox",
+    "format": r"\w*fmt|format\w*|prettier|black",
+    "lint": r"\w*lint\w*|(?:type|shell|spell)?checks?|vet|verify|clippy|mypy|pyright|tsc|rubocop",
+    "build": r"build|compile|c?make$",
+    "run": r"(?:start|serve|server|dev)$",
+}
+_UNSAFE = (
+    r"(?i)(?<![a-z])(?:rm|rmdir|mv|cp|dd|mkdir|touch|ch(?:mod|own)|p?kill\w*|sudo|git|ssh|scp|rsync"
+    r"|wget|open|source|\w*clean|clear|delete|remove|drop|destroy|reset|purge|prune|wipe|nuke|down"
+    r"|truncate|force|deploy\w*|publish|release(?<!--release)|push|upload|prod|production|staging"
+    r"|live|apply|migrat\w+|seed|\w*install|add|update\w*|upgrade|login|send|submit|kubectl)(?![a-z])"
+    r"|://|[$`<]|\[REDACTED|(?:^|[ =])[\"']?[/~]|\.\./| -[ceu] | --(?:version|help)"
+)
+# Where a runner's tasks are defined, by the runner's name.
+_TASK_FILES = {
+    "npm|pnpm|yarn|bun": ["package.json"],
+    "make": ["*[Mm]akefile", "*.mk"],
+    "just|task|rake|mise": ["{}file*", "{}.toml", ".{}.toml", "*{}*tasks/**/*", ".{}/**/*"],
+}
+
+
+class Check(NamedTuple):
+    folder: str
+    """From the top of the checkout."""
+
+    command: str
+    purpose: str
+
+    @property
+    def text(self) -> str:
+        return self.command if self.folder == "." else f"cd {self.folder} && {self.command}"
+
+    @property
+    def form(self) -> str:
+        """What it shares with the same command on other files."""
+        return " ".join(word for word in self.text.split() if "/" not in word) or self.text
+
+    @property
+    def key(self) -> int:
+        return key_of("check", self.text)
+
+    @property
+    def id(self) -> str:
+        return f"{self.key % 16**8:08x}"
+
+
+def checks_in(entry: Entry, session_folder: str) -> list[Check]:
+    """Those of a command's steps that would be safe to run again."""
+    if entry.kind not in COMMANDS or "||" in entry.subject or not session_folder:
+        return []
+    found = [(step, purpose) for step in steps_of(entry.subject) if (purpose := _purpose(step))]
+    moves = list(re.finditer(r"\b(?:cd|pushd) +[\"']?([^\s;&\"']+)", entry.subject))
+    if not found or any(move.start() > 1 for move in moves):
+        return []
+    folder = os.path.normpath(Path(session_folder, moves[0][1] if moves else ""))
+    with suppress(ValueError):
+        within = Path(folder).relative_to(_top(session_folder)).as_posix()
+        return [Check(within, *step) for step in found if re.fullmatch(r"[\w./@-]+", within)]
+    return []
+
+
+def passing(index: Index, numbers: Iterable[int]) -> dict[int, list[Place]]:
+    """For each check that still passes, its last pass in each session, the latest first."""
+    passes: defaultdict[int, dict[int, Place]] = defaultdict(dict)
+    failures: defaultdict[int, list[int]] = defaultdict(list)
+    sql = f"""SELECT key, place, passed FROM checks WHERE {index.among("place", numbers)}
+        ORDER BY time DESC, place DESC"""
+    for key, row, has_passed in index.rows(sql):
+        place = Place.of(row)
+        if has_passed:
+            passes[key].setdefault(place.session, place)
+        elif key not in passes:
+            failures[key].append(place.session)
+    sound = [
+        key
+        for key in sorted(passes, key=lambda key: -len(passes[key]))
+        if len(passes[key]) >= MIN_SESSIONS
+        and len(failures[key]) < FAILING_RUNS
+        and len(set(failures[key])) < FAILING_SESSIONS
+    ]
+    return {key: list(passes[key].values()) for key in sound[:MAX_CANDIDATES]}
+
+
+def check_at(history: History, session: Session, place: Place, key: int) -> Check | None:
+    """None if its script, task or files are gone."""
+    entry = entry_at(history.file_of(session.id), place.offset)
+    found = (
+        (check for check in checks_in(entry, session.folder) if check.key == key) if entry else ()
+    )
+    with suppress(OSError, ValueError):
+        top = _top(str(history.context.workspace))
+        return next((check for check in found if _can_run(check, top / check.folder)), None)
+    return None
+
+
+def lines_of(checks: Iterable[Check]) -> list[str]:
+    by_purpose: defaultdict[str, list[str]] = defaultdict(list)
+    for check in checks:
+        by_purpose[check.purpose].append(f"`{check.text}`")
+    return [f"- {purpose}: {', '.join(texts)}" for purpose, texts in by_purpose.items()]
+
+
+def _purpose(step: str) -> str:
+    if len(step) > MAX_CHARS or only_looks(step) or re.search(_UNSAFE, step):
+        return ""
+    # A folder's name, an option or a quoted text says nothing of what is done.
+    words = [word for word in step.partition('"')[0].split() if not re.match(r"-|\w+=", word)]
+    names = " ".join(word.rpartition("/")[2] for word in words[:4])
+    for purpose, pattern in PURPOSES.items():
+        if re.search(rf"(?:^|[ :-])(?:{pattern})(?:$|[ :-]|\.\w*sh\b)", names):
+            return purpose
+    return ""
+
+
+@lru_cache(100)
+def _top(folder: str) -> Path:
+    return git_root(Path(folder)) or Path(folder)
+
+
+def _can_run(check: Check, folder: Path) -> bool:
+    words = [word.strip("\"'") for word in check.command.split() if "=" not in word]
+    paths = [word for word in words if re.search(r"^(?![-@]).*(?:/|\w\.[a-z]{1,4}(?:$|::))", word)]
+    if not all(
+        (folder / re.split(r"\.\.\.|::|[^/]*\*", path)[0]).exists() for path in ["", *paths]
+    ):
+        return False
+    program, task = [*(word for word in words if word != "run"), "", ""][:2]
+    patterns = next((v for k, v in _TASK_FILES.items() if program in k.split("|")), None)
+    if not patterns:
+        return True
+    names = (program, program.title())
+    files = (file for one in patterns for name in names for file in folder.glob(one.format(name)))
+    if not task or task.startswith("-") or task in ("exec", "x", "workspace"):
+        return any(files)
+    defined = rf"""(?m)(?:^[ \t]*|[."':]){re.escape(task)}(?:["'\]:]| +[:=]| do\b)"""
+    return any(
+        file.stem == task.rpartition(":")[2]
+        or (file.is_file() and re.search(defined, file.read_text("utf-8", "replace")))
+        for file in files
+    )
