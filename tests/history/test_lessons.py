@@ -95,6 +95,16 @@ def test_a_command_whose_script_or_task_is_gone_is_not_told(box, line, file, tex
     assert f": `{line}`" not in box.ok("agent-context")
 
 
+def test_a_fix_is_listed_and_falls_silent_when_dismissed(box):
+    error = "error: the kiln door is not latched"
+    claude = Claude(box).asked("Go").runs("fire now", error).says("The latch was open.")
+    claude.runs("latch --close").runs("fire now").says("Done.").hook("turn-end")
+    [lesson] = proposed()
+    assert lesson["kind"] == "fix" and "latch --close" in command("sessions", "fix", error)
+    command("lessons", "dismiss", lesson["id"])
+    assert "latch --close" not in command("sessions", "fix", error)
+
+
 def test_only_typed_words_are_proposed(box):
     template = "You are the nightly bot. Never skip a shelf. " + "Report on every kiln. " * 5
     said(box, *[template] * 3, "I got this feedback:\nAlways wedge the clay twice.")

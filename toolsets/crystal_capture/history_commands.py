@@ -140,7 +140,7 @@ def why(host: Host, target: str, limit: int, as_json: bool) -> None:
 @pass_host
 def fix(host: Host, words: tuple[str, ...]) -> None:
     """Show what an agent is told after a command fails with ERROR."""
-    with known_fixes(_searchable(host)) as fixes:
+    with known_fixes(searchable(host)) as fixes:
         found = fixes.matching(" ".join(words))
     echo(found[0].hint if found else "No fix is known for this error.")
 

@@ -64,10 +64,6 @@ class Check(NamedTuple):
     def key(self) -> int:
         return key_of("check", self.text)
 
-    @property
-    def id(self) -> str:
-        return f"{self.key % 16**8:08x}"
-
 
 def checks_in(entry: Entry, session_folder: str) -> list[Check]:
     """Those of a command's steps that would be safe to run again."""

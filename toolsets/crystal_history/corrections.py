@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from crystal_history.conversation import Entry, entry_at
+from crystal_history.dismissals import id_of
 from crystal_history.history import History
 from crystal_history.index import Index, Place, key_of
 from crystal_history.indexing import TYPED, terms_of
@@ -19,14 +20,18 @@ from crystal_records.sessions.session import Session
 
 # A longer message is mostly pasted, so only its opening is taken for the person's own.
 TYPED_CHARS, TYPED_LINES, SENTENCE_CHARS = 600, 6, 280
+# The sentences of a line this short explain each other, so they stay together.
+WHOLE_LINE_CHARS = 120
 # A program's prompt begins alike every time, and is long or opens its session.
 TEMPLATE_CHARS, LONG_PROMPT_CHARS, LONG_COPIES, OPENING_COPIES = 50, 120, 3, 5
 PAIR_DISTANCE, USUAL_TERMS, MIN_WEIGHT = 3, 4, 0.3
 MIN_SESSIONS, QUOTES = 3, 3
-RULE, CORRECTION, AT_A_STOP, REQUEST, REMARK = 3.0, 1.5, 1.0, 0.6, 0.15
+# What a sentence counts. It is echoed if other sessions hold words like it.
+RULE, CORRECTION, AT_A_STOP, REQUEST, ECHOED, REMARK = 3.0, 1.5, 1.0, 0.6, 0.3, 0.15
 
-_CLAUSE = r"(?:^|[,;:(] ?|- |\b(?:and|but|so|no|also|just|please|pls|let'?s|you|should|must) )"
-_RULE = rf"""(?ix) (?:{_CLAUSE.replace(" ", "[ ]")}|\bwe[ ])(?:always|never)[ ](?!mind|\w+ed\b)
+_CLAUSE = r"(?:^|[,;:(.!?] ?|- |\b(?:and|but|so|no|also|just|please|pls|let'?s|you|should|must) )"
+_RULE = rf"""(?ix) (?:{_CLAUSE.replace(" ", "[ ]")}|\bwe[ ])
+      (?:always|never)[ ](?!mind|\w+(?:[^e]ed|[^su]s)\b)
     | \b(?:from[ ]now[ ]on|going[ ]forward|next[ ]time|as[ ]a[ ]rule|by[ ]convention
       | (?<!i[ ])(?<!'t[ ])remember(?:[ ](?:to|that|we|you|also)\b|[:,])|don'?t[ ](?:ever|forget)
       | i[ ](?:already[ ])?told[ ]you|how[ ]many[ ]times|you[ ]keep[ ]\w+ing
@@ -34,18 +39,22 @@ _RULE = rf"""(?ix) (?:{_CLAUSE.replace(" ", "[ ]")}|\bwe[ ])(?:always|never)[ ](
     | 总是|永远|以后|必ず|絶対|항상|절대"""
 _CORRECTION = (
     rf"(?i){_CLAUSE}(?:don'?t|do not|stop \w+ing|avoid|no need|shouldn'?t)\b(?! worry| know| think)"
-    r"|^(?:no|nope|nah|not|again|wrong)\b|\b(?:instead|rather than|prefer|make sure|ensure"
-    r"|you (?:forgot|missed|didn'?t|should|need to|can use|have)|(?:did|didn'?t|don'?t) you"
+    r"|^(?:no|nope|nah|not(?! sure)|again|wrong)\b|\b(?:instead|rather than|prefer|make sure|ensure"
+    r"|you (?:forgot|missed|didn'?t|should|need to|can use|have to)|(?:did|didn'?t|don'?t) you"
     r"|we (?:use|don'?t (?:use|want|do))|before (?:you )?(?:commit|push)\w*)\b|不要|别|しないで"
 )
 _REMARK = (
     r"(?i)(?:(?:and|but|so|ok|okay|also|hm+|ah|oh|wait)\W+){0,3}"
-    r"(?:wh\w+|how|is|are|was|were|does|it|this|that|the|there|i|if|in|for|\w+n'?t)\b"
+    r"(?:wh\w+|how|is|are|was|were|does|it|this|that|the|there|i|if|in|for|like"
+    r"|(?:is|are|was|does|did|would|should|could)n'?t)\b"
 )
 _INTRODUCES_A_PASTE = r"(?i):$|\b(?:feedback|review\w*|comment|says|said|wrote|got this)\W{0,3}:"
-_NOT_TYPED = r"\s{2}|\t|[>$#+|<\[{\u276f⏺⎿●│]|/[\w:-]+(?: |$)|\*\*|---|\S+:\d+|\w*(?:[Ee]rror|ERROR): "
+_NOT_TYPED = (
+    r"\s{2}|\t|[>$#+|<\[{\u276f⏺⎿●│]|/[\w:-]+(?: |$)|\*\*|---|\S+:\d+|\w*(?:[Ee]rror|ERROR): "
+)
 _NAME = r"\w[/_.]\w|[a-z][A-Z]|://"
 _HEADING = r"(?:[A-Z][a-z]+ ){1,3}[A-Z][a-z]+\s*$"
+_SENTENCE_END = r"(?<=[.!?])\s+|(?<=[。\uff01\uff1f])"
 _FILLER = frozenset(
     terms_of(
         """please pls let lets yes yeah yep ok okay no not don now then again here right sure think
@@ -67,8 +76,7 @@ class Saying(NamedTuple):
 
     @property
     def id(self) -> str:
-        """With the session in it, nobody can test a guess at the words against it."""
-        return f"{key_of(self.session.id, self.entry.time, self.text) % 16**8:08x}"
+        return id_of(key_of(self.entry.time, self.text), self.session.id)
 
 
 class Group(NamedTuple):
@@ -92,7 +100,9 @@ def corrections(history: History, index: Index, sessions: dict[int, Session]) ->
         shared = Counter(word for n in members for word in terms[n])
         members.sort(key=lambda n: -math.sqrt(cues[n]) * fmean(shared[w] for w in terms[n]))
         # A correction stands alone rather than be buried under sentences that only resemble it.
-        members[QUOTES:] = [n for n in members[QUOTES:] if cues[n] < CORRECTION]
+        for n in [n for n in members[QUOTES:] if cues[n] >= CORRECTION]:
+            members.remove(n)
+            alone[n] += ECHOED
         taken.update(members)
         score = max(score, alone[members[0]])
         groups.append(Group([sayings[n] for n in members], score, "asked repeatedly"))
@@ -126,7 +136,7 @@ def _repeated(
         # Two common words meet by chance, and a matter of the day is seldom put as a request.
         bond = len(holders[pair]) / min(uses[word] for word in pair)
         usual = fmean(weights[n] for n in holders[pair])
-        return 2.4 * usual * math.log2(len(best)) * bond**0.25
+        return 2.4 * usual * math.log2(len(best)) * math.pow(bond, 0.25)
 
     queue, taken = sorted((-score(pair), pair) for pair in holders), set[int]()
     while queue and -queue[0][0] >= AT_A_STOP:
@@ -169,6 +179,7 @@ def _sayings(history: History, index: Index, sessions: dict[int, Session]) -> It
         if not (session and (entry := entry_at(history.file_of(session.id), place.offset))):
             continue
         is_at_stop = entry.kind == "refusal" or after_stop == (place.session, entry.n)
+        is_at_stop &= len(entry.text) <= SENTENCE_CHARS
         if entry.kind in ("refusal", "interrupt") and not entry.text:
             after_stop = (place.session, entry.n + 1)
         elif not entry.text.endswith("(Recommended)"):  # The agent wrote that choice.
@@ -202,9 +213,8 @@ def _own_sentences(message: str) -> Iterator[str]:
         if lines[1:] and re.match(_HEADING, line):
             return
         paste = re.search(_INTRODUCES_A_PASTE, line.rstrip())
-        for part in re.split(
-            r"(?<=[.!?])\s+|(?<=[。\uff01\uff1f])", line[: paste.end()] if paste else line
-        ):
+        own = line[: paste.end()] if paste else line
+        for part in re.split(_SENTENCE_END, own) if len(own) > WHOLE_LINE_CHARS else [own]:
             text = " ".join(part.removeprefix("- ").split())
             letters = sum(char.isalpha() or char == " " for char in text)
             if 0 < len(text) <= SENTENCE_CHARS and letters >= 0.75 * len(text):

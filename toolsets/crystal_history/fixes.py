@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from crystal_agents.commands import steps_of
 from crystal_history.conversation import Entry, conversation_file, entry_at, read_entries
+from crystal_history.dismissals import dismissed_ids, id_of
 from crystal_history.index import Index, Place, Scope, key_of, rows_of
 from crystal_history.repairs import (
     MAX_STEPS,
@@ -121,7 +122,9 @@ class Fixes(NamedTuple):
     def matching(self, output: str) -> list[Fix]:
         """For the errors in a failed command's output, the most telling error first."""
         ids = self.database.sessions_in(Scope(self.namespaces))
-        return list(filter(None, (self._best(ids, e.exact, e.kind) for e in errors_in(output))))
+        found = filter(None, (self._best(ids, e.exact, e.kind) for e in errors_in(output)))
+        dismissed = dismissed_ids(self.folder)
+        return [fix for fix in found if id_of(fix.error.kind, self.namespaces[0]) not in dismissed]
 
     def tell(self, output: str, offered: Offered) -> str:
         """The hint for the first of its errors that the session has not been told of."""

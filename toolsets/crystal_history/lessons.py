@@ -10,6 +10,9 @@ from typing import Literal, NamedTuple
 from crystal_history import checks
 from crystal_history.conversation import Entry
 from crystal_history.corrections import MIN_SESSIONS, QUOTES, Group, corrections
+from crystal_history.dismissals import dismissals_file, dismissed_ids, id_of
+from crystal_history.fixes import Fix
+from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_history.index import Index, Place, Scope, key_of
 from crystal_history.indexing import TYPED, terms_of
@@ -29,16 +32,19 @@ STRONG = 2.0
 
 EVIDENCE_CHARS, RULE_CHARS, TITLE_CHARS = 23_900, 2000, 120
 MAX_CITED, MAX_ACCEPTED, BRIEFED_SESSIONS, BRIEFED_RULES = 5, 1000, 4, 5
+LEADING_RULES, LEADING_FIXES, STEP_CHARS = 30, 3, 160
+
+_STEPS = {"said": "The agent said:", "edit": "It edited"}
 
 
 class Quote(NamedTuple):
     session: Session
-    place: Place
     text: str
     n: int = 0
     """The number of its entry, from which `recall` can read on."""
 
     refused: str = ""
+    place: Place = Place(0, 0)
 
     @property
     def line(self) -> str:
@@ -56,6 +62,7 @@ class Lesson(NamedTuple):
     reason: str
     quotes: list[Quote]
     is_strong: bool = True
+    """Whether it is among the few of its kind that lead the list."""
 
     @property
     def id(self) -> str:
@@ -90,7 +97,6 @@ class Lessons:
         self._history, self._vault = history, history.vault
         own = history.own_namespaces
         self._namespaces = own if namespace in (None, own[0]) else [str(namespace)]
-        self._dismissals = history.context.data_dir / "dismissed-lessons.json"
 
     def proposed(self) -> list[Lesson]:
         """What nobody has decided on. Rules lead, since only they need a yes to take effect."""
@@ -99,12 +105,12 @@ class Lessons:
         return sorted(lessons, key=lambda lesson: not lesson.is_strong)
 
     def dismissed(self) -> list[Lesson]:
-        ids = self._dismissed_ids()
+        ids = dismissed_ids(self._history.folder)
         return [lesson for lesson in self._all if lesson.is_among(ids)]
 
     def commands(self) -> list[tuple[checks.Check, Lesson]]:
         """The most used first, without those that were dismissed."""
-        ids = self._dismissed_ids()
+        ids = dismissed_ids(self._history.folder)
         return [(check, lesson) for check, lesson in self._commands if lesson.id not in ids]
 
     def how_to(self, question: str) -> list[str]:
@@ -121,7 +127,8 @@ class Lessons:
     def evidence(self) -> str:
         """What people said, for their own agent to word."""
         lines, room = [], EVIDENCE_CHARS - len(fenced(""))
-        for lesson in (lesson for lesson in self.proposed() if lesson.kind == "rule"):
+        settled = self._settled()
+        for lesson in (rule for rule in self._rules if not rule.is_among(settled)):
             block = "\n".join(lesson.lines())
             if len(block) < room:
                 lines.append(block)
@@ -154,9 +161,9 @@ class Lessons:
         lesson, context = self._named(lesson_id), self._history.context
         lock = State(context.host.places.home).folder / "lessons-lock"
         with locked(lock, context.deadline, "the dismissed lessons"):
-            ids = self._dismissed_ids()
+            ids = dismissed_ids(self._history.folder)
             ids = ids.difference(lesson.ids) if undo else ids.union(lesson.ids)
-            atomic_write(self._dismissals, json.dumps(sorted(ids)).encode())
+            atomic_write(dismissals_file(self._history.folder), json.dumps(sorted(ids)).encode())
         self.leave_for_briefing()
         return lesson
 
@@ -193,20 +200,12 @@ class Lessons:
         )
 
     def _settled(self) -> set[str]:
-        return self._dismissed_ids().union(*map(_ids_of, self._accepted()))
+        return dismissed_ids(self._history.folder).union(*map(_ids_of, self._accepted()))
 
     def _accepted(self) -> list[Record]:
         first, *others = self._namespaces
         where = current(first, also_in=others, tags=[TAG], private=True)
         return self._vault.newest(where, MAX_ACCEPTED)
-
-    def _dismissed_ids(self) -> set[str]:
-        try:
-            return set(map(str, json.loads(self._dismissals.read_bytes())))
-        except FileNotFoundError:
-            return set()
-        except (ValueError, TypeError) as error:
-            raise HostError(f"{self._dismissals} is damaged. Mend or delete it.") from error
 
     @cached_property
     def _sessions(self) -> dict[int, Session]:
@@ -220,14 +219,37 @@ class Lessons:
 
     @property
     def _all(self) -> list[Lesson]:
-        return [*self._rules, *(lesson for _, lesson in self._commands)]
+        return [*self._rules, *(lesson for _, lesson in self._commands), *self._fixes]
+
+    @cached_property
+    def _fixes(self) -> list[Lesson]:
+        if not self._sessions or self._namespaces != self._history.own_namespaces:
+            return []
+        by_code = {session.record.code: session for session in self._sessions.values()}
+        with known_fixes(self._history) as fixes:
+            found = [fix for fix in fixes.all() if fix.code in by_code]
+        return [self._fix(fix, by_code[fix.code], n < LEADING_FIXES) for n, fix in enumerate(found)]
+
+    def _fix(self, fix: Fix, session: Session, is_strong: bool) -> Lesson:
+        said = [f"After `{one_line(fix.error.line, STEP_CHARS)}`:"]
+        for step in fix.steps:
+            label = _STEPS.get(step.kind, "It ran")
+            said.append(f"{label} {one_line(step.subject or step.text, STEP_CHARS)}")
+        entries = (fix.failure, *fix.steps)
+        quotes = [Quote(session, text, e.n) for text, e in zip(said, entries, strict=True)]
+        reason = f"worked in {fix.sessions} session(s)"
+        return Lesson([self._id(fix.error.kind)], "fix", "\n".join(said), reason, quotes, is_strong)
+
+    def _id(self, key: int) -> str:
+        return id_of(key, self._namespaces[0])
 
     @cached_property
     def _rules(self) -> list[Lesson]:
         if not self._sessions:
             return []
         with self._history.index() as index:
-            return list(map(_rule, corrections(self._history, index, self._sessions)))
+            groups = corrections(self._history, index, self._sessions)
+        return [_rule(group, n < LEADING_RULES) for n, group in enumerate(groups)]
 
     @cached_property
     def _commands(self) -> list[tuple[checks.Check, Lesson]]:
@@ -245,18 +267,24 @@ class Lessons:
             if len(places) < checks.MIN_SHARE * usual or check.form in forms:
                 continue
             forms.add(check.form)
-            quotes = [Quote(self._sessions[place.session], place, check.text) for place in places]
+            quotes = [
+                Quote(self._sessions[place.session], check.text, place=place) for place in places
+            ]
             text = f"To {check.purpose}, run `{check.text}`."
-            yield check, Lesson([check.id], "command", text, f"passed as {check.purpose}", quotes)
+            yield (
+                check,
+                Lesson([self._id(key)], "command", text, f"passed as {check.purpose}", quotes),
+            )
 
 
-def _rule(group: Group) -> Lesson:
+def _rule(group: Group, is_leading: bool) -> Lesson:
     ids = [saying.id for saying in sorted(group.sayings, key=lambda saying: saying.entry.time)]
     quotes = [
-        Quote(session, place, text, entry.n, _refused(entry))
+        Quote(session, text, entry.n, _refused(entry), place)
         for session, place, entry, text, _ in group.sayings
     ]
-    return Lesson(ids, "rule", quotes[0].text, group.reason, quotes, group.score >= STRONG)
+    is_strong = is_leading and group.score >= STRONG
+    return Lesson(ids, "rule", quotes[0].text, group.reason, quotes, is_strong)
 
 
 def _refused(entry: Entry) -> str:

@@ -112,7 +112,9 @@ def _adopt_sessions(context: Context, dry_run: bool) -> list[str]:
 
 def _learnt(lessons: Lessons) -> str:
     lessons.leave_for_briefing()
-    counts = Counter(lesson.kind for lesson in lessons.proposed())
+    # Most of the weaker proposals are not worth a person's time.
+    proposed = [one for one in lessons.proposed() if one.is_strong or one.kind == "fix"]
+    counts = Counter(lesson.kind for lesson in proposed)
     found = (
         f"  Learnt from them: {counts['fix']} fix(es), {counts['command']} command(s) "
         f"and {counts['rule']} proposed rule(s)."
