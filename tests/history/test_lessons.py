@@ -59,6 +59,7 @@ def test_commands_that_passed_in_several_sessions_are_told(box):
     assert "- test: `pytest -q`\n" in told and "- build: `cd web && cargo build`" in told
     reply = box.ok("recall", query="How do we run the linter?")
     assert "- lint: `ruff check`" in reply and "- test:" not in reply
+    assert "- test:" not in box.ok("recall", query="How did we test the kiln's door latch?")
     assert "3 command(s) and 0 proposed rule(s)" in command("adopt")
 
 

@@ -154,8 +154,9 @@ def index(host: Host) -> None:
     # If another is at work, what it misses is indexed at the next turn's end, or when it is asked.
     with suppress(HostError), locked(lock, Deadline(OTHER_INDEXER_SECONDS)):
         capture_workspace(context, Deadline())
+        caught_up(context)
         tidy_if_due(context)
-        Lessons(caught_up(context)).leave_for_briefing()
+        Lessons(History(context)).leave_for_briefing()
 
 
 def checks(context: Context) -> Iterator[Check]:

@@ -116,13 +116,15 @@ class Lessons:
     def how_to(self, question: str) -> list[str]:
         """The lines of the commands that a question such as "how do we run the tests" is about."""
         asked = set(terms_of(question.replace("linter", "lint").replace("formatter", "format")))
-        asked -= set(terms_of("run command"))
-        found = [check for check, _ in self.commands()]
-        return checks.lines_of(
-            check
-            for check in found
-            if asked.intersection(terms_of(f"{check.purpose} {check.command}"))
-        )
+        asked -= set(terms_of("run command use project repo code suite unit here locally app"))
+        about = {
+            check: asked.intersection(terms_of(f"{check.purpose} {check.command}"))
+            for check, _ in self.commands()
+        }
+        # A question that is mostly about something else only happens to say "test".
+        if 2 * len(set[str]().union(*about.values())) < len(asked):
+            return []
+        return checks.lines_of(check for check, shared in about.items() if shared or not asked)
 
     def evidence(self) -> str:
         """What people said, for their own agent to word."""
