@@ -22,6 +22,7 @@ def test_the_second_agent_is_briefed_and_recalls_and_nothing_is_left(box, scratc
     assert 'call read_handoff with agent="codex"' in briefing
     assert "Backoff is in upload.py" in handoff
     assert re.search(r"#1 .* needs the fake clock", recalled)
+    assert "ran `python -m emulator --detach`" in done.stdout.partition("is told the fix")[2]
     assert done.stderr == "" and "[unchecked]" not in done.stdout
     assert not box.home.exists() and not os.listdir(scratch["TMP"])
 

@@ -16,7 +16,7 @@ ENTRY = "crystal-host"
 
 TOKEN_ENV = "CRYSTAL_TOKEN"
 
-EVENTS = ("session-start", "prompt", "file-touch", "turn-end", "before-compaction")
+EVENTS = ("session-start", "prompt", "file-touch", "command-done", "turn-end", "before-compaction")
 """Our names for the moments at which a client may run a hook."""
 
 SettingsScope = Literal["user", "project"]
@@ -29,6 +29,17 @@ def path_arguments(tool_input: Mapping[str, Any]) -> list[str]:
     """The file that a tool for reading or editing was given."""
     values = map(tool_input.get, ("file_path", "notebook_path", "filePath"))
     return [value for value in values if isinstance(value, str)]
+
+
+class Shell(NamedTuple):
+    """How a client's hooks tell of a shell command."""
+
+    tools: str
+    """The matcher for the tools that run one."""
+    outcome: Callable[[Mapping[str, Any]], tuple[str, bool | None]]
+    """From a hook's input: the output, and whether the exit code was an error, if it tells."""
+    failure_event: str = ""
+    """The event that comes in place of the usual one after such an exit code."""
 
 
 def is_within(recorded: str, folders: Collection[Path]) -> bool:
@@ -117,7 +128,9 @@ class Client(NamedTuple):
     """Keys that an earlier release wrote into the entry, and that must go."""
     http: Http | None = None
     events: Mapping[str, str] = _NOTHING
-    """From our name for an event to the client's. Events that share one also share a hook."""
+    """From our name for an event to the client's. Events that share one also share a hook,
+    but for "command-done", which has a matcher of its own."""
+    shell: Shell | None = None
     file_tools: str = ""
     """The matcher that keeps "file-touch" to the tools that read or change files."""
     own_tools: str = ""
@@ -150,6 +163,11 @@ class Client(NamedTuple):
     note: str = ""
     hook_note: str = ""
     project_note: str = ""
+
+    def hook_points(self, event: str) -> list[str]:
+        """The client's events at which one of ours needs a hook."""
+        failure = self.shell.failure_event if self.shell and event == "command-done" else ""
+        return [name for name in (self.events.get(event), failure) if name]
 
     def entry(self, command: Sequence[str]) -> dict[str, Any]:
         if self.command_is_list:

@@ -28,6 +28,7 @@ INPUT_SECONDS = 0.5
 # The input may hold the user's whole prompt, or a whole file.
 MAX_INPUT_BYTES = 16 * 1024 * 1024
 MAX_FILES = 20
+OUTPUT_END_CHARS = 10_000
 
 # Gemini CLI puts what an earlier hook said into the prompt.
 _INJECTED = r"(?s)<(hook_context|session_context)>.*?(</\1>|\Z)"
@@ -50,6 +51,8 @@ class HookInput(NamedTuple):
     """The tool of ours that has just run, if it was one of ours."""
     tool_arguments: dict[str, Any]
     tool_reply: str
+    failure: str
+    """Both ends of what a shell command printed, if it failed."""
 
     def answer(self, text: str) -> str:
         """The JSON that gives the model this text. Empty if there is nothing that may be said."""
@@ -69,12 +72,19 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
     client_name, cwd = _sender(client_name, given)
     client = hook_format_of(client_name)
     client_event = client.events.get(event, "")
-    events = [ours for ours, theirs in client.events.items() if theirs == client_event]
+    sharing = (ours for ours, theirs in client.events.items() if theirs == client_event)
+    events, failure = [ours for ours in sharing if ours != "command-done"], ""
+    if event == "command-done":
+        failure = _failure(client, given)
+        events = [event] if failure else []
+        client_event = (
+            client.hook_points(event)[-1] if failure and given.get("error") else client_event
+        )
     # Release 0.1 registered every client's hook under SessionStart, and those still run.
     if event == "session-start" and given.get("hook_event_name") != client_event:
         client_event, events = "SessionStart", [event]
     folder = Path(cwd) if os.path.isdir(cwd) else None
-    files = _touched_files(client, given, folder or Path.cwd())
+    files = [] if event == "command-done" else _touched_files(client, given, folder or Path.cwd())
     own = client.own_tools and re.fullmatch(f"{client.own_tools}(.+)", _text(given, "tool_name"))
     if event == "file-touch" and not (files or own):
         # Most shell commands name no file, and then nothing has to be loaded.
@@ -94,7 +104,21 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
         tool=own[1] if own else "",
         tool_arguments=dig(given, ["tool_input"], dict) if own else {},
         tool_reply=json.dumps(given.get("tool_response")) if own else "",
+        failure=failure,
     )
+
+
+def _failure(client: Client, given: Mapping[str, Any]) -> str:
+    # Only this event needs the module.
+    from crystal_agents.commands import has_failed
+
+    output, exit_failed = client.shell.outcome(given) if client.shell else ("", False)
+    if len(output) > 2 * OUTPUT_END_CHARS:
+        output = f"{output[:OUTPUT_END_CHARS]}\n{output[-OUTPUT_END_CHARS:]}"
+    command = _text(dig(given, ["tool_input"], dict), "command")[:OUTPUT_END_CHARS]
+    # An exit code that the client leaves out is like one that a later command hides.
+    command += "\n:" if exit_failed is None else ""
+    return output if output and has_failed(command, output, bool(exit_failed)) else ""
 
 
 def _sender(installed_for: str, given: Mapping[str, Any]) -> tuple[str, str]:

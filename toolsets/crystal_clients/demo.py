@@ -8,12 +8,13 @@ import sys
 import textwrap
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
-from crystal_host import HostError, echo
+from crystal_host import HostError, atomic_write, echo
 
 PROGRAM = [sys.executable, "-P", "-m", "crystal_host"]
 
@@ -32,6 +33,10 @@ HANDOFF = {
     "summary": "Finish the retry logic",
     "context": "Backoff is in upload.py. The timeout test still fails.",
 }
+COMMAND = "pytest tests/test_upload.py"
+ERROR = "E   RuntimeError: the storage emulator is not running on port 9000"
+EXPLANATION = "The upload tests need the emulator, and nothing starts it for them."
+REMEDY = "python -m emulator --detach"
 
 
 @click.command()
@@ -47,6 +52,7 @@ def demo(dashboard: bool) -> None:
             asyncio.run(_play(places))
         except ExceptionGroup as failures:
             raise _first(failures) from None
+        _play_fix(Path(folder), places)
         echo("\nTo give your own agents this memory, run: crystal-host setup")
         if dashboard:
             echo("\nThe dashboard runs until you press Ctrl-C.")
@@ -57,10 +63,18 @@ def _make_places(folder: Path) -> list[str]:
     home, workspace = folder / "home", folder / "uploader"
     workspace.mkdir()
     home.mkdir()
-    # Search by meaning would start a download.
-    vault = {"semantic": False, "default_namespace": "project/uploader"}
-    (home / "host.json").write_text(json.dumps({"settings": {"vault": vault}}))
+    _configure(home, capture=False)
     return ["--home", str(home), "--workspace", str(workspace)]
+
+
+def _configure(home: Path, capture: bool) -> None:
+    # Search by meaning would start a download.
+    vault = {
+        "semantic": False,
+        "default_namespace": "project/uploader",
+        "capture": {"enabled": capture, "history": capture},
+    }
+    (home / "host.json").write_text(json.dumps({"settings": {"vault": vault}}))
 
 
 async def _play(places: list[str]) -> None:
@@ -74,6 +88,47 @@ async def _play(places: list[str]) -> None:
         await call("agent-context")
         await call("read_handoff", agent="codex")
         await call("recall", query="why does the timeout test hang?")
+
+
+def _play_fix(folder: Path, places: list[str]) -> None:
+    def run(*arguments: str, given: str = "") -> str:
+        environment = os.environ | {"CLAUDE_CONFIG_DIR": str(folder / "claude")}
+        command = [*PROGRAM, *arguments, *places]
+        return subprocess.run(
+            command, input=given, env=environment, capture_output=True, text=True
+        ).stdout
+
+    _heading("claude-code gets past an error, and saves nothing about it")
+    _configure(folder / "home", capture=True)
+    atomic_write(folder / "claude/projects/demo/demo.jsonl", _transcript(folder / "uploader"))
+    echo(f"\n$ {COMMAND}\n  {ERROR}\n$ {REMEDY}\n$ {COMMAND}\n  3 passed")
+    run("sessions", "index")
+    _heading("codex meets the same error, and is told the fix without asking")
+    echo(f"\n$ {COMMAND}\n  {ERROR}\n")
+    given = {"session_id": "later", "tool_input": {"command": COMMAND}, "tool_response": ERROR}
+    if not (answer := run("hook", "command-done", "--client", "codex", given=json.dumps(given))):
+        raise HostError("The hook gave no hint. Run `crystal-host doctor`.")
+    echo(textwrap.indent(json.loads(answer)["hookSpecificOutput"]["additionalContext"], "  "))
+
+
+def _transcript(workspace: Path) -> bytes:
+    """As Claude Code would have written it."""
+
+    def ran(command: str, output: str, failed: bool = False) -> list[tuple[str, object]]:
+        call = {"type": "tool_use", "id": output, "name": "Bash", "input": {"command": command}}
+        result = {"type": "tool_result", "tool_use_id": output, "content": output}
+        return [("assistant", [call]), ("user", [result | {"is_error": failed}])]
+
+    messages = [
+        ("user", "Run the upload tests"),
+        *ran(COMMAND, f"Exit code 1\n{ERROR}", failed=True),
+        ("assistant", [{"type": "text", "text": EXPLANATION}]),
+        *ran(REMEDY, "Listening on port 9000"),
+        *ran(COMMAND, "3 passed"),
+    ]
+    place = {"sessionId": "demo", "cwd": str(workspace), "timestamp": datetime.now(UTC).isoformat()}
+    records = ({"type": kind, "message": {"content": text}, **place} for kind, text in messages)
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
 
 
 @asynccontextmanager

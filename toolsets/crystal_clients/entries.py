@@ -40,7 +40,7 @@ class InstalledEntry:
     hooks_agree: bool = True
     """Whether every hook of ours asks the server that the entry names."""
     outdated: bool = False
-    """Whether it has a key or a hook that only an earlier release wrote."""
+    """Whether it has a key or a hook that only an earlier release wrote, or lacks a newer hook."""
     problem: str | None = None
 
     @property
@@ -120,9 +120,11 @@ def _with_server(found: InstalledEntry, client: Client, keys: dict[str, Any]) ->
 
 def _with_hooks(found: InstalledEntry, client: Client, file: SettingsFile) -> InstalledEntry:
     file.get((HOOKS, client.events["session-start"]), list)  # Raises if it is anything else.
-    unused = set(our_hooks(file.value)) - set(client.events.values())
-    briefs = "session-start" in hooked_events(file.value)
+    used = {name for event in client.events for name in client.hook_points(event)}
+    unused, hooked = set(our_hooks(file.value)) - used, hooked_events(file.value)
+    briefs = "session-start" in hooked
+    lacks_fixes = "file-touch" in hooked and "command-done" not in hooked
     agree = hooked_servers(file.value) <= {found.link}
     # An earlier release gave a URL entry no hook.
-    outdated = found.outdated or bool(unused) or bool(found.url and not briefs)
+    outdated = found.outdated or bool(unused) or lacks_fixes or bool(found.url and not briefs)
     return replace(found, hook=briefs, hooks_agree=agree, outdated=outdated)

@@ -15,11 +15,14 @@ _WHAT_RUNS = {"command", "server", "tool", "input"}
 
 def wanted_events(host: Host, client: Client, capture: bool) -> list[str]:
     """The events that get a hook. Of those that are one event to the client, the first does."""
-    asked = {client.events.get(event) for event in _asked_events(host, capture)}
-    firsts: dict[str, str] = {}
+    asked = _asked_events(host, capture)
+    firsts: dict[tuple[str, bool], str] = {}
+    wanted = set()
     for ours, theirs in client.events.items():
-        firsts.setdefault(theirs, ours)
-    return [ours for theirs, ours in firsts.items() if theirs in asked]
+        first = firsts.setdefault((theirs, ours == "command-done"), ours)
+        if ours in asked:
+            wanted.add(first)
+    return [ours for ours in client.events if ours in wanted]
 
 
 def has_capture_hooks(host: Host, settings: Mapping[str, Any]) -> bool:
@@ -64,14 +67,15 @@ def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str,
         if hook_event(hook) == "file-touch" and _file_tools(client, hook) != file_tools
     ]
     kept = []
-    for event, keys in wanted.items():
-        name = client.events[event]
+    matchers = {"file-touch": file_tools, "command-done": client.shell and client.shell.tools}
+    for event, name in [(ours, name) for ours in wanted for name in client.hook_points(ours)]:
+        keys = wanted[event]
         ours = [hook for hook in present.get(name, ()) if hook_event(hook) == event]
         if not (ours := [hook for hook in ours if hook not in misplaced]):
             # A hook that moves to another of the client's events takes the person's keys along.
             moved = (old for olds in present.values() for old in olds if hook_event(old) == event)
             ours = [{**keys, **client.hook_keys, **next(moved, {})}]
-            matcher = {"matcher": file_tools} if event == "file-touch" else {}
+            matcher = {"matcher": matchers[event]} if event in matchers else {}
             groups = file.get((HOOKS, name), list) or []
             file.put((HOOKS, name), [*groups, {**matcher, HOOKS: ours[:]}])
         for hook in ours:

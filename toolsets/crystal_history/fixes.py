@@ -5,6 +5,7 @@ The host and the quick hook both call these functions, and differ only in how th
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,10 @@ ERROR_CHARS, COMMAND_CHARS, SAID_CHARS, LINE_CHARS, EDIT_LINES = 140, 110, 220, 
 MAX_TRIED = 5
 MAX_MISSES = 2
 """A fix is dropped once it has let so many more sessions down than it has helped."""
+
+# A program that is named by its path, or a file that is given to an interpreter.
+_SCRIPT = r"(?:([\w.-]+/[\w./-]+)|(?!rm|mv|cp|touch|mkdir)\w+ ([\w./-]+\.[a-z]{2}))(?: |$)"
+_PROGRAM = r"(?!(?:source|export|unset|set|alias|eval|exec|exit|command|ulimit|umask)$)[a-z][\w-]*"
 
 
 class Fix(NamedTuple):
@@ -70,7 +75,8 @@ class Fix(NamedTuple):
             if step.kind == "said":
                 lines.append(f"agent: {cut(step.text, SAID_CHARS)}")
             elif step.kind == "edit":
-                lines.append(f"edited {cut(step.subject, LINE_CHARS)}")
+                verb = "edited" if step.text else "edited, adding no line,"
+                lines.append(f"{verb} {cut(step.subject, LINE_CHARS)}")
                 lines += (f"+ {cut(line, LINE_CHARS)}" for line in self._best_lines(step))
             else:
                 lines.append(f"ran `{cut(step.subject, COMMAND_CHARS)}`")
@@ -79,7 +85,8 @@ class Fix(NamedTuple):
         return "\n".join(lines)
 
     def _best_lines(self, edit: Entry) -> list[str]:
-        lines = [line for line in edit.text.splitlines()[:200] if len(line.strip()) > 1]
+        added = dict.fromkeys(map(str.strip, edit.text.splitlines()[:200]))
+        lines = [line for line in added if len(line) > 2]
         wanted = words_in(self.error.line)
         worth = [len(wanted & words_in(line[:300])) for line in lines]
         start = min(worth.index(max(worth)), max(len(lines) - EDIT_LINES, 0)) if lines else 0
@@ -172,28 +179,23 @@ class Fixes(NamedTuple):
 
 def _is_gone(fix: Fix, workspace: Path) -> bool:
     """Whether it rests on a file, a script or a program that is no longer there."""
-    carries_over = fix.error.is_in_code and fix.error.kind != fix.error.exact
-    files = [step.subject for step in fix.steps if step.kind == "edit" and not carries_over]
-    failed = [step.split()[0] for step in steps_of(fix.failure.subject)]
+    error, edited = fix.error, [step.subject for step in fix.steps if step.kind == "edit"]
+    if not error.is_in_code:
+        # The error may be that this very file is missing.
+        files = [file for file in edited if Path(file).name not in error.line]
+    else:
+        files = edited if error.kind == error.exact else []
+    failed = steps_of(fix.failure.subject)
+    # A hook's PATH may not be the agent's. It is trusted if it has the program that failed.
+    knows_path = any(_is_on_path(step.split()[0]) for step in failed)
     for run in (step for step in (*fix.steps, fix.rerun) if step.kind == "command"):
-        for program, *arguments in map(str.split, steps_of(run.subject)):
-            if program in failed and run is fix.rerun:
-                continue
-            scripts = [word for word in (program, *arguments[:1]) if _is_script(word)]
-            files += [] if "cd " in run.subject else scripts
-            # A hook's PATH may not be the agent's. It is trusted if it has the program that failed.
-            is_lost = program.isalnum() and not _is_on_path(program)
-            if is_lost and program not in _BUILT_IN and any(map(_is_on_path, failed)):
+        for step in set(steps_of(run.subject)).difference(failed):
+            program = step.split()[0]
+            if (script := re.match(_SCRIPT, step)) and "cd " not in run.subject:
+                files.append(script[1] or script[2])
+            elif knows_path and re.fullmatch(_PROGRAM, program) and not _is_on_path(program):
                 return True
     return not all(os.path.exists(workspace / file) for file in files)
-
-
-_BUILT_IN = ("source", "export", "unset", "set", "alias", "eval", "exec", "command", "ulimit")
-
-
-def _is_script(word: str) -> bool:
-    is_plain = all(sign.isalnum() or sign in "./_-" for sign in word)
-    return is_plain and (word.startswith("./") or bool(Path(word).suffix)) and "..." not in word
 
 
 def _is_on_path(program: str) -> bool:

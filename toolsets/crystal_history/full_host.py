@@ -13,12 +13,14 @@ from typing import Any
 from crystal_history import suggestions
 from crystal_history.fixes import Fixes
 from crystal_history.history import History
-from crystal_history.snapshot import MAX_AGE_SECONDS, Key, Search, Snapshot, Stamps, stamps_of
+from crystal_history.snapshot import MAX_AGE_SECONDS, Key, Past, Search, Snapshot, Stamps, stamps_of
 from crystal_host import ClientEvent, Context, Host, atomic_write
 from crystal_host.home.repository import clone_chain, common_dir
 from crystal_records import Record, Vault, Where
 from crystal_records.projects import claims
+from crystal_records.sessions.store import sessions_in
 from crystal_records.storage.folder.identity import STATE
+from crystal_records.storage.opening import has_session_store, open_session_store
 
 MAX_STAMPS = 1000
 
@@ -83,11 +85,13 @@ def leave_snapshot(host: Host, event: ClientEvent) -> None:
         return
     capture, catalog = context.settings.capture, host.catalog()
     is_captured = capture.enabled and not capture.excludes(places.workspace)
-    search = None
+    search = past = None
     if capture.enabled and catalog.named(suggestions.TOOL):
         stamps |= _project_stamps(context)
-        search = _search(Vault(context))
-    snapshot = Snapshot(is_captured and "capture" in catalog.active, search)
+        history = History(context)
+        stamps |= stamps_of([context.data_dir])
+        search, past = _search(history.vault), _past(history) if history.exists else None
+    snapshot = Snapshot(is_captured and "capture" in catalog.active, search, past)
     key = Key(places.home, places.workspace, caller.client, caller.profile)
     atomic_write(key.file, snapshot.as_bytes(key, stamps))
     for file in key.file.parent.iterdir():
@@ -126,6 +130,23 @@ def _search(vault: Vault) -> Search:
         allowed(suggestions.file_filter(namespace)),
         list(vault.projects.repo_names()),
         has_recall=bool(vault.context.listed("recall")),
+    )
+
+
+def _past(history: History) -> Past:
+    vault, capture = history.vault, history.context.settings.capture
+    stores = [[str(vault.root), str(vault.store.database.folder)]]
+    if has_session_store(history.context):
+        local = history.context.use(open_session_store)
+        stores.insert(0, [str(local.root), str(local.database.folder)])
+    where = vault.access.allowed(sessions_in(history.own_namespaces)).but(fields={})
+    return Past(
+        str(history.folder),
+        history.own_namespaces,
+        stores,
+        asdict(where),
+        capture.keep_days,
+        capture.excluded_folders(),
     )
 
 

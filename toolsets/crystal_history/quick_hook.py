@@ -1,4 +1,4 @@
-"""Answering `crystal-host hook` at a prompt or a file, without loading the host.
+"""Answering `crystal-host hook` at a prompt, a file or a command, without loading the host.
 
 It reads the host's snapshot and the index, and writes only to the session's state. Whenever the
 host might answer otherwise, or has work to do, this returns and the host runs in the same process.
@@ -7,9 +7,10 @@ host might answer otherwise, or has work to do, this returns and the host runs i
 import _thread
 import gc
 import os
+import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import ExitStack, closing, suppress
+from functools import cache, partial
 from pathlib import Path
 
 from crystal_agents.cleaning import without_private
@@ -24,14 +25,14 @@ from crystal_agents.hook_input import (
     parse_hook_input,
 )
 from crystal_history import suggestions
-from crystal_history.snapshot import Key, Search, has_quick_path, load_snapshot
-from crystal_host.home.repository import git_root
+from crystal_history.snapshot import Key, Past, Search, has_quick_path, load_snapshot
+from crystal_host.home.repository import git_root, is_below_any
 from crystal_host.util.text import well_formed
 from crystal_records.model.reach import RepoNames
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 from crystal_records.search import candidates
-from crystal_records.sessions.state import State, is_reminder_due
+from crystal_records.sessions.state import Offered, State, is_reminder_due
 from crystal_records.storage.folder.queries import SqliteIndex
 from crystal_records.storage.folder.reader import Reader
 
@@ -78,6 +79,8 @@ def _answer(arguments: Sequence[str]) -> str:
     key = Key(home, git_root(folder) or folder, given.client, options["--profile"])
     if not (snapshot := load_snapshot(key)):
         raise NeedsHost
+    if given.failure:
+        return given.answer(_known_fix(key, snapshot.past, given)) if snapshot.past else ""
     may_be_start = "session-start" in given.events
     is_captured = snapshot.captures and "prompt" in given.events
     if may_be_start or is_captured:
@@ -160,6 +163,39 @@ def _bearing_on(search: Search, prompt: str, paths: list[str]) -> list[Record]:
         if not reader.agrees_with_files(index.loaded):
             raise NeedsHost
     return records
+
+
+def _known_fix(key: Key, past: Past, given: HookInput) -> str:
+    # Most hooks follow no failure.
+    from crystal_history.fixes import Fixes
+    from crystal_history.index import index_file, open_index
+
+    oldest = time.strftime(
+        "%Y-%m-%dT%H:%M:%S", time.gmtime(max(time.time() - past.keep_days * 86400, 0))
+    )
+    where, stack = Where(**past.summary_filter), ExitStack()
+
+    @cache
+    def reader_of(root: str, index_folder: str) -> Reader:
+        reader = stack.enter_context(closing(Reader(root, index_folder)))
+        if not reader.is_complete():
+            raise NeedsHost
+        return reader
+
+    @cache
+    def code_of(record_id: str) -> str:
+        for store in past.stores:
+            index = SqliteIndex(reader := reader_of(*store))
+            for summary in index.listed(where.but(id=record_id), "newest", 1, 0):
+                if not reader.agrees_with_files(index.loaded):
+                    raise NeedsHost
+                is_excluded = is_below_any(summary.text("folder"), past.excluded)
+                return "" if is_excluded or summary.text("last_active") < oldest else summary.code
+        return ""
+
+    with stack, open_index(index_file(key.home)) as index:
+        fixes = Fixes(index, Path(past.folder), past.namespaces, code_of, key.workspace)
+        return fixes.tell(given.failure, Offered(key.home, given.session, given.subagent))
 
 
 def _checked(workspace: Path, search: Search, records: list[Record]) -> list[Record]:

@@ -10,7 +10,7 @@ from crystal_history.conversation import COMMANDS, Entry
 from crystal_history.index import key_of
 
 MAX_STEPS, MAX_ERRORS = 40, 8
-# Another way to do the same thing comes within so many entries, and shares so much of its words.
+# Another way to do the same thing comes within so many entries, and shares most of its words.
 RETRY_STEPS, RETRY_SHARE = 4, 0.5
 MIN_KIND_WORDS, MAX_KIND_WORDS = 3, 5
 
@@ -23,7 +23,7 @@ _QUOTED = r"""`[^`]*`|"[^"]*"|(?<!\w)'[^']*'|\([^()]*\)"""
 _ASSERTION = r"(?i)assert|\b(?:expected|want|got|should|error trace)\b"
 # Here the name is the error: to install one missing thing does nothing for another.
 _ABOUT_A_NAME = (
-    r"(?i)\w(?:error|exception)\b|^panic|not found|no such|no match|unknown|unrecogni|invalid"
+    r"(?i)\w(?:error|exception)\b|^panic|not found|no such|unknown|unrecogni|invalid"
     r"|module|package '|import (?!cycle)|did not match|denied"
 )
 _FILLERS = frozenset(("a", "an", "the", "of", "error", "fatal", "command"))
@@ -116,7 +116,8 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
         is_rerun = entry.kind in COMMANDS and bool(tasks & _tasks(entry.subject))
         may_reword = place < RETRY_STEPS and not error.is_in_code
         if entry.kind not in COMMANDS:
-            steps += [entry] if entry.kind in ("said", "edit") else []
+            if entry.kind == "said" or (entry.kind == "edit" and not _is_echo(entry, steps)):
+                steps.append(entry)
         elif entry.kind == "failure" and error.exact in [e.exact for e in errors_in(entry.text)]:
             # What looked like a pass had only left out the part that fails.
             repair, has_recurred = None, has_recurred or has_acted
@@ -150,6 +151,12 @@ def telling_steps(repair: Repair, error: Error) -> list[Entry]:
     return sorted(max(group, key=worth) for group in groups if group)
 
 
+def _is_echo(edit: Entry, steps: Sequence[Entry]) -> bool:
+    """Whether it only names a file that the command before it wrote."""
+    last = steps[-1] if steps and not edit.text else edit
+    return last.kind == "command" and _acts(last) and edit.subject.split("/")[-1] in last.subject
+
+
 def _acts(step: Entry) -> bool:
     return step.kind == "edit" or (step.kind == "command" and bool(_tasks(step.subject)))
 
@@ -168,7 +175,8 @@ def _is_other_way(failure: Entry, retry: Entry) -> bool:
     if _tasks(failure.subject) and not _tasks(retry.subject):
         return False
     before, after = (words_in(" ".join(steps_of(run.subject))) for run in (failure, retry))
-    return len(before & after) >= RETRY_SHARE * max(len(before), len(after), 1)
+    is_wrapped = bool(before) and before < after
+    return is_wrapped or len(before & after) > RETRY_SHARE * max(len(before), len(after), 1)
 
 
 @lru_cache(256)

@@ -52,10 +52,25 @@ class Search(NamedTuple):
     has_recall: bool
 
 
+class Past(NamedTuple):
+    """Where the history is, and which of its sessions may be shown."""
+
+    folder: str
+    namespaces: list[str]
+    stores: list[list[str]]
+    """The folder of each store of summaries, with that of its index."""
+
+    summary_filter: dict[str, Any]
+    keep_days: float
+    excluded: list[str]
+
+
 class Snapshot(NamedTuple):
     captures: bool
     search: Search | None
     """None if nothing is recalled unasked."""
+
+    past: Past | None
 
     def as_bytes(self, key: Key, stamps: Stamps) -> bytes:
         return json.dumps([key.text, time.time(), stamps, self]).encode()
@@ -64,15 +79,15 @@ class Snapshot(NamedTuple):
 def load_snapshot(key: Key) -> Snapshot | None:
     """None if there is none, or anything that it depended on has changed."""
     with suppress(OSError, ValueError, TypeError):
-        key_text, taken, stamps, (captures, search) = json.loads(key.file.read_bytes())
+        key_text, taken, stamps, (captures, search, past) = json.loads(key.file.read_bytes())
         is_recent = 0 <= time.time() - taken < MAX_AGE_SECONDS
         if key_text == key.text and is_recent and stamps == stamps_of(stamps):
-            return Snapshot(captures, search and Search(*search))
+            return Snapshot(captures, search and Search(*search), past and Past(*past))
     return None
 
 
 def has_quick_path(given: HookInput) -> bool:
-    return "prompt" in given.events or "file-touch" in given.events
+    return not {"prompt", "file-touch", "command-done"}.isdisjoint(given.events)
 
 
 def stamps_of(paths: Iterable[Path | str]) -> Stamps:

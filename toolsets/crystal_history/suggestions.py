@@ -68,8 +68,7 @@ class Suggestions(NamedTuple):
         self, head: str, records: list[Record], checked: Callable[[list[Record]], list[Record]]
     ) -> str:
         """The text about those that are news, which then count as shown. `checked` marks them."""
-        # A subagent has a context of its own, so what it is told is still news to its parent.
-        offered = Offered(self.home, f"{self.session_id}/{self.subagent}".removesuffix("/"))
+        offered = Offered(self.home, self.session_id, self.subagent)
         if not (news := self._not_yet_shown(offered, records)):
             return ""
         news = checked(news)

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from crystal_host import HostError
+from crystal_host.home.repository import is_below_any
 
 DEFAULT_BUDGET, MIN_BUDGET = 9000, 1000
 
@@ -47,14 +48,11 @@ class Capture(Keys):
     """Keep sessions in the vault itself, and so wherever the vault goes."""
 
     def excludes(self, path: Path | str) -> bool:
+        return is_below_any(path, self.excluded_folders())
+
+    def excluded_folders(self) -> list[str]:
         """A relative entry of `exclude` starts at the user's own folder."""
-        excluded = (Path.home() / os.path.expanduser(entry) for entry in self.exclude)
-        return any(_compared(path).is_relative_to(_compared(top)) for top in excluded)
-
-
-def _compared(path: Path | str) -> Path:
-    # Windows and macOS ignore case. Elsewhere, leaving out too much is the safer mistake.
-    return Path(os.path.realpath(path).casefold())
+        return [str(Path.home() / os.path.expanduser(entry)) for entry in self.exclude]
 
 
 class Endpoint(Keys):

@@ -8,7 +8,7 @@ LATE = "crystal-host could not prepare a briefing in time. Call agent-context to
 @hookimpl
 def crystal_client_events() -> list[EventHandler]:
     from crystal_session.briefing.at_start import brief_client
-    from crystal_session.suggestions import note_compaction, tell
+    from crystal_session.suggestions import note_compaction, tell, tell_fix
 
     return [
         EventHandler("session-start", note_compaction, needs_capture=True),
@@ -16,6 +16,7 @@ def crystal_client_events() -> list[EventHandler]:
         EventHandler("prompt", tell, needs_capture=True),
         EventHandler("file-touch", tell, needs_capture=True),
         EventHandler("file-touch", _after_server_tool, needs_capture=True),
+        EventHandler("command-done", tell_fix, needs_capture=True),
     ]
 
 

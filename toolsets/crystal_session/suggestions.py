@@ -7,10 +7,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from crystal_agents.cleaning import without_private
 from crystal_history import suggestions
-from crystal_history.full_host import bearing_on
+from crystal_history.full_host import bearing_on, known_fixes
+from crystal_history.history import History
 from crystal_history.suggestions import PROMPT_END_CHARS, TOOL, Suggestions, both_ends
 from crystal_host import ClientEvent, Context, Host, HostError, redact, tool
 from crystal_records import Vault
@@ -37,6 +39,16 @@ def tell(host: Host, event: ClientEvent) -> str:
         "subagent": event.subagent,
         "transcript": str(event.transcript or ""),
     }
+    return _ask(context, arguments)
+
+
+def tell_fix(host: Host, event: ClientEvent) -> str:
+    context = replace(host.context("vault", event.caller), deadline=event.deadline)
+    arguments = {"room": event.room, "failure": event.failure, "subagent": event.subagent}
+    return _ask(context, arguments) if host.catalog().named(TOOL) else ""
+
+
+def _ask(context: Context, arguments: dict[str, Any]) -> str:
     result = context.call(TOOL, arguments)
     if result.is_error:
         raise HostError(result.text)
@@ -51,8 +63,14 @@ def recall_unasked(
     files: Sequence[str] = (),
     subagent: str = "",
     transcript: str = "",
+    failure: str = "",
 ) -> str:
-    """What the caller's session should be told at a prompt, or on touching files. Often nothing."""
+    """What the caller's session should be told at a prompt, a file or a failure. Often nothing."""
+    if failure:
+        if not (history := History(call)).exists:
+            return ""
+        with known_fixes(history) as fixes:
+            return fixes.tell(failure, Offered(call.host.places.home, call.session_id, subagent))
     vault, paths = Vault(call), []
     if files:
         top = vault.checkout.root if vault.checkout else call.workspace

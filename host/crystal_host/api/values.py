@@ -232,6 +232,9 @@ class ClientEvent:
     tool_reply: str = ""
     """As JSON, in the client's own shape."""
 
+    failure: str = ""
+    """At "command-done", which comes only after a failure: both ends of the command's output."""
+
 
 @dataclass(frozen=True)
 class SetupStep:

@@ -92,3 +92,11 @@ def _remotes(config: str, stamp: Stamp | None) -> list[tuple[str, str, str]]:
     with suppress(OSError, HostError):
         return re.findall(_REMOTE, read_text(Path(config)).replace("\0", ""))
     return []
+
+
+def is_below_any(path: Path | str, folders: list[str]) -> bool:
+    # Windows and macOS ignore case. Elsewhere, leaving out too much is the safer mistake.
+    def compared(one: Path | str) -> Path:
+        return Path(os.path.realpath(one).casefold())
+
+    return any(compared(path).is_relative_to(compared(top)) for top in folders)

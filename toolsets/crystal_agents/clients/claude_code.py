@@ -9,7 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from crystal_agents.client import (
     ENTRY,
@@ -17,6 +17,7 @@ from crystal_agents.client import (
     Files,
     Http,
     Instructions,
+    Shell,
     Transcripts,
     is_within,
     named_by,
@@ -150,6 +151,15 @@ def _sample_folder(project: Path) -> str:
     return ""
 
 
+def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
+    if error := given.get("error"):
+        # Without an exit code, it never ran or was interrupted.
+        exit_code, _, output = str(error).partition("\n")
+        return output if exit_code.startswith("Exit code") else "", True
+    streams = map(dig(given, ["tool_response"], dict).get, ("stdout", "stderr"))
+    return "\n".join(str(text) for text in streams if text), False
+
+
 CLIENT = Client(
     "claude-code",
     program="claude",
@@ -162,14 +172,23 @@ CLIENT = Client(
         "session-start": "SessionStart",
         "prompt": "UserPromptSubmit",
         "file-touch": "PostToolUse",
+        "command-done": "PostToolUse",
         "turn-end": "Stop",
         "before-compaction": "PreCompact",
     },
     file_tools="Read|Edit|MultiEdit|Write|NotebookEdit",
+    shell=Shell("Bash|PowerShell", _shell_outcome, "PostToolUseFailure"),
     own_tools=f"{_SERVER}__",
     tool_hooks={
         "prompt": ["prompt"],
         "file-touch": ["agent_id", "tool_input.file_path", "tool_input.notebook_path"],
+        "command-done": [
+            "agent_id",
+            "tool_input.command",
+            "error",
+            "tool_response.stdout",
+            "tool_response.stderr",
+        ],
         "turn-end": [],
     },
     hooks_also_run_by=("cursor", "vscode"),

@@ -8,7 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Transcripts, named_by
+from crystal_agents.client import (
+    ENTRY,
+    Client,
+    Files,
+    Http,
+    Instructions,
+    Shell,
+    Transcripts,
+    named_by,
+)
 from crystal_agents.settings import (
     OffSwitch,
     Rules,
@@ -128,14 +137,21 @@ CLIENT = Client(
         "session-start": "SessionStart",
         "prompt": "UserPromptSubmit",
         "file-touch": "PostToolUse",
+        "command-done": "PostToolUse",
         "turn-end": "Stop",
         "before-compaction": "PreCompact",
     },
     file_tools="^(apply_patch|Bash)$",
+    shell=Shell("^Bash$", lambda given: (str(given.get("tool_response", "")), None)),
     own_tools="mcp__crystal[-_]host__",
     named_files=_named_files,
     # A hook fails if it names a field that the input lacks, such as `agent_id`.
-    tool_hooks={"prompt": ["prompt"], "file-touch": ["tool_input.command"], "turn-end": []},
+    tool_hooks={
+        "prompt": ["prompt"],
+        "file-touch": ["tool_input.command"],
+        "command-done": ["tool_input.command", "tool_response"],
+        "turn-end": [],
+    },
     hook_keys={"timeout": 10},
     context_size=lambda text: len(text.encode("utf-8", "replace")),
     powershell=True,

@@ -16,6 +16,7 @@ from crystal_agents.client import (
     Files,
     Http,
     Instructions,
+    Shell,
     Transcripts,
     is_within,
     named_by,
@@ -51,6 +52,10 @@ _CONDITIONS = {"argsPattern", "commandPrefix", "commandRegex", "subagent", "tool
 
 # Patterns are compiled on first use, since every hook imports this module.
 _OUR_HOOK = r"crystal[-_]host\S* hook "
+# The report's last lines. That of a command which passed has neither an exit code nor a signal.
+_FAILURE = (
+    r"\n(Exit Code|Signal): (?!0)-?\w+(?=\n(Signal|Background PIDs|Process Group|</untrusted)|\Z)"
+)
 
 
 def _folder() -> Path:
@@ -151,6 +156,18 @@ def _candidates(folders: Collection[Path]) -> Iterator[Path]:
             yield from marker.parent.glob("chats/session-*.jsonl")
 
 
+def shell_result(report: str) -> tuple[str, bool]:
+    """The output in the shell tool's report, and whether the command failed."""
+    output = report.partition("Output: ")[2]
+    if failure := re.search(_FAILURE, output):
+        output = output[: failure.start()].removesuffix("(empty)")
+    return output, bool(failure)
+
+
+def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
+    return shell_result(str(dig(given, ["tool_response"], dict).get("llmContent", "")))
+
+
 CLIENT = Client(
     "gemini",
     program="gemini",
@@ -166,9 +183,11 @@ CLIENT = Client(
         "session-start": "BeforeAgent",
         "prompt": "BeforeAgent",
         "file-touch": "AfterTool",
+        "command-done": "AfterTool",
         "turn-end": "AfterAgent",
     },
     file_tools="^(read_file|replace|write_file)$",
+    shell=Shell("^run_shell_command$", _shell_outcome),
     own_tools=f"mcp_{ENTRY}_",
     hook_keys={"timeout": 10_000},
     powershell=True,

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
+from crystal_agents.clients.gemini import shell_result
 from crystal_agents.events import Event
 from crystal_agents.json_lines import (
     LineReader,
@@ -47,10 +48,6 @@ _NOT_TYPED = (
 )
 _REFUSED = "User denied execution|User did not allow"
 _QUOTA = r"(?i)quota|usage limit|RESOURCE_EXHAUSTED|\b429\b"
-# The report's last lines. That of a command which passed has neither an exit code nor a signal.
-_FAILURE = (
-    r"\n(Exit Code|Signal): (?!0)-?\w+(?=\n(Signal|Background PIDs|Process Group|</untrusted)|\Z)"
-)
 
 
 def header(path: Path) -> tuple[str, str, str]:
@@ -213,9 +210,7 @@ def _outcome(tool: str, arguments: Record, output: str, folder: str) -> Iterator
 
 
 def _command(command: str, report: str, folder: str) -> Iterator[Event]:
-    _, has_ended, output = report.partition("Output: ")
-    if failure := re.search(_FAILURE, output):
-        output = output[: failure.start()].removesuffix("(empty)")
-    if has_ended:
-        yield events.Command(text=command, output=output, failed=bool(failure))
-        yield from shell_edits(command, folder, failed=bool(failure))
+    if "Output: " in report:
+        output, failed = shell_result(report)
+        yield events.Command(text=command, output=output, failed=failed)
+        yield from shell_edits(command, folder, failed=failed)

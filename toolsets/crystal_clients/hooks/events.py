@@ -99,6 +99,7 @@ def _filled(event: ClientEvent, given: HookInput) -> ClientEvent:
         tool=given.tool,
         tool_arguments=given.tool_arguments,
         tool_reply=given.tool_reply,
+        failure=given.failure,
     )
 
 

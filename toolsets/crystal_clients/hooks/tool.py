@@ -11,7 +11,7 @@ NAME = "client-event"
 @tool(name=NAME)
 def client_event(
     call: Context,
-    event: Literal["prompt", "file-touch", "turn-end"],
+    event: Literal["prompt", "file-touch", "command-done", "turn-end"],
     client: str,
     session_id: str = "",
     transcript_path: str | None = None,
@@ -21,6 +21,10 @@ def client_event(
     file_path: str = "",
     notebook_path: str = "",
     command: str = "",
+    error: str = "",
+    stdout: str = "",
+    stderr: str = "",
+    tool_response: str = "",
 ) -> str:
     """Answer as `crystal-host hook` does. The arguments are fields of the hook's input."""
     from crystal_agents.hook_input import parse_hook_input
@@ -33,6 +37,8 @@ def client_event(
         "agent_id": agent_id,
         "prompt": prompt,
         "tool_input": {"file_path": file_path, "notebook_path": notebook_path, "command": command},
+        "error": error,
+        "tool_response": tool_response or {"stdout": stdout, "stderr": stderr},
     }
     answer = Answer(given := parse_hook_input(client, event, fields))
     if given.events:

@@ -208,8 +208,12 @@ class State:
 class Offered:
     """Which memories one session has been told. `session_id` is the client's own."""
 
-    def __init__(self, home: Path, session_id: str) -> None:
-        self._state, self._session = State(home), ascii(session_id)
+    def __init__(self, home: Path, session_id: str, subagent: str = "") -> None:
+        # A subagent has a context of its own, so what it is told is still news to its parent.
+        self._state, self._session = (
+            State(home),
+            ascii(f"{session_id}/{subagent}".removesuffix("/")),
+        )
 
     def locked(self) -> AbstractContextManager[None]:
         """Held from looking to adding, since a client runs the hooks of parallel calls at once."""

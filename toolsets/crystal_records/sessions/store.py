@@ -95,7 +95,7 @@ class Sessions:
         self, namespace: str, *, branch: str | None = None, since: datetime | None = None
     ) -> list[Session]:
         """The last active first."""
-        where = replace(_where([namespace]), branch=branch)
+        where = replace(sessions_in([namespace]), branch=branch)
         found: dict[str, Session] = {}
         for store in self._stores():
             # The index cannot order by activity, but a record is written after its session acts.
@@ -111,20 +111,20 @@ class Sessions:
         """The sessions that match closely, by their words, best first."""
         found: dict[str, tuple[Session, Hit]] = {}
         for store in self._stores() if namespaces else ():
-            for session, hit in store.search(_where(namespaces), query, limit):
+            for session, hit in store.search(sessions_in(namespaces), query, limit):
                 if not hit.weak and session.has_work and not session.has_expired(self.kept_since):
                     found.setdefault(session.id, (session, hit))
         best = sorted(found.values(), key=lambda pair: (pair[1].exact, pair[1].score), reverse=True)
         return best[:limit]
 
     def count(self, namespaces: Sequence[str]) -> int:
-        return sum(store.count(_where(namespaces)) for store in self._stores() if namespaces)
+        return sum(store.count(sessions_in(namespaces)) for store in self._stores() if namespaces)
 
     def written_since(self, modified_ns: int) -> list[Session]:
         """Those of any namespace whose record was written later, by capture or by hand."""
         if not (names := self.namespaces()):
             return []
-        found = (store.listed(_where(names), modified_ns / 10**9) for store in self._stores())
+        found = (store.listed(sessions_in(names), modified_ns / 10**9) for store in self._stores())
         return [s for some in found for s in some if s.record.modified_ns > modified_ns]
 
     def get(self, key: str) -> Session | None:
@@ -210,7 +210,7 @@ class Sessions:
         """The ids of the unshared sessions that have expired."""
         if not (self._has_local() and (names := self._local.namespaces())):
             return []
-        everything = replace(_where(names), current=False, private=True, not_statuses=())
+        everything = replace(sessions_in(names), current=False, private=True, not_statuses=())
         begun_before = replace(everything, created_within=(date(1970, 1, 1), cutoff.date()))
         return [old.id for old in self._local.listed(begun_before) if old.has_expired(cutoff)]
 
@@ -235,7 +235,7 @@ def _create(
     return writer.update(record, {"title": fields["title"]})
 
 
-def _where(namespaces: Sequence[str]) -> Where:
+def sessions_in(namespaces: Sequence[str]) -> Where:
     first, *others = (SESSIONS_PREFIX + name for name in namespaces)
     return current(first, also_in=others, types=[SESSION_TYPE])
 

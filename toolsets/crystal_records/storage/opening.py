@@ -47,7 +47,7 @@ def has_session_store(context: Context) -> bool:
 
 def session_store(context: Context) -> Backend:
     """The folder store of the sessions that stay on this machine."""
-    store = context.use(_open_session_store)
+    store = context.use(open_session_store)
     if store not in context.state:
         context.state[store] = FolderBackend(store, context.deadline, serving=False)
         left = context.deadline.remaining()
@@ -57,7 +57,7 @@ def session_store(context: Context) -> Backend:
 
 
 @Resource
-def _open_session_store(context: Context) -> Iterator[Store]:
+def open_session_store(context: Context) -> Iterator[Store]:
     folder = sessions_folder(context).resolve()
     store = Store(folder, context.host.places.home / "cache" / "vault")
     try:
