@@ -151,6 +151,12 @@ def test_a_repair_that_ends_in_a_later_turn(box):
     assert "+ pilot = on" in fix()
 
 
+def test_another_way_to_fix_it_is_told_too(box):
+    fixed(box, text="pilot flame = relit", minutes_ago=60)
+    fixed(box, text="kiln pilot: use the electric starter and a spark")
+    assert all(part in fix() for part in ("2 session(s)", "relit", "electric", "another time"))
+
+
 def test_only_the_past_is_known_before_a_time(box):
     fixed(box, minutes_ago=60)
     later = fixed(box, minutes_ago=30)

@@ -29,12 +29,13 @@ def enabled(box):
 
 COMMAND, TOOL = ["command"], ["mcp_tool"]
 SERVED = {"SessionStart": COMMAND, "PreCompact": COMMAND}
-SERVED |= {"UserPromptSubmit": TOOL, "PostToolUse": TOOL, "Stop": TOOL}
-GEMINI = {"BeforeAgent": COMMAND, "AfterTool": COMMAND, "AfterAgent": COMMAND}
+SERVED |= {"UserPromptSubmit": TOOL, "PostToolUse": 2 * TOOL, "Stop": TOOL}
+FOR_CLAUDE = SERVED | {"PostToolUseFailure": TOOL}
+GEMINI = {"BeforeAgent": COMMAND, "AfterTool": 2 * COMMAND, "AfterAgent": COMMAND}
 
 
 @pytest.mark.parametrize(
-    ("client", "wanted"), [("claude-code", SERVED), ("codex", SERVED), ("gemini", GEMINI)]
+    ("client", "wanted"), [("claude-code", FOR_CLAUDE), ("codex", SERVED), ("gemini", GEMINI)]
 )
 def test_capture_is_added_on_request_kept_and_removed(box, client, wanted):
     run("install", client)
@@ -45,7 +46,8 @@ def test_capture_is_added_on_request_kept_and_removed(box, client, wanted):
 
     assert "<private>" in run("install", client, "--capture")
     assert hooks(box, client) == wanted and enabled(box)
-    assert entry(box, client).hook_file.read_text().count('"matcher"') == 1
+    after_tools = sum(len(types) for name, types in wanted.items() if "Tool" in name)
+    assert entry(box, client).hook_file.read_text().count('"matcher"') == after_tools
     assert "nothing changed" in run("install", client)
 
     assert "Capture is off" in run("uninstall", client)
@@ -89,9 +91,13 @@ def test_a_server_with_only_some_sets_gets_commands_and_the_persons_keys_stay(bo
     write(found.file, found.file.read_text().replace('"serve"', '"serve", "--toolsets", "vault"'))
     write(found.hook_file, found.hook_file.read_text().replace('"timeout": 10', '"timeout": 7'))
     run("setup", "claude-code", "--yes")
-    assert hooks(box, "claude-code") == dict.fromkeys(SERVED, COMMAND)
+    assert hooks(box, "claude-code") == {
+        name: COMMAND * len(types) for name, types in FOR_CLAUDE.items()
+    }
     text = found.hook_file.read_text()
-    assert text.count('"timeout": 7') == len(SERVED) and '"input"' not in text
+    assert (
+        text.count('"timeout": 7') == sum(map(len, FOR_CLAUDE.values())) and '"input"' not in text
+    )
 
 
 def test_capture_needs_hooks(box):

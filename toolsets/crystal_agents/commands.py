@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 # Only this much of a line is judged, which bounds every pattern's time.
 LINE_CHARS = 300
+SHORT_LINES = 6
 
 # Patterns are compiled on first use, since hooks import this module.
 TOKEN = (
@@ -117,14 +118,14 @@ def error_lines(output: str) -> tuple[list[str], str]:
     for wanted in (_SPECIFIC, _UNMET_EXPECTATION, _GENERAL):
         if lines := [line for line, rank in ranks.items() if rank == wanted]:
             return lines, " ".join(names)
-    if names:
-        # A test runner's line for a failed test may end with the reason.
-        return [line for line in ranks if re.match(r"FAILED \S+ - ", line)], " ".join(names)
-    lines = [line.strip() for line in _lines(output)]
-    # A short output is all message, even if it has none of the usual words.
-    vague = [line for line, rank in ranks.items() if rank == _VAGUE]
-    candidates = vague or ([] if ranks or len(lines) > 3 else lines)
-    return [line for line in candidates if len(line.split()) >= 4][:1], ""
+    # A test runner's line for a failed test may end with the reason.
+    lines = [line for line in ranks if re.match(r"FAILED \S+ - ", line)]
+    vague = [line for line, rank in ranks.items() if rank == _VAGUE and not names]
+    # A short output opens with its message, even if that has none of the usual words.
+    plain = [line for line in map(str.strip, _lines(output)) if line not in ranks]
+    plain = [line for line in plain if line[0].isalpha() and (": " in line or not ranks)]
+    others = vague or (plain if output.count("\n") < SHORT_LINES else [])
+    return lines or [line for line in others[:1] if len(line.split()) >= 3], " ".join(names)
 
 
 def _ranked(output: str) -> dict[str, int]:

@@ -61,10 +61,12 @@ def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str,
     file_tools = _file_tools(client, wanted.get("file-touch"))
     present = our_hooks(file.value)
     # A group's matcher may serve the person's hooks too, so ours moves to a group of its own.
+    # Both hooks of this event move, which keeps them in order.
     misplaced = [
         hook
         for hook in present.get(client.events["file-touch"], ())
-        if hook_event(hook) == "file-touch" and _file_tools(client, hook) != file_tools
+        if hook_event(hook) in ("file-touch", "command-done")
+        and _file_tools(client, hook) != file_tools
     ]
     kept = []
     matchers = {"file-touch": file_tools, "command-done": client.shell and client.shell.tools}

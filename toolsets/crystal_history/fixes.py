@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from crystal_records.sessions.state import Offered
 
 HINT_CHARS = 900
 ERROR_CHARS, COMMAND_CHARS, SAID_CHARS, LINE_CHARS, EDIT_LINES = 140, 110, 220, 110, 4
+# How much of those lengths is used, for how many fixes. The first that fits is taken.
+_LAYOUTS = ((1.3, 2), (1, 2), (0.85, 2), (1.3, 1), (1, 1), (0.7, 1), (0.4, 1), (0.1, 1))
 MAX_TRIED = 5
 MAX_MISSES = 2
 """A fix is dropped once it has let so many more sessions down than it has helped."""
@@ -49,6 +52,8 @@ class Fix(NamedTuple):
     """In how many an error of this kind was repaired."""
 
     last_worked: str
+    others: Sequence["Fix"] = ()
+    """How other sessions repaired it, where they did so in another way."""
 
     @property
     def hint(self) -> str:
@@ -59,30 +64,41 @@ class Fix(NamedTuple):
             f"crystal-host: an error like this was fixed in {self.sessions} session(s), "
             f"last on {self.last_worked[:10]}."
         )
-        for share in (1.3, 1, 0.8, 0.6, 0.4, 0.1):
-            text = f"{head}\n" + fenced("\n".join(inert_lines(self._story(share))))
+        for share, stories in _LAYOUTS:
+            entries = (fix._story(share, fix is self) for fix in (self, *self.others)[:stories])
+            text = f"{head}\n" + fenced("\n".join(chain.from_iterable(map(inert_lines, entries))))
             if len(text) <= HINT_CHARS:
                 break
         return text
 
-    def _story(self, share: float) -> str:
+    def _story(self, share: float, is_first: bool) -> str:
         def cut(text: str, chars: int) -> str:
             return one_line(text[: 10 * chars], int(chars * share))
 
         failed, passed = (cut(run.subject, COMMAND_CHARS) for run in (self.failure, self.rerun))
-        lines = [f"- [{cut(self.code, 400)}] `{failed}`: {cut(self.error.line, ERROR_CHARS)}"]
+        opening = f"`{failed}`: {cut(self.error.line, ERROR_CHARS)}" if is_first else "another time"
+        lines = [f"- [{cut(self.code, 400)}] {opening}"]
         for step in self.steps:
-            if step.kind == "said":
+            if step.kind == "said" and is_first:
                 lines.append(f"agent: {cut(step.text, SAID_CHARS)}")
             elif step.kind == "edit":
                 verb = "edited" if step.text else "edited, adding no line,"
                 lines.append(f"{verb} {cut(step.subject, LINE_CHARS)}")
-                lines += (f"+ {cut(line, LINE_CHARS)}" for line in self._best_lines(step))
-            else:
+                shown = self._best_lines(step)[: EDIT_LINES if is_first else 2]
+                lines += (f"+ {cut(line, LINE_CHARS)}" for line in shown)
+            elif step.kind == "command":
                 lines.append(f"ran `{cut(step.subject, COMMAND_CHARS)}`")
         outcome = "passed" if self.rerun.kind == "command" else "no longer had this error"
-        lines.append(f"then {'it' if passed == failed else f'`{passed}`'} {outcome}")
+        if is_first or len(lines) == 1:
+            lines.append(f"then {'it' if passed == failed else f'`{passed}`'} {outcome}")
         return "\n".join(lines)
+
+    @property
+    def remedy(self) -> set[str]:
+        """The words of what was done."""
+        edits = (" ".join(self._best_lines(step)) for step in self.steps if step.kind == "edit")
+        commands = [step.subject for step in self.steps if step.kind == "command"]
+        return words_in(" ".join([*edits, *commands])) or words_in(self.rerun.subject)
 
     def _best_lines(self, edit: Entry) -> list[str]:
         added = dict.fromkeys(map(str.strip, edit.text.splitlines()[:200]))
@@ -162,6 +178,7 @@ class Fixes(NamedTuple):
             return max(failed - passed, 0)
 
         ranked = sorted(worked, key=lambda row: (misses(row), row.exact != exact, row.doubt))
+        found: list[Fix] = []
         for row in [row for row in ranked if misses(row) < MAX_MISSES][:MAX_TRIED]:
             file = conversation_file(self.folder, session_of(row))
             entries = [entry_at(file, offset) for offset in json.loads(row.steps)]
@@ -173,8 +190,14 @@ class Fixes(NamedTuple):
                 code, count = self.code_of(session_of(row)), len(set(map(session_of, worked)))
                 fix = Fix(row.id, error, code, failure, steps, rerun, count, worked[0].time)
                 if not (self.workspace and _is_gone(fix, self.workspace)):
-                    return fix
-        return None
+                    found.append(fix)
+        if not found:
+            return None
+        best = found[0]
+        different = (f for f in found if 2 * len(f.remedy & best.remedy) < len(f.remedy))
+        # It is shown without its explanation, so it must plainly be about this error.
+        others = [f for f in different if len(f.remedy & words_in(f.error.line)) > 1]
+        return best._replace(others=others)
 
 
 def _is_gone(fix: Fix, workspace: Path) -> bool:
@@ -225,7 +248,9 @@ def learn(index: Index, file: Path, number: int, start: int, told: Mapping[int, 
                 steps = json.dumps([offsets[entry] for entry in shown])
                 # Among many errors and steps, the one that is shown may be for another error.
                 doubt = len(errors) + len(repair.steps) // 4 + 2 * (repair.rerun.kind != "command")
+                told_of = words_in(" ".join(step.text[:2000] for step in shown[1:-1]))
                 doubt += 2 * all(step.kind != "said" for step in shown)
+                doubt += 2 * (len(told_of & words_in(error.line)) < 2)
             was_tried = repair.rerun or repair.has_recurred
             row = _Row(
                 error.exact,

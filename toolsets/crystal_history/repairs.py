@@ -11,7 +11,7 @@ from crystal_history.index import key_of
 
 MAX_STEPS, MAX_ERRORS = 40, 8
 # Another way to do the same thing comes within so many entries, and shares most of its words.
-RETRY_STEPS, RETRY_SHARE = 4, 0.5
+RETRY_STEPS, RETRY_SHARE = 6, 0.5
 MIN_KIND_WORDS, MAX_KIND_WORDS = 3, 5
 
 # Patterns are compiled on first use, since hooks import this module.
@@ -26,6 +26,18 @@ _ABOUT_A_NAME = (
     r"(?i)\w(?:error|exception)\b|^panic|not found|no such|unknown|unrecogni|invalid"
     r"|module|package '|import (?!cycle)|did not match|denied"
 )
+_VERDICT_WORDS = {
+    "failed",
+    "exit",
+    "code",
+    "status",
+    "with",
+    "not",
+    "found",
+    "too",
+    "many",
+    "errors",
+}
 _FILLERS = frozenset(("a", "an", "the", "of", "error", "fatal", "command"))
 
 
@@ -71,12 +83,14 @@ def _error(line: str, test: str) -> Error | None:
     is_remark = source and re.fullmatch(r"[^:]+:\d+: ", source[0]) and line.endswith(message)
     is_remark = is_remark and not message.startswith("error")
     words = sorted(words_in(re.sub(r"""[^\s'"`(]*[/\\](?=[\w*.])""", "", message)))
-    if not has_code and (is_remark or (not source and re.search(_ASSERTION, message))):
+    is_terse = test and len(words) < MIN_KIND_WORDS
+    is_assertion = not source and (is_terse or re.search(_ASSERTION, message))
+    if not has_code and (is_remark or is_assertion):
         # Two tests that fail in the same words have nothing else in common.
         where = re.split(r"[/\\]", source[0])[-1].partition(":")[0] if source else test
         key = key_of(where, *words)
         return Error(line, key, key, True) if where or len(words) > MAX_KIND_WORDS else None
-    if len(words) < 2 or set(words) <= {"failed", "exit", "code", "status", "with", "not", "found"}:
+    if len(words) < 2 or _VERDICT_WORDS.issuperset(words):
         return None
     exact, is_in_code = key_of(*words), bool(source or has_code)
     kind = _kind_words(message)
@@ -121,10 +135,11 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
         elif entry.kind == "failure" and error.exact in [e.exact for e in errors_in(entry.text)]:
             # What looked like a pass had only left out the part that fails.
             repair, has_recurred = None, has_recurred or has_acted
+            steps = [step for step in steps if step.kind == "said"]
         elif repair:
             continue
         elif (has_acted and is_rerun and _got_past(entry, error)) or (
-            may_reword and _is_other_way(failure, entry)
+            may_reword and _is_other_way(failure, entry, error)
         ):
             repair = Repair(steps[:], entry, has_recurred)
         elif entry.kind == "command" and not is_rerun:
@@ -169,14 +184,17 @@ def _got_past(rerun: Entry, error: Error) -> bool:
     return error.is_in_code and bool(others) and all(other.kind != error.kind for other in others)
 
 
-def _is_other_way(failure: Entry, retry: Entry) -> bool:
+def _is_other_way(failure: Entry, retry: Entry, error: Error) -> bool:
     if retry.kind != "command" or steps_of(failure.subject) == steps_of(retry.subject):
         return False
     if _tasks(failure.subject) and not _tasks(retry.subject):
         return False
     before, after = (words_in(" ".join(steps_of(run.subject))) for run in (failure, retry))
     is_wrapped = bool(before) and before < after
-    return is_wrapped or len(before & after) > RETRY_SHARE * max(len(before), len(after), 1)
+    # Such as an option that the program did not know.
+    drops_the_cause = len(before & after) > 1 and bool((before - after) & words_in(error.line))
+    is_alike = len(before & after) > RETRY_SHARE * max(len(before), len(after))
+    return is_wrapped or is_alike or (drops_the_cause and len(after) <= 2 * len(before))
 
 
 @lru_cache(256)
