@@ -19,6 +19,7 @@ from benchmarks import (
     purge,
     recall,
     redaction,
+    replay,
     report,
     soak,
     speed,
@@ -39,6 +40,7 @@ PARTS = (
     "redaction",
     "capture",
     "history",
+    "replay",
     "mcp",
     "postgres",
     "dashboard",
@@ -152,6 +154,11 @@ def main(
             report.print_table(title, table)
     elif "history" in parts:
         print("History was not measured: give --history and --questions.", file=sys.stderr)
+    if "replay" in parts and staged:
+        for title, table in replay.measure(staged):
+            report.print_table(title, table)
+    elif "replay" in parts:
+        print("Nothing was replayed: give --history.", file=sys.stderr)
     if "mcp" in parts:
         report.print_table("The mcp runner", mcp_runner.measure())
     if "http" in parts:

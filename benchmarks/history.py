@@ -126,12 +126,12 @@ class Crystal(Program):
         super().__init__(machine, [sys.executable, "-m", "crystal_host", *self._places], {})
         self._sessions: dict[str, str] = {}
         # As without the `semantic` extra, whose model `setup` would download.
-        self._run("config", "set", "settings.vault.semantic", "false")
-        self._run("setup", "claude-code", "--yes", "--no-adopt")
+        self.run("config", "set", "settings.vault.semantic", "false")
+        self.run("setup", "claude-code", "--yes", "--no-adopt")
 
     def first_session(self, reply: str) -> str:
         if not self._sessions:
-            listed = json.loads(self._run("sessions", "list", "--json", "--limit=100000"))
+            listed = json.loads(self.run("sessions", "list", "--json", "--limit=100000"))
             self._sessions = {row["code"]: row["session"] for row in listed}
         codes = re.findall(r"\[([A-Z]+-\w+)\]", reply)
         return next(filter(None, map(self._sessions.get, codes)), "")
@@ -146,7 +146,7 @@ class Crystal(Program):
         present = [c for c in authors if not subprocess.run([*has_commit, c]).returncode]
         limit, right = f"--limit={NAMED_SESSIONS * self.machine.copies}", 0
         for commit in present:
-            rows = json.loads(self._run("sessions", "why", commit, "--json", limit))
+            rows = json.loads(self.run("sessions", "why", commit, "--json", limit))
             named = list(dict.fromkeys(_original(row["session"]) for row in rows))
             right += not authors[commit].isdisjoint(named[:NAMED_SESSIONS])
         return self.label | {
@@ -155,7 +155,7 @@ class Crystal(Program):
             "Session among the first three": right / len(authors),
         }
 
-    def _run(self, *words: str) -> str:
+    def run(self, *words: str) -> str:
         done = CliRunner().invoke(root, [*self._places, *words], env=self.env)
         if done.exit_code:
             raise RuntimeError(f"{' '.join(words)} failed: {done.output}") from done.exception

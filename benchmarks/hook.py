@@ -89,12 +89,12 @@ def process_timings(home: Path) -> Iterator[dict[str, Any]]:
         event = "session-start" if "prompt" in fields else "file-touch"
         command = [*own_command(), "hook", event, "--client", "gemini", "--home", str(home)]
         place = {"hook_event_name": "BeforeAgent", "cwd": str(workspace)}
-        return _cpu_ms(command, json.dumps(place | next(sessions) | fields))
+        return cpu_ms(command, json.dumps(place | next(sessions) | fields))
 
     # The first hook of a session is the full host's, which leaves the snapshot.
     run({"prompt": "hello"})
     for name, inputs in cases.items():
-        rounds = [(*run(fields), _cpu_ms(BARE, "")[0]) for fields in inputs]
+        rounds = [(*run(fields), cpu_ms(BARE, "")[0]) for fields in inputs]
         times, replies, bare = zip(*rounds, strict=True)
         yield {
             "Hook": name,
@@ -125,7 +125,7 @@ def _captured_sessions(home: Path) -> list[dict[str, str]]:
     return found
 
 
-def _cpu_ms(command: list[str], given: str) -> tuple[float, str]:
+def cpu_ms(command: list[str], given: str) -> tuple[float, str]:
     """Unlike the time on the clock, this holds on a busy machine. It includes git's."""
     import resource  # Not on Windows.
 
