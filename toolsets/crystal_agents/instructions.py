@@ -7,6 +7,7 @@ from crystal_agents.client import Instructions
 from crystal_agents.clients import all_clients
 
 AGENTS_MD = "AGENTS.md"
+OTHERS_CODE = {"node_modules", "vendor", "third_party", ".git"}
 
 INSTRUCTIONS = {client.name: client.instructions for client in all_clients()} | {
     # We cannot set these clients up, but their files are worth adopting.
@@ -20,6 +21,13 @@ FOLLOW_IMPORTS = {name for name, known in INSTRUCTIONS.items() if known.follows_
 
 def is_instructions(name: str) -> bool:
     return _is_agents_md(name) or _owner(name) is not None
+
+
+def is_project_instructions(name: str) -> bool:
+    """Leaves out other projects' files, and whatever in a folder of rules is not text."""
+    *folders, file = name.lower().split("/")
+    is_text = file.endswith((".md", ".mdc", "rules"))
+    return is_text and is_instructions(name) and not OTHERS_CODE.intersection(folders)
 
 
 def loaders_of(name: str, workspace: Path, names: Collection[str]) -> set[str]:

@@ -15,6 +15,7 @@ from crystal_history.history import History
 from crystal_history.index import Index, Place, key_of
 from crystal_host import git_root
 from crystal_records.sessions.session import Session
+from crystal_records.staleness.task_runners import TASK_FILES, defines
 
 MIN_SESSIONS, MAX_CHARS, MAX_CANDIDATES = 2, 120, 40
 FAILING_SESSIONS, FAILING_RUNS = 2, 3
@@ -36,12 +37,6 @@ _UNSAFE = (
     r"|live|apply|migrat\w+|seed|\w*install|add|update\w*|upgrade|login|send|submit|kubectl)(?![a-z])"
     r"|://|[$`<]|\[REDACTED|(?:^|[ =])[\"']?[/~]|\.\./| -[ceu] | --(?:version|help)"
 )
-# Where a runner's tasks are defined, by the runner's name.
-_TASK_FILES = {
-    "npm|pnpm|yarn|bun": ["package.json"],
-    "make": ["*[Mm]akefile", "*.mk"],
-    "just|task|rake|mise": ["{}file*", "{}.toml", ".{}.toml", "*{}*tasks/**/*", ".{}/**/*"],
-}
 
 
 class Check(NamedTuple):
@@ -146,16 +141,10 @@ def _can_run(check: Check, folder: Path) -> bool:
     ):
         return False
     program, task = [*(word for word in words if word != "run"), "", ""][:2]
-    patterns = next((v for k, v in _TASK_FILES.items() if program in k.split("|")), None)
-    if not patterns:
+    if program not in TASK_FILES:
         return True
-    names = (program, program.title())
-    files = (file for one in patterns for name in names for file in folder.glob(one.format(name)))
+    files = (file for pattern in TASK_FILES[program] for file in folder.glob(pattern))
     if not task or task.startswith("-") or task in ("exec", "x", "workspace"):
         return any(files)
-    defined = rf"""(?m)(?:^[ \t]*|[."':]){re.escape(task)}(?:["'\]:]| +[:=]| do\b)"""
-    return any(
-        file.stem == task.rpartition(":")[2]
-        or (file.is_file() and re.search(defined, file.read_text("utf-8", "replace")))
-        for file in files
-    )
+    texts = ((file.name, file.read_text("utf-8", "replace")) for file in files if file.is_file())
+    return any(defines(name, text, task) for name, text in texts)

@@ -14,11 +14,15 @@ if TYPE_CHECKING:
 
 @hookimpl
 def crystal_commands(wanted: str | None) -> list[click.Command]:
-    if wanted not in (None, "vault"):
+    if wanted not in (None, "vault", "check"):
         return []
+    from crystal_vault.check import check
+
+    if wanted == "check":
+        return [check]
     from crystal_vault.commands import vault
 
-    return [vault]
+    return [vault, check]
 
 
 @hookimpl

@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import Literal
 
 from crystal_agents.clients import all_clients
-from crystal_agents.instructions import AGENTS_MD, FILES, RULE_FOLDERS, is_instructions, loaders_of
+from crystal_agents.instructions import (
+    AGENTS_MD,
+    FILES,
+    OTHERS_CODE,
+    RULE_FOLDERS,
+    is_instructions,
+    loaders_of,
+)
 from crystal_capture.adopting.ledger import Stamps, stamps_of
 from crystal_host.util import git
 from crystal_records.importing import notes
@@ -23,7 +30,6 @@ GIT_SECONDS = 2
 Form = Literal["instructions", "decision", "memory"]
 
 _DECISION_FOLDERS = ("adr", "doc/adr", "docs/adr", "docs/adrs", "docs/decisions")
-_OTHERS_CODE = {"node_modules", "vendor", "third_party", ".git"}
 _TEXT_SUFFIXES = (*SUFFIXES, ".mdc")
 
 
@@ -99,7 +105,7 @@ def real(path: Path) -> Path:
 
 def _is_worth_adopting(name: str) -> bool:
     *parents, file = name.lower().split("/")
-    if _OTHERS_CODE.intersection(parents):
+    if OTHERS_CODE.intersection(parents):
         return False
     is_filed = notes.FOLDERS.intersection(parents) and notes.number_in(file) is not None
     is_decision = (is_filed or re.match(r"adr[-_ ]?\d", file)) and "template" not in file

@@ -90,10 +90,14 @@ def renamed(checkout: Checkout, path: str) -> str | None:
     """The name that the file was given by the commit that last removed it."""
     options = ("-1", "--format=%H", "--no-renames", "--no-follow", "--diff-filter=D", "--", path)
     for commit in _answer(checkout.root, checkout.commit, "log", *options):
-        renames = ("-r", "-z", "-M", "--diff-filter=R", "--name-status", "--no-commit-id")
-        found = _answer(checkout.root, None, "diff-tree", *renames, commit.strip())
-        return dict(zip(found[1::3], found[2::3], strict=True)).get(path)
+        return renames_in(checkout, commit.strip()).get(path)
     return None
+
+
+def renames_in(checkout: Checkout, commit: str) -> dict[str, str]:
+    options = ("-r", "-z", "-M", "--diff-filter=R", "--name-status", "--no-commit-id")
+    found = _answer(checkout.root, None, "diff-tree", *options, commit)
+    return dict(zip(found[1::3], found[2::3], strict=True))
 
 
 def author(checkout: Checkout) -> str:

@@ -1,0 +1,217 @@
+"""`crystal-host check`, on real repositories."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from crystal_host.cli.root import root
+from crystal_records.staleness import dead_references
+from crystal_records.staleness.checkout import Checkout
+from crystal_records.staleness.gathering import evidence_fields
+from repositories import commit, git, repository
+from support import write
+
+CODE = "MAX_RETRIES = 3\n\n\ndef load_config():\n    return 1\n\n\nclass Store:\n    pass\n"
+
+
+@pytest.fixture
+def repo(box, tmp_path, monkeypatch):
+    folder = repository(tmp_path, "acme/api")
+    write(folder / "src/core/config.py", CODE)
+    write(folder / "Makefile", "lint test: all\n\ttrue\nrelease-notes:\n\ttrue\n")
+    write(folder / "package.json", '{"scripts": {"build": "tsc", "test:unit": "jest"}}')
+    write(folder / ".golangci.yaml", "linters: {}\n")
+    write(folder / ".gitignore", "dist/\n*.log\n")
+    save(folder)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def save(folder):
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "Change")
+    return git(folder, "rev-parse", "--short", "HEAD")
+
+
+def run(*arguments):
+    return CliRunner().invoke(root, ["check", *map(str, arguments)], catch_exceptions=False)
+
+
+def findings(*arguments):
+    done = run("--format", "json", *arguments)
+    found = json.loads(done.output)["findings"]
+    assert done.exit_code == bool(found)
+    return found
+
+
+def names(*arguments):
+    return [finding["name"] for finding in findings(*arguments)]
+
+
+def test_a_renamed_file_has_its_line_its_commit_and_its_new_name(repo):
+    commit(repo, "AGENTS.md", "# Notes\n\nSettings are read\nin `config.py`.\n")
+    assert run().exit_code == 0
+    git(repo, "mv", "src/core/config.py", "src/core/settings.py")
+    moved = save(repo)
+    assert run().output.splitlines()[0] == (
+        f"AGENTS.md:4: config.py no longer exists (commit {moved}). "
+        "Did you mean src/core/settings.py?"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "file", "old", "new", "suggestion"),
+    [
+        ("Call `load_config()`.", "src/core/config.py", "_config", "_configs", "load_configs"),
+        ("`MAX_RETRIES` is 3.", "src/core/config.py", "= 3", "= 5", ""),
+        ("Set `MAX_RETRIES = 3`.", "src/core/config.py", "= 3", "= 5", ""),
+        ("Run `make release-notes`.", "Makefile", "-notes", "-note", "release-note"),
+        ("```sh\nnpm run test:unit\n```", "package.json", ":unit", ":units", "test:units"),
+        ("Run `pnpm build`.", "package.json", "build", "compile", ""),
+    ],
+)
+def test_a_definition_a_value_or_a_task_that_changed(repo, text, file, old, new, suggestion):
+    commit(repo, "CLAUDE.md", text)
+    assert findings() == []
+    write(repo / file, (repo / file).read_text().replace(old, new))
+    assert [finding["removed_in"] for finding in findings()] == [""]
+    changed = save(repo)
+    (finding,) = findings()
+    assert (finding["removed_in"], finding["suggestion"]) == (changed, suggestion)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("Read `.golangci.yml`.", ".golangci.yml"),
+        ("The commands are in `src/core/commands`.", "src/core/commands"),
+        ("See `src/core/Config.py:12`.", "src/core/Config.py"),
+        ("See [the guide](docs/guide.md#top).", "docs/guide.md"),
+        ("@docs/style.md", "docs/style.md"),
+        ("- `config.py` - Types (`Store`, `TemporaryStore`)", "TemporaryStore"),
+        ("Run `make lint && make deploy`.", "make deploy"),
+    ],
+)
+def test_what_never_existed_is_found_even_in_a_shallow_clone(repo, tmp_path, text, name):
+    commit(repo, "AGENTS.md", text)
+    git(tmp_path, "clone", "-q", "--depth=1", repo.as_uri(), "shallow")
+    assert names() == names("--workspace", tmp_path / "shallow") == [name]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The bundle is `src/dist/app.js`, beside `src/core/run.log`.",
+        "Start from `origin/main` or `feature/login`.",
+        "Put it in a module, e.g. `src/core/billing.py`.",
+        "Tests are in `src/core/test_foo.py` and `src/<name>/main.py`.",
+        "Use `os.path.join`, `useEffect` and `github.com/spf13/cobra`.",
+        "`src/core/cache.py` was removed.",
+        "See `core/config.py`, `src/core/config` and [this](https://example.org/a.md).",
+        "Always make sure, and just ask. Run `make test`, `pnpm install` and `yarn tsc`.",
+        "```python\nopen('src/core/gone.py')\n```",
+        "See `src/core/gone.py`. <!-- crystal-check: ignore -->",
+        "<!-- crystal-check: ignore -->\n```sh\nmake gone\n```",
+        "See `~/.config/app.toml`, `/etc/app.conf` and [that](../other/README.md).",
+    ],
+)
+def test_what_is_no_finding(repo, text):
+    commit(repo, "AGENTS.md", text)
+    assert findings() == []
+
+
+def test_a_comment_silences_only_the_next_item(repo):
+    write(repo / "AGENTS.md", "<!-- crystal-check: ignore -->\n- [a](a.md)\n- [b](b.md)\n")
+    assert names() == ["b.md"]
+
+
+def test_which_files_are_read(repo):
+    read = [
+        ".crystal/data/tools/memory/notes/build.md",
+        ".cursor/rules/style.mdc",
+        ".github/copilot-instructions.md",
+        "docs/imported.md",
+        "src/AGENTS.md",
+    ]
+    for name in [*read, "README.md", "vendor/lib/AGENTS.md", "dist/AGENTS.md"]:
+        write(repo / name, "Run `make gone`.\n")
+    write(repo / "CLAUDE.md", "@docs/imported.md\n")
+    (repo / "GEMINI.md").symlink_to("src/AGENTS.md")
+    assert [finding["file"] for finding in findings()] == read
+    given = findings("README.md", "docs")
+    assert [finding["file"] for finding in given] == ["README.md", "docs/imported.md"]
+
+
+def test_since_reports_only_what_the_change_broke(repo):
+    text = "See [old](a.md).\n\nCall `load_config()`.\n"
+    commit(repo, "AGENTS.md", text)
+    assert names("--since", "HEAD") == []
+    git(repo, "rm", "-q", "src/core/config.py")
+    write(repo / "AGENTS.md", f"{text}\nSee [new](b.md).\n")
+    assert names("--since", "HEAD") == ["load_config", "b.md"]
+    save(repo)
+    assert names("--since", "HEAD~") == ["load_config", "b.md"]
+    assert names("--since", "HEAD") == []
+
+
+def test_a_note_with_evidence_is_checked_by_it(repo):
+    text = "`MAX_RETRIES` in src/core/config.py is 3."
+    evidence = evidence_fields(Checkout(repo, repo), "api", text, [], None)["evidence"]
+    note = f"---\nevidence: {json.dumps(evidence)}\n---\n# Retries\n\n{text}\n"
+    commit(repo, ".crystal/data/tools/memory/notes/retries.md", note)
+    assert findings() == []
+    commit(repo, "src/core/config.py", CODE.replace("3", "5"))
+    assert [finding["message"] for finding in findings()] == ["3 is no longer in MAX_RETRIES."]
+    assert findings("--since", "HEAD") == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it(repo, encoding):
+    (repo / "agents.MD").write_bytes("```sh\r\nmake gone\r\n```\r\n".encode(encoding))
+    save(repo)
+    assert [(finding["line"], finding["name"]) for finding in findings()] == [(2, "make gone")]
+
+
+def test_an_annotation_keeps_a_file_name_as_text(repo):
+    write(repo / "a,b%/AGENTS.md", "[a](gone.md)")
+    assert run("--format", "github").output.splitlines()[0] == (
+        "::error file=a%2Cb%25/AGENTS.md,line=1,title=Dead reference::gone.md does not exist."
+    )
+
+
+def test_what_cannot_be_checked_exits_with_2(repo, tmp_path):
+    write(tmp_path / "plain/AGENTS.md", "Hello")
+    (repo / "AGENTS.md").write_bytes(b"caf\xe9")
+    for arguments, said in [
+        (["missing.md"], "does not exist"),
+        ([tmp_path / "plain"], "not in a git repository"),
+        (["app.py", tmp_path / "plain"], "is outside"),
+        (["--since", "--nonsense"], "not a commit"),
+        ([], "not UTF-8"),
+    ]:
+        done = run(*arguments)
+        assert done.exit_code == 2
+        assert said in done.output
+
+
+def test_a_file_is_unchecked_when_time_runs_out(repo):
+    write(repo / "AGENTS.md", "[a](gone.md)")
+    report = dead_references.check(Checkout(repo, repo), ["AGENTS.md"], 0)
+    assert (report.findings, list(report.unchecked)) == ([], ["AGENTS.md"])
+
+
+def test_it_writes_nothing_and_runs_nothing(box, repo, tmp_path):
+    commit(repo, "AGENTS.md", "Call `load_config()` in `config.py`. Run `make lint`.")
+    commit(repo, ".gitattributes", "* filter=own diff=own\n")
+    git(repo, "mv", "src/core/config.py", "src/core/settings.py")
+    commit(repo, "src/core/settings.py", "")
+    for key in ("filter.own.clean", "diff.own.textconv", "diff.own.command", "core.fsmonitor"):
+        git(repo, "config", key, "touch ran; cat")
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    before = stamps()
+    assert len(names("--home", tmp_path / "no-home")) == 2
+    assert stamps() == before

@@ -1,0 +1,140 @@
+"""The files, links, names and tasks that a Markdown text refers to."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+from crystal_records.staleness.task_runners import PACKAGE_MANAGERS, TASK_FILES
+
+Kind = Literal["path", "link", "name", "task", "value", "evidence"]
+
+MAX_LINE_CHARS = 5000
+
+_SILENCER = re.compile(r"(?:<!--|#) *crystal-check: *ignore")
+_FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,}) *(\w*)[^`]*")
+_SHELLS = {"", "sh", "bash", "zsh", "shell", "console", "text", "txt", "powershell"}
+_STARTS_BLOCK = re.compile(r"\s*(?:[-*+] |\d+[.)] |[#|>]|$)")
+_SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?]\s+(?=[A-Z*`])")
+_SPAN = re.compile(r"`([^`]{1,300})`")
+_LINK = re.compile(
+    r"\]\((?:mdc:)?([^\s()<>]{1,300})(?: \"[^\"]{0,200}\")?\)"
+    r"|^ *\[[^\]^]{1,100}\]: +([^\s<>]{1,300})$|(?<!\S)@([^\s@]{1,300}\.md)\b"
+)
+_PATH = re.compile(r"(?!-)[\w.@+-]+(?:/[\w.@+-]+)*/?")
+_PLACE_IN_FILE = re.compile(r"(?::\d|::|#).*")
+_NAME = re.compile(
+    r"(?:[A-Za-z_]\w*(?:\.|::))*([A-Za-z_]\w{4,80})(?:\(.*\))?(?: ?= ?\S+)?", re.ASCII
+)
+_COMPOUND = re.compile(r"[a-z][A-Z]|[A-Za-z0-9]_[A-Za-z0-9]")
+_TASK = re.compile(
+    rf"(?:^|&&|;) *(?:\$ )?(?:[A-Z_]+=\S* )*({'|'.join(TASK_FILES)}) (run )?"
+    r"([A-Za-z][\w:.-]*\w)(?=$|[ ;])"
+)
+_PLACEHOLDER = re.compile(
+    r"(?i:(?<![a-z])(?:foo|bar|baz|xxx*|xyz|my|your|some|new|name|path/to|yyyy\w*|nnn*)(?![a-z]))"
+    r"|\b(?:[Mm]y|Your|Foo|Xxx)[A-Z]|\.\.\.|\b[A-Z]\b"
+)
+_ABSENT = re.compile(
+    r"(?i)\b(?:removed|deleted|retired|renamed|replace[ds]|former(?:ly)?|previously|legacy|old"
+    r"|deprecated|no longer|used to|gone|there is no|(?:not|n't) exist)\b"
+)
+_UNSURE = re.compile(
+    r"(?i)\b(?:e\.g|examples?|such as|like|for instance|if|optional\w*|creat\w+|add|generat\w+"
+    r"|writes?|written|outputs?|produces?|saved?|planned|future|will|would|never|no|not|don't|avoid"
+    r"|instead of|rather than|upstream|repo|repository|branch(?:es)?)\b|→|->"
+)
+
+
+class Reference(NamedTuple):
+    line: int
+    kind: Kind
+    name: str
+    """A task's name has its runner before it: `make test`."""
+
+    sentence: str
+    is_firm: bool
+    """Whether the text plainly says that it exists. If not, only history can show that it did."""
+
+
+def references_in(text: str) -> list[Reference]:
+    found: dict[tuple[int, str], Reference] = {}
+    for first_line, block, is_code in _blocks(text):
+        start = 0
+        for end in [*(stop.end() for stop in _SENTENCE_END.finditer(block)), len(block)]:
+            sentence, line = block[start:end], first_line + block.count("\n", 0, start)
+            start = end
+            prose = block.partition("#")[2] if is_code else _LINK.sub(" ", _SPAN.sub(" ", sentence))
+            if _ABSENT.search(prose):
+                continue
+            is_sure = not _UNSURE.search(prose)
+            for offset, part in enumerate(sentence.split("\n")):
+                for kind, name, is_plain in _in_code(part) if is_code else _in_prose(part):
+                    is_firm = is_plain and (is_sure or kind == "link")
+                    is_firm = is_firm and not _PLACEHOLDER.search(name)
+                    reference = Reference(line + offset, kind, name, sentence, is_firm)
+                    found.setdefault((reference.line, name), reference)
+    lines = text.split("\n")
+    return [item for item in found.values() if not _SILENCER.search(lines[item.line - 1])]
+
+
+def _blocks(text: str) -> Iterator[tuple[int, str, bool]]:
+    """Each paragraph, list item, table row and line of shell code, with its line's number."""
+    fence, is_shell, is_silenced, in_comment = "", False, False, False
+    held: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        line = line[:MAX_LINE_CHARS]
+        mark = _FENCE.fullmatch(line)
+        opens_comment = line.lstrip().startswith("<!--")
+        if held and (mark or opens_comment or _STARTS_BLOCK.match(line) or len(held) > 50):
+            if not is_silenced:
+                yield number - len(held), "\n".join(held), False
+            held, is_silenced = [], False
+        if fence:
+            if mark and mark[1].startswith(fence) and not mark[2]:
+                fence, is_silenced = "", False
+            elif is_shell and not is_silenced:
+                yield number, line, True
+        elif opens_comment or in_comment:
+            in_comment = "-->" not in line
+            is_silenced = bool(_SILENCER.search(line))
+        elif mark:
+            fence, is_shell = mark[1], mark[2].lower() in _SHELLS
+        elif line.strip():
+            held.append(line)
+
+
+def _in_prose(line: str) -> Iterator[tuple[Kind, str, bool]]:
+    for groups in _LINK.findall(_SPAN.sub("", line)):
+        target = unquote(re.split(r"[#?]", "".join(groups))[0])
+        if re.fullmatch(r"[\w./@+ -]+", target):
+            yield "link", target, "." in target or target.endswith("/")
+    # The label of a link is checked through its target, which may be another project's.
+    line = re.sub(r"\[[^\[\]]{0,300}\]\([^()]{0,300}\)", " ", line)
+    for span in _SPAN.findall(line):
+        if path := _as_path(span):
+            yield "path", path, True
+        name = _NAME.fullmatch(span)
+        if name and _COMPOUND.search(name[1]):
+            yield "name", name[1], True
+        elif " " in span:
+            yield from _in_code(span)
+    for word in _SPAN.sub(" ", line).split():
+        if "/" in word and (path := _as_path(word.strip("*()\"',;:").rstrip("."))):
+            yield "path", path, False
+
+
+def _in_code(line: str) -> Iterator[tuple[Kind, str, bool]]:
+    code = line.partition("#")[0].strip()
+    for runner, run, task in _TASK.findall(code):
+        # Without `run`, the word may be one of the runner's own commands, or a program.
+        is_task = bool(run) or ":" in task or runner not in (*PACKAGE_MANAGERS, "mise", "rake")
+        yield "task", f"{runner} {run}{task}", is_task
+    for word in code.split():
+        if path := _as_path(word):
+            yield "path", path, False
+
+
+def _as_path(word: str) -> str:
+    path = _PLACE_IN_FILE.sub("", word)
+    return path if _PATH.fullmatch(path) and re.search(r"\w/|\.[A-Za-z]", path) else ""

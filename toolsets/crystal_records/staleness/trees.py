@@ -1,0 +1,103 @@
+"""A repository's files, as they are now or as they were in a commit."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from fnmatch import translate
+from functools import cached_property
+
+from crystal_host.util import git
+from crystal_records.staleness import source, task_runners
+from crystal_records.staleness.checkout import MAX_FILE_BYTES, Checkout
+from crystal_records.staleness.source import Source
+
+_NOT_CODE = (".md", ".mdc", ".mdx", ".rst", ".txt", ".jsonl", "rules", ".patch", ".diff")
+_WORDS_PER_SEARCH = 300
+
+
+class Tree:
+    """Without a commit it is the working tree, with the new files that are not ignored."""
+
+    def __init__(self, checkout: Checkout, commit: str = "") -> None:
+        self.checkout, self.commit = checkout, commit
+        self._holders: dict[str, list[str]] = {}
+        self._texts: dict[str, Source] = {}
+        self._task_files: dict[str, list[str]] = {}
+
+    def ask(self, *arguments: str) -> str:
+        return git.run(self.checkout.root, self.checkout.until, *arguments)
+
+    @cached_property
+    def files(self) -> set[str]:
+        """A submodule or a symbolic link is one file."""
+        if self.commit:
+            return set(self.ask("ls-tree", "-rz", "--name-only", self.commit).split("\0")) - {""}
+        options = ("-zt", "--cached", "--deleted", "--others", "--exclude-standard")
+        entries = self.ask("ls-files", *options).split("\0")[:-1]
+        deleted = {entry[2:] for entry in entries if entry.startswith("R")}
+        return {entry[2:].rstrip("/") for entry in entries} - deleted
+
+    @cached_property
+    def by_name(self) -> dict[str, list[str]]:
+        """Files and folders, under the last part of their paths."""
+        found = defaultdict(list)
+        level = self.files
+        seen = set(level)
+        while level:
+            for path in sorted(level):
+                found[path.rpartition("/")[2]].append(path)
+            level = {path.rpartition("/")[0] for path in level} - seen - {""}
+            seen |= level
+        return dict(found)
+
+    @cached_property
+    def by_stem(self) -> dict[str, list[str]]:
+        """Likewise, in lower case and without the extension."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for name, paths in self.by_name.items():
+            found[stem(name)] += paths
+        return dict(found)
+
+    def ending_with(self, ending: str) -> list[str]:
+        paths = self.by_name.get(ending.rpartition("/")[2], ())
+        return [path for path in paths if f"/{path}".endswith(f"/{ending}")]
+
+    def read(self, path: str) -> Source:
+        if not self.commit:
+            return source.read(self.checkout, path) or Source("", None)
+        if path not in self._texts:
+            text = self.ask("cat-file", "blob", f"{self.commit}:{path}")[:MAX_FILE_BYTES]
+            self._texts[path] = Source(posixpath.splitext(path)[1].lower(), text)
+        return self._texts[path]
+
+    def search(self, words: Collection[str]) -> None:
+        """Look for many words in one pass, so that `holding` has its answers ready."""
+        new = sorted(set(words) - self._holders.keys())
+        options = ("-ozIwE", "--no-color", "--no-textconv", "--no-line-number", "--no-column")
+        for start in range(0, len(new), _WORDS_PER_SEARCH):
+            found: dict[str, list[str]] = {word: [] for word in new[start:][:_WORDS_PER_SEARCH]}
+            pattern = "|".join(re.sub(r"[.+]", r"[\g<0>]", word) for word in found)
+            output = self.ask("grep", *options, "-e", pattern, self.commit or "--untracked")
+            for line in dict.fromkeys(output.split("\n")):
+                path, _, word = line.removeprefix(f"{self.commit}:").partition("\0")
+                if word in found and not path.lower().endswith(_NOT_CODE):
+                    found[word].append(path)
+            self._holders |= found
+
+    def holding(self, word: str) -> list[str]:
+        """The files of code that hold the word."""
+        self.search([word])
+        return self._holders[word]
+
+    def task_files(self, runner: str) -> list[str]:
+        """In any folder, since a text seldom says where a command is to be run."""
+        if runner not in self._task_files:
+            globs = (glob.replace("**/", "") for glob in task_runners.TASK_FILES[runner])
+            matches = re.compile("|".join(translate(f"*/{glob}") for glob in globs)).match
+            self._task_files[runner] = sorted(path for path in self.files if matches(f"/{path}"))
+        return self._task_files[runner]
+
+
+def stem(path: str) -> str:
+    return posixpath.splitext(path.rpartition("/")[2])[0].lower()
