@@ -26,6 +26,7 @@ from crystal_capture.thread import Failure, PlanStep, Thread, Turn
 from crystal_host import Caller, Deadline, Host, HostError, Remote
 from crystal_records.sessions import body
 from crystal_records.sessions.state import Offered
+from crystal_session.from_sessions import NO_ROOM
 
 REQUEST = "Add retries to the zeppelin uploader"
 DAY = 24 * 60
@@ -235,7 +236,7 @@ def test_recall_finds_a_fix_below_what_was_saved_on_purpose(box):
         assert REQUEST in box.ok("recall", query=asked), asked
     settings = json.loads((box.home / "host.json").read_text())
     box.configure(**settings, maxOutputChars=len(before) + 200)
-    assert box.ok("recall", query=question, limit=1) == before
+    assert box.ok("recall", query=question, limit=1) == f"{before}\n\n{NO_ROOM}"
 
 
 def test_a_long_session_is_read_whole_in_pages(box):
