@@ -30,7 +30,8 @@ SLOW = """
     records/test_index.py records/test_marks.py records/test_real_machines.py
     records/test_semantic.py records/test_staleness.py records/test_succession.py records/test_sync*
     session/test_briefing_content.py session/test_*hook* session/test_synthesize.py
-    vault/test_erasing.py vault/test_projects.py vault/test_remote_privacy.py
+    vault/test_erasing.py vault/test_projects.py vault/test_publishing.py
+    vault/test_remote_privacy.py
     vault/test_scoped_property.py vault/test_tidying.py vault/test_vault_places.py
 """
 

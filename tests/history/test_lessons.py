@@ -199,3 +199,13 @@ def test_another_project_and_a_remote_caller_get_no_lessons(box):
     told += box.host.call("agent-context", {}, remote).text
     told += box.host.call("recall", {"code": "lessons"}, remote).text
     assert not any(words in told for words in (RULE, WAITING, "pytest"))
+
+
+def test_an_accepted_lesson_is_published_without_its_sessions(box):
+    said(box, RULE, RULE)
+    code = command("lessons", "accept", proposed()[0]["id"]).partition("[")[2].partition("]")[0]
+    command("vault", "publish", code)
+    [note] = box.workspace.glob(".crystal/data/tools/memory/notes/*.md")
+    assert note.read_text().partition("\n---\n")[2].strip() == f"# {RULE}"
+    command("trust")
+    assert briefing(box).count(RULE) == 1

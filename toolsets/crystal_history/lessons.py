@@ -20,6 +20,7 @@ from crystal_host import HostError, atomic_write, locked, one_line
 from crystal_records import Record
 from crystal_records.markdown.frontmatter import Value
 from crystal_records.model.where import current
+from crystal_records.publishing import QUOTES_SESSION
 from crystal_records.render import fenced, inert_lines
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import State
@@ -148,6 +149,7 @@ class Lessons:
         cited = f"Learnt from the sessions {', '.join(lesson.codes[:MAX_CITED])}."
         content = cited if title == wording else f"{wording}\n\n{cited}"
         fields: dict[str, Value] = {"title": title, "pinned": True}
+        fields[QUOTES_SESSION] = True if lesson.kind == "fix" and text is None else None
         with self._vault.writing(alone=True) as writer:
             same = (record for record in self._accepted() if _ids_of(record) & set(lesson.ids))
             if (found := next(same, None)) and (record := writer.load(found.id)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -18,9 +19,17 @@ from crystal_host import (
     pass_host,
     update_json,
 )
-from crystal_records import render
-from crystal_records.note_scopes import Scope, notes_by_scope, notes_in, switch_file
-from crystal_records.notes.note import Notes
+from crystal_records import Vault, render
+from crystal_records.note_scopes import (
+    SAME_AS_MEMORY,
+    Scope,
+    code_fields,
+    note_marks,
+    notes_by_scope,
+    notes_in,
+    switch_file,
+)
+from crystal_records.notes.note import Note, Notes
 
 
 def notes_section(context: Context) -> Section:
@@ -30,7 +39,7 @@ def notes_section(context: Context) -> Section:
             notes = notes_in(scope, context)
             names = notes.names()
             if scope == "global" or context.trusted:
-                items += [f"- {name} ({scope}): {_text(notes, name)}" for name in names]
+                items += filter(None, (_entry(context, scope, notes, name) for name in names))
             elif names:
                 # They came with the repository, so their words stay out of the model's prompt.
                 items.append(
@@ -39,12 +48,23 @@ def notes_section(context: Context) -> Section:
     return Section("Memory Notes", items, 60, more=context.listed("memory_list") or "")
 
 
-def _text(notes: Notes, name: str) -> str:
+def _entry(context: Context, scope: Scope, notes: Notes, name: str) -> str | None:
     with suppress(HostError, OSError):
         if note := notes.read(name):
+            if _is_told_as_memory(context, note):
+                return None
+            title = one_line(note.title, 200) + note_marks(context, scope, note)
             saved = datetime.fromtimestamp(note.modified, UTC)
-            return f"{one_line(note.title, 200)} [{saved.date()}]{render.text(note.body)}"
-    return "(unreadable)"
+            return f"- {name} ({scope}): {title} [{saved.date()}]{render.text(note.body)}"
+    return f"- {name} ({scope}): (unreadable)"
+
+
+def _is_told_as_memory(context: Context, note: Note) -> bool:
+    if not (note.frontmatter and "vault" in context.host.catalog().active):
+        return False
+    from crystal_records.publishing import yields_to_memory
+
+    return yields_to_memory(note, Vault(replace(context, data_name="vault")))
 
 
 def searchable_notes(context: Context) -> Iterator[Searchable]:
@@ -57,7 +77,10 @@ def searchable_notes(context: Context) -> Iterator[Searchable]:
             for name in notes.names():
                 with suppress(HostError, OSError):
                     if note := notes.read(name):
-                        yield Searchable(f"{scope}/{name}", note.title, note.body, note.modified)
+                        key, fields = f"{scope}/{name}", code_fields(context, scope, note)
+                        if _is_told_as_memory(context, note):
+                            fields[SAME_AS_MEMORY] = True
+                        yield Searchable(key, note.title, note.body, note.modified, fields)
 
 
 @click.group()

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, StringConstraints
 
 from crystal_host import Context, HostError, ToolError, one_line, redact
-from crystal_records.note_scopes import Scope, notes_in
+from crystal_records.note_scopes import Scope, note_marks, notes_in
 from crystal_records.notes.note import MAX_BODY_CHARS, NAME, Note, Notes
 
 PREVIEW_CHARS = 120
@@ -26,7 +26,7 @@ Body = Annotated[str, Field(max_length=MAX_BODY_CHARS)]
 def memory_list(context: Context, scope: Scope = "global") -> str:
     """List short notes with their first lines. Global ones are shared by every workspace."""
     notes = notes_in(scope, context)
-    summaries = {name: _summary(notes, name) for name in notes.names()}
+    summaries = {name: _summary(context, scope, notes, name) for name in notes.names()}
     if not summaries:
         return f"No {scope} notes yet."
     # Every name must fit in the reply, so a full store gets shorter lines.
@@ -43,7 +43,7 @@ def memory_read(context: Context, name: Slug, scope: Scope = "global") -> str:
     note = notes_in(scope, context).read(name)
     if note is None:
         raise _not_found(name, scope, context)
-    return f"# {note.title}\n\n{note.body}"
+    return f"# {note.title}{note_marks(context, scope, note)}\n\n{note.body}"
 
 
 def memory_write(
@@ -73,7 +73,7 @@ def _not_found(name: str, scope: Scope, context: Context) -> ToolError:
     return ToolError(f"The {scope} note '{redact(name)}' was not found. {lister} shows the names.")
 
 
-def _summary(notes: Notes, name: str) -> str:
+def _summary(context: Context, scope: Scope, notes: Notes, name: str) -> str:
     try:
         note = notes.read(name)
     except (HostError, OSError) as error:
@@ -81,4 +81,5 @@ def _summary(notes: Notes, name: str) -> str:
     if note is None:
         return "(just deleted)"
     first_line = one_line(note.body.lstrip().partition("\n")[0], PREVIEW_CHARS)
-    return f"{note.title} - {first_line}" if first_line else note.title
+    title = note.title + note_marks(context, scope, note)
+    return f"{title} - {first_line}" if first_line else title

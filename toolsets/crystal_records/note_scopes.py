@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from crystal_host import (
     Context,
@@ -15,15 +15,28 @@ from crystal_host import (
     read_json,
     redact,
 )
+from crystal_records import render
+from crystal_records.markdown.document import Document
+from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.markdown.splices import with_line_ends_of, with_new_lines_changed
+from crystal_records.model.record import Record, tidy
 from crystal_records.notes.folder import FolderNotes, refuse_links
 from crystal_records.notes.note import MAX_BODY_CHARS, Note, Notes, file_for, with_plain_line_ends
+from crystal_records.staleness import marks
+from crystal_records.staleness.checkout import Checkout
+from crystal_records.staleness.evidence import INCOMPLETE
 from crystal_records.storage.team import team_of
 from crystal_records.writing.writer import Outdated
 
 Scope = Literal["global", "project"]
 
 MAX_HAND_WRITTEN_CHARS = 200_000
+
+REPLACED_BY_NOTES = "memories replaced by notes"
+"""In a call's state: the ids of the memories whose notes the team has since corrected."""
+
+SAME_AS_MEMORY = "same_as_memory"
+"""The key of a published note that a search leaves out, since it finds the memory itself."""
 
 _OFF = "Project memory is not enabled for this workspace."
 
@@ -85,6 +98,32 @@ def notes_by_scope(context: Context) -> dict[Scope, Notes]:
     return found
 
 
+def fields_of(note: Note) -> dict[str, Any]:
+    """A published note's frontmatter. If that is damaged, the note must not look checked."""
+    try:
+        return Document.parse(note.frontmatter.encode()).fields if note.frontmatter else {}
+    except Unusable:
+        return {"evidence": [INCOMPLETE]}
+
+
+def code_fields(context: Context, scope: Scope, note: Note) -> dict[str, Any]:
+    """What ties a project's note to the code. A repository may set no other key of a record."""
+    if scope == "global":
+        return {}
+    fields = {"git_repo": context.repository or "", "evidence": fields_of(note).get("evidence")}
+    return tidy(fields)
+
+
+def note_marks(context: Context, scope: Scope, note: Note) -> str:
+    """Such as ` [stale: REASON]`, as a memory would have."""
+    if not (fields := code_fields(context, scope, note)):
+        return ""
+    # One checkout for the whole call, so that its time limit covers all the notes.
+    checkout = context.state.setdefault(Checkout, Checkout.holding(context.workspace))
+    record = Record(note.name, fields, f"# {note.title}\n{note.body}", 0)
+    return render.marks(marks.all_checked(checkout, [record], lambda _: True)[0])
+
+
 @dataclass(frozen=True)
 class NoteChange:
     """A note's bytes before and after. None means that there is no note."""
@@ -127,7 +166,7 @@ def edited(name: str, data: bytes, title: str | None, body: str | None) -> bytes
         title = one_line(title)
         if not 0 < len(title) <= 200:
             raise ToolError("A title needs 1 to 200 characters.")
-        heading = f"# {with_new_lines_changed(note.title, title, redact)}\n\n"
+        heading = f"{note.frontmatter}# {with_new_lines_changed(note.title, title, redact)}\n\n"
     elif heading and not heading.endswith("\n"):
         heading += "\n\n"
     limit = MAX_BODY_CHARS if len(note.body) <= MAX_BODY_CHARS else MAX_HAND_WRITTEN_CHARS

@@ -11,6 +11,7 @@ from crystal_records import Hit, Record, iso_time, render, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
 from crystal_records.model.record import CREATED_BY, SESSION_TYPE, UPDATED_BY
 from crystal_records.model.where import Where
+from crystal_records.note_scopes import SAME_AS_MEMORY
 from crystal_records.search.scoring import MAX_HITS, Hits
 from crystal_session import searching
 from crystal_session.repo_view import RepoView
@@ -66,7 +67,8 @@ def recall(
     where = searching.widened(view, view.current(archived=include_archived), all_repos)
     current_work = CurrentWork(current_tags or (), searching.in_workspace(call, current_file_path))
     if query:
-        hits, caveat = searching.search(view, where, query, offset + limit, searching.notes(view))
+        notes = [note for note in searching.notes(view) if SAME_AS_MEMORY not in note.fields]
+        hits, caveat = searching.search(view, where, query, offset + limit, notes)
         hits = Hits(searching.rerank(view, hits, current_work, offset + limit), hits.total)
         found = _results(view, query, hits, caveat, limit, offset)
     elif current_work.file:

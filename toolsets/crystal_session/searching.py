@@ -46,8 +46,8 @@ def notes(view: RepoView) -> list[Record]:
     """What other sets keep in files of their own, as records that are in no vault."""
     found = []
     for note in view.vault.context.searchable():
-        fields = {"id": note.name, "code": note.name, "title": note.title, "kind": "note"}
-        fields |= {"namespace": view.namespace, "memory_type": NOTE_TYPE}
+        fields = {**note.fields, "id": note.name, "code": note.name, "title": note.title}
+        fields |= {"kind": "note", "namespace": view.namespace, "memory_type": NOTE_TYPE}
         found.append(Record(f"{note.name}.md", fields, note.text, int(note.modified * 10**9)))
     return found
 

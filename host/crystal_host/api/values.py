@@ -183,6 +183,9 @@ class Searchable:
     modified: float
     """In seconds since the epoch."""
 
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of a record's frontmatter, such as `evidence`."""
+
 
 @dataclass(frozen=True)
 class Check:

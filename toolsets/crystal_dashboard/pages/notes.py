@@ -18,6 +18,7 @@ from crystal_records.note_scopes import (
     Scope,
     bytes_of,
     edited,
+    note_marks,
     notes_in,
 )
 from crystal_records.notes.note import NAME, Note, Notes, file_for
@@ -36,7 +37,8 @@ def listing(visit: Visit) -> Response:
             problems[scope] = f"{error} `crystal-host memory enable` switches it on."
         except (HostError, OSError) as error:
             problems[scope] = str(error)
-    return visit.render("notes.html", notes=found, problems=problems)
+    marks = partial(note_marks, context)
+    return visit.render("notes.html", notes=found, problems=problems, marks=marks)
 
 
 def note(visit: Visit) -> Response:
@@ -44,7 +46,8 @@ def note(visit: Visit) -> Response:
     stored = Note(name, name, "")
     with suppress(HostError):
         stored = Note.of_file(name, _bytes(visit))
-    values = {"scope": scope, "note": stored, "body": rendered(stored.body)}
+    marks = note_marks(visit.context("memory"), scope, stored)
+    values = {"scope": scope, "note": stored, "body": rendered(stored.body), "marks": marks}
     return editing.show(visit, "note.html", partial(_stored, visit), **values)
 
 

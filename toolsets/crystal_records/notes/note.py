@@ -17,12 +17,14 @@ MAX_NOTES = 200
 MAX_BODY_CHARS = 8000
 NAME = re.compile(r"[a-z0-9-]{1,64}")
 TRASH = ".trash"
+PUBLISHED_FROM = "published_from"
 
 Check = Callable[[], None] | None
 """Runs at the last moment of a save, and may raise to prevent it."""
 
 _TIME = "%Y%m%d-%H%M%S-%f"
 _TRASHED = re.compile(rf"\.trash/(?P<name>{NAME.pattern})@(?P<time>[0-9-]{{22}})\.md")
+_FRONTMATTER = re.compile(r"---\n.*?\n---\n", re.DOTALL)
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
 
 
@@ -31,9 +33,13 @@ class Note(NamedTuple):
     title: str
     body: str
     modified: float = 0
+    frontmatter: str = ""
+    """Only a published memory has any."""
 
     @classmethod
     def parse(cls, name: str, text: str, modified: float) -> "Note":
+        if (head := _FRONTMATTER.match(text)) and PUBLISHED_FROM in head[0]:
+            return cls.parse(name, text[head.end() :], modified)._replace(frontmatter=head[0])
         first, _, rest = text.lstrip().partition("\n")
         if not first.startswith(("# ", "#\t")):
             return cls(name, name, text.removesuffix("\n"), modified)

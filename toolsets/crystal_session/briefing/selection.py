@@ -15,6 +15,7 @@ from crystal_records.model.record import (
     USER_NAMESPACE,
 )
 from crystal_records.model.where import Where
+from crystal_records.note_scopes import REPLACED_BY_NOTES
 from crystal_session.repo_view import RepoView
 from crystal_session.searching import search
 
@@ -47,6 +48,7 @@ class Memories:
         )
         self._where = self._with_adopted.but(not_agent=ADOPTER)
         self._chosen: dict[str, Record] = {}
+        self._replaced = view.vault.context.state.get(REPLACED_BY_NOTES, ())
         self._has_decisions = type_filter in (None, "decision")
         self._checked: dict[str, Record] = {}
         self._at_hand_ids: set[str] = set()
@@ -128,7 +130,8 @@ class Memories:
         return list(filter(self._is_news, found))[:MAX_ADOPTED]
 
     def _is_news(self, record: Record) -> bool:
-        return record.id not in self._chosen and not is_loaded_by(record, self._reader)
+        is_told = record.id in self._chosen or record.id in self._replaced
+        return not (is_told or is_loaded_by(record, self._reader))
 
     def _bearing_on_checkout(self) -> list[Record]:
         """Records saved on this branch, unless it is the default one, or about a changed file."""

@@ -20,6 +20,7 @@ vault = click.Group(
         browsing.list_records,
         browsing.show,
         browsing.review,
+        upkeep.publish,
         namespaces.list_namespaces,
         namespaces.move,
         namespaces.separate,

@@ -1,11 +1,11 @@
-"""The commands that look after the vault as a whole: `init`, `reindex` and `sync`."""
+"""The commands that look after the vault and share it: `init`, `reindex`, `sync`, `publish`."""
 
 import sys
 
 import click
 
 from crystal_host import Deadline, Host, HostError, echo, pass_host
-from crystal_records import Vault
+from crystal_records import Vault, publishing
 from crystal_records.progress import progress_bar
 from crystal_records.sync import Choices, sync_vault
 from crystal_vault.commands.common import open_vault
@@ -92,3 +92,16 @@ def sync(
         raise HostError("Pass either --only or --all-namespaces, not both.")
     choices = Choices(names if names or all_namespaces else None, notes, confirm, personal)
     sync_vault(open_vault(host, catch_up=False), remote, echo, choices)
+
+
+@click.command()
+@click.argument("code")
+@pass_host
+def publish(host: Host, code: str) -> None:
+    """Copy a memory, with its evidence, into the project's notes, to commit for your team."""
+    note = publishing.publish(open_vault(host), code)
+    echo(f"Wrote {note.path}" if note.is_changed else f"Already published as {note.path}")
+    if note.is_ignored:
+        echo("Git ignores that file. To share it, take it out of .gitignore.")
+    elif note.is_changed:
+        echo("Read it, and commit it with the memory.json beside its folder.")

@@ -1,0 +1,159 @@
+"""Copying a memory into its project's notes, where a team reviews and merges it like code."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from crystal_agents.cleaning import without_private
+from crystal_host import HostError, one_line, read_json, redact, short_hash, update_json
+from crystal_records.markdown.document import render
+from crystal_records.markdown.links import replace_wikilinks
+from crystal_records.model.record import SESSION_TYPE, TASK_ARCHIVE_TYPE, Record, strings
+from crystal_records.model.where import marks
+from crystal_records.note_scopes import (
+    REPLACED_BY_NOTES,
+    bytes_of,
+    fields_of,
+    notes_in,
+    switch_file,
+)
+from crystal_records.notes.note import MAX_BODY_CHARS, PUBLISHED_FROM, Note, Notes, file_for
+from crystal_records.staleness import listing
+from crystal_records.vault import Vault
+
+QUOTES_SESSION = "quotes_session"
+"""The key that marks a memory whose text is a session's, and that nobody has worded."""
+
+_DIGEST = "published_digest"
+_NOT_SHARED = "(not shared)"
+_CODE = r"\b(?:MEM|TASK)-[A-Z2-7]{10}(?:#\w+)?"
+_CITATION = rf"Learnt from the sessions (?:{_CODE}[, .]*)+"
+_USER_FOLDER = r"(?<![\w.~/-])(?:(?:/home|/Users|[A-Za-z]:[\\/]Users)[\\/][\w.-]+|/root\b)"
+
+
+class Published(NamedTuple):
+    path: str
+    is_changed: bool
+    is_ignored: bool
+    """Whether git would leave it out of a commit."""
+
+
+def publish(vault: Vault, key: str) -> Published:
+    """Write or renew the memory's note. What a person has edited in that note is never replaced."""
+    if (record := vault.get(key)) is None:
+        raise HostError("Memory not found. `crystal-host vault list` shows the codes.")
+    if vault.checkout is None:
+        raise HostError("Run this in a git checkout of the memory's repository.")
+    if reason := _refusal(vault, record):
+        raise HostError(f"{record.code} was not published: {reason}.")
+    title, body = _text_of(record, vault)
+    if len(body) > MAX_BODY_CHARS:
+        raise HostError(f"A note can hold {MAX_BODY_CHARS:,} characters. Shorten {record.code}.")
+    # Branch and commit stay out, since a note moves with its code. A lesson has no evidence yet.
+    grounds = record.fields
+    if "evidence" not in grounds:
+        grounds = vault.grounds(record.namespace, f"{title}\n{body}", record.files)
+    evidence = strings(grounds.get("evidence"))
+    fields = {PUBLISHED_FROM: record.id, _DIGEST: _digest(title, body)}
+
+    context = replace(vault.context, data_name="memory")
+    is_on = read_json(switch := switch_file(context)).get("enabled")
+    if is_on is False:
+        raise HostError("Project notes are off here. Run `crystal-host memory enable` first.")
+    if is_on is None:
+        with update_json(switch) as keys:
+            keys["enabled"] = True
+    notes = notes_in("project", context)
+    with notes.held(context.deadline):
+        old = _note_of(record, notes)
+        name = old.name if old else _name(title, record)
+        file = file_for(name)
+        data = render({**fields, "evidence": evidence}, Note(name, title, body).render().decode())
+        is_edited = old is not None and _is_edited(old)
+        if old and is_edited and fields_of(old).get(_DIGEST) != fields[_DIGEST]:
+            raise HostError(
+                f"{notes.place_of(file)} was edited since it was published, and is kept. "
+                "Edit it by hand, or delete it and publish again."
+            )
+        # Git may have checked it out with other line ends.
+        differs = (bytes_of(notes, file) or b"").replace(b"\r\n", b"\n") != data
+        if is_changed := differs and not is_edited:
+            notes.write(name, data, context.deadline)
+    path = notes.place_of(file)
+    return Published(path, is_changed, listing.is_ignored(vault.checkout, path))
+
+
+def yields_to_memory(note: Note, vault: Vault) -> bool:
+    """Whether this vault has the memory itself. If the note was edited, the memory yields."""
+    with suppress(HostError):
+        record = vault.get(str(fields_of(note).get(PUBLISHED_FROM)))
+        if record and vault.is_in(record, None) and not (record.private or marks(record)):
+            if not _is_edited(note):
+                return True
+            # If both have changed, neither is known to be the later.
+            if fields_of(note).get(_DIGEST) == _digest(*_text_of(record, vault)):
+                vault.context.state.setdefault(REPLACED_BY_NOTES, set()).add(record.id)
+    return False
+
+
+def _refusal(vault: Vault, record: Record) -> str:
+    [checked] = vault.checked([record])
+    is_work = record.kind in ("task", "handoff", "receipt") or record.type == TASK_ARCHIVE_TYPE
+    is_ours = "git_repo" not in record.fields or vault.projects.is_about_us(record)
+    reasons = {
+        "it is private": record.private,
+        "it is a captured session": record.type == SESSION_TYPE,
+        "it tells of work, and is no memory": is_work,
+        "it is not this repository's": not (is_ours and vault.is_in(record, None)),
+        "it was adopted from a file, so share that file": "adopted_from" in record.fields,
+        "it quotes a session. Word it with `lessons accept ID --text`": record.text(QUOTES_SESSION),
+        f"it is {' and '.join(marks(record))}": marks(record),
+        f"it is stale, as {checked.stale}. Correct or confirm it first": checked.stale,
+    }
+    return next((reason for reason, applies in reasons.items() if applies), "")
+
+
+def _text_of(record: Record, vault: Vault) -> tuple[str, str]:
+    root = vault.checkout.root if vault.checkout else vault.context.workspace
+    return one_line(_for_others(record.title, root), 200), _for_others(record.content, root)
+
+
+def _for_others(text: str, root: Path) -> str:
+    """The text without what only this machine may know: its paths, sessions and other records."""
+    text = re.sub(_CITATION, "", without_private(text))
+    text = re.sub(_CODE, _NOT_SHARED, text)
+    # `[[ -f x ]]` and `[[1, 2]]` are code. Our own links are paths in the vault.
+    text = replace_wikilinks(text, lambda link: _NOT_SHARED if _is_ours(link.text) else link.text)
+    for folder, short in ((root, "."), (Path.home(), "~")):
+        for written in (str(folder), folder.as_posix()):
+            text = re.sub(rf"(?<![\w.]){re.escape(written)}(?![\w-])", short, text)
+    return redact(re.sub(_USER_FOLDER, "~", text)).strip()
+
+
+def _is_ours(link: str) -> bool:
+    return bool(re.search(r"\d{4}-\d\d-\d\d-", link))
+
+
+def _note_of(record: Record, notes: Notes) -> Note | None:
+    for name in notes.names():
+        with suppress(HostError, OSError):
+            note = notes.read(name)
+            # By name too, since `memory_write` keeps no frontmatter.
+            if note and (record.id in note.frontmatter or name.endswith(_name("", record))):
+                return note
+    return None
+
+
+def _name(title: str, record: Record) -> str:
+    words = "-".join(re.findall(r"[a-z0-9]+", title.lower()))[:50].rstrip("-")
+    return f"{words}-{short_hash(record.id, 8)}".lstrip("-")
+
+
+def _is_edited(note: Note) -> bool:
+    return fields_of(note).get(_DIGEST) != _digest(note.title, note.body)
+
+
+def _digest(title: str, body: str) -> str:
+    return short_hash(" ".join(f"{title} {body}".split()), 12)
