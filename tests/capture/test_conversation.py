@@ -184,7 +184,7 @@ def test_a_subagents_work_comes_once_and_before_its_report(box, has_file):
 
     assert told(transcript) == [
         ("sub Message", "agent", "Mend it"),
-        ("sub Edit", "a.rb", ["z"], ["y"]),
+        ("sub Edit", "a.rb", ["z"]),
         ("Report", "Mended"),
     ]
 
@@ -253,7 +253,7 @@ def test_an_older_codex_rollout_gives_each_thing_once(box):
         ("Message", "user", "Go"),
         ("Command", "make", "", True),
         ("Command", "slow", "ok", False),
-        ("Edit", "a.c", ["new"], ["old"], ""),
+        ("Edit", "a.c", ["new"], ""),
         ("Refusal", "rm x", ""),
         ("Answer", "Which?", "B"),
         ("Proposal", "Sand it"),
@@ -325,7 +325,7 @@ def test_geminis_own_words_are_told_from_the_persons(box):
     assert told(transcript) == [
         ("Message", "user", "Sum up @visit.txt"),
         ("Answer", "How?", "So"),
-        ("Edit", "/plans/p.md", ["Sand it"], []),
+        ("Edit", "/plans/p.md", ["Sand it"]),
         ("Proposal", "Sand it"),
         ("Refusal", "", "No"),
         ("Refusal", "rm x", ""),
@@ -396,7 +396,7 @@ def test_private_text_stays_out_when_it_is_repeated_and_no_cursor_holds_it(box):
         ("Message", "user", "Mend the login "),
         ("Message", "agent", "I will [private]. The login is next."),
         ("Command", "greet [private]", "id=[private]", False),
-        ("Edit", "a", ["  key = '[private]'"], []),
+        ("Edit", "a", ["  key = '[private]'"]),
         ("Proposal", "Tell [private]"),
     ]
     for last_bytes in (None, 3000):

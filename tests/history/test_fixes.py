@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from capture.agents import Claude, command, git, listed, start_repository, turn_on
+from capture.agents import Claude, command, files_holding, git, listed, start_repository, turn_on
+from crystal_agents.hook_input import parse_hook_input
 from crystal_history import keeping
 from crystal_history.full_host import known_fixes
 from crystal_history.history import History
@@ -99,6 +100,25 @@ def test_a_compiler_error_carries_over_to_other_files_and_names(box, line, error
     (box.workspace / "kiln.src").unlink()
     assert "+ cone = 6" in fix(errors[1])
     assert fix(errors[2]) == NOTHING
+
+
+def test_a_misspelt_file_is_known_the_next_time(box):
+    claude = Claude(box).asked("Look").calls("Read", file_path=str(box.workspace / "kiln.yml"))
+    claude.gets("<tool_use_error>File does not exist.</tool_use_error>", failed=True)
+    indexed(claude.calls("Read", file_path=str(box.workspace / "kiln.yaml")).gets("cone: mulberry"))
+    given = {"tool_input": {"file_path": "/any/kiln.yml"}, "error": "File does not exist."}
+    told = parse_hook_input("claude-code", "command-done", given).failure
+    assert "then `Read kiln.yaml` passed" in fix(told)
+    assert fix("File does not exist: glaze.yml") == NOTHING
+    assert files_holding(box, "mulberry") == []
+
+
+@pytest.mark.parametrize(
+    ("step", "rerun"), [("git stash", "tsc src/kiln.ts"), ("npm i glaze", "tsc lib/other.ts")]
+)
+def test_hiding_an_error_or_checking_other_files_is_no_fix(box, step, rerun):
+    indexed(Claude(box).asked("Build").runs("tsc src/kiln.ts", TSC[0]).runs(step).runs(rerun))
+    assert fix(TSC[0]) == NOTHING
 
 
 def test_pytest(box):

@@ -40,6 +40,8 @@ class Shell(NamedTuple):
     """From a hook's input: the output, and whether the exit code was an error, if it tells."""
     failure_event: str = ""
     """The event that comes in place of the usual one after such an exit code."""
+    lookup_tools: str = ""
+    """The matcher for other tools whose failure that event should tell of."""
 
 
 def is_within(recorded: str, folders: Collection[Path]) -> bool:

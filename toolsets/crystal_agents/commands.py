@@ -30,8 +30,8 @@ _VIEWER = (
     r"|(?:\S++ ){1,2}(?:logs|doc|help|--help))(?: |$)"
 )
 
-# Terminal codes, and the label that a task runner puts before each line.
-_DECORATION = r"(?m)\x1b\[[0-9;?]{0,32}[A-Za-z]|^\[[a-z][\w:./-]{0,40}\] "
+# Terminal codes, the label that a task runner puts before each line, and a client's tags.
+_DECORATION = r"(?m)\x1b\[[0-9;?]{0,32}[A-Za-z]|^\[[a-z][\w:./-]{0,40}\] |</?\w{1,20}_error>"
 _WORTH_A_LOOK = (
     r"err|fail|fatal|panic|exception|conflict|no[t ]|denied|assert|expect|invalid|unknown|unable"
     r"|exit|fault|timed out|refused|reject|abort|problem|issue|[:(]\d|\*\*\*|[✗✕✖●]|^e  "

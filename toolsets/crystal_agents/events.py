@@ -148,6 +148,14 @@ class Edit(Outcome):
     moved_to: str = ""
 
 
+class Lookup(Event):
+    """A tool did not find the file or skill that it was given, or then found the one meant."""
+
+    subject: str
+    output: str
+    """The error. Empty once it was found."""
+
+
 class Save(Outcome):
     """The agent saved something with one of our tools."""
 

@@ -78,6 +78,8 @@ def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str,
             moved = (old for olds in present.values() for old in olds if hook_event(old) == event)
             ours = [{**keys, **client.hook_keys, **next(moved, {})}]
             matcher = {"matcher": matchers[event]} if event in matchers else {}
+            if client.shell and name == client.shell.failure_event:
+                matcher = {"matcher": f"{client.shell.tools}|{client.shell.lookup_tools}"}
             groups = file.get((HOOKS, name), list) or []
             file.put((HOOKS, name), [*groups, {**matcher, HOOKS: ours[:]}])
         for hook in ours:

@@ -20,6 +20,7 @@ from crystal_history.repairs import (
     Error,
     errors_in,
     repair_of,
+    rule_names,
     telling_steps,
     words_in,
 )
@@ -30,7 +31,7 @@ HINT_CHARS = 900
 ERROR_CHARS, COMMAND_CHARS, SAID_CHARS, LINE_CHARS, EDIT_LINES = 140, 110, 220, 110, 4
 # How much of those lengths is used, for how many fixes. The first that fits is taken.
 _LAYOUTS = ((1.3, 2), (1, 2), (0.85, 2), (1.3, 1), (1, 1), (0.7, 1), (0.4, 1), (0.1, 1))
-MAX_TRIED = 5
+MAX_TRIED = 8
 MAX_MISSES = 2
 """A fix is dropped once it has let so many more sessions down than it has helped."""
 
@@ -177,7 +178,7 @@ class Fixes(NamedTuple):
             failed, passed = (sum(row.id == told for told, _ in s) for s in (let_down, helped))
             return max(failed - passed, 0)
 
-        ranked = sorted(worked, key=lambda row: (misses(row), row.exact != exact, row.doubt))
+        ranked = sorted(worked, key=lambda row: (misses(row), row.doubt + 3 * (row.exact != exact)))
         found: list[Fix] = []
         for row in [row for row in ranked if misses(row) < MAX_MISSES][:MAX_TRIED]:
             file = conversation_file(self.folder, session_of(row))
@@ -196,7 +197,11 @@ class Fixes(NamedTuple):
         best = found[0]
         different = (f for f in found if 2 * len(f.remedy & best.remedy) < len(f.remedy))
         # It is shown without its explanation, so it must plainly be about this error.
-        others = [f for f in different if len(f.remedy & words_in(f.error.line)) > 1]
+        named = set(rule_names(best.error.line))
+        others = [
+            f for f in different if f.remedy & named or len(f.remedy & words_in(f.error.line)) > 1
+        ]
+        others.sort(key=lambda fix: not fix.remedy & named)
         return best._replace(others=others)
 
 

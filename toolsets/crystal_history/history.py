@@ -3,6 +3,7 @@
 A session is shown only while its summary may be, so capture's exclusions and expiry hold here too.
 """
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -62,6 +63,13 @@ class History:
             is_shown = session and not is_hidden and self.is_within_limits(session)
             self._shown[record_id] = session if is_shown else None
         return self._shown[record_id]
+
+    def shown_in(self, namespaces: Sequence[str]) -> dict[str, Session]:
+        """All of them, by their ids. It reads no file, so it is quicker than asking for each."""
+        latest = (session for name in namespaces for session in self.sessions.latest(name))
+        shown = {session.id: session for session in latest if self.is_within_limits(session)}
+        self._shown |= shown
+        return shown
 
     def conversation(self, record_id: str) -> list[Entry]:
         if record_id not in self._conversations:

@@ -4,6 +4,7 @@ import re
 import zlib
 from bisect import bisect
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import get_args
@@ -31,9 +32,12 @@ _NEW_COMMIT = re.compile(r"^\[[^\]\n]{1,200} ([0-9a-f]{7})[0-9a-f]*\] (.+)", re.
 
 def terms_of(text: str) -> list[str]:
     """In order, each in its first form, and then the parts of the camelCase words."""
-    return [
-        forms_of(term)[0] for term in terms(text) + camel_parts(text) if term not in _STOP_TERMS
-    ]
+    return list(filter(None, map(_first_form, terms(text) + camel_parts(text))))
+
+
+@lru_cache(20_000)
+def _first_form(term: str) -> str:
+    return "" if term in _STOP_TERMS else forms_of(term)[0]
 
 
 def line_keys(lines: Iterable[str]) -> set[int]:

@@ -33,6 +33,7 @@ STRONG = 2.0
 
 EVIDENCE_CHARS, RULE_CHARS, TITLE_CHARS = 23_900, 2000, 120
 MAX_CITED, MAX_ACCEPTED, BRIEFED_SESSIONS, BRIEFED_RULES = 5, 1000, 4, 5
+HOW_TO_TERMS = 4
 LEADING_RULES, LEADING_FIXES, STEP_CHARS = 30, 3, 160
 
 _STEPS = {"said": "The agent said:", "edit": "It edited"}
@@ -118,6 +119,8 @@ class Lessons:
         """The lines of the commands that a question such as "how do we run the tests" is about."""
         asked = set(terms_of(question.replace("linter", "lint").replace("formatter", "format")))
         asked -= set(terms_of("run command use project repo code suite unit here locally app"))
+        if len(asked) > HOW_TO_TERMS:
+            return []
         about = {
             check: asked.intersection(terms_of(f"{check.purpose} {check.command}"))
             for check, _ in self.commands()
@@ -218,8 +221,8 @@ class Lessons:
             return {}
         with self._history.index() as index:
             ids = index.sessions_in(Scope(self._namespaces))
-        found = {number: self._history.session(record_id) for number, record_id in ids.items()}
-        return {n: one for n, one in found.items() if one and one.namespace in self._namespaces}
+        shown = self._history.shown_in(self._namespaces)
+        return {number: shown[record_id] for number, record_id in ids.items() if record_id in shown}
 
     @property
     def _all(self) -> list[Lesson]:

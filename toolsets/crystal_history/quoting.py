@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import nlargest
+from itertools import pairwise
 from typing import NamedTuple
 
 from crystal_agents.commands import failing_lines
@@ -205,8 +206,10 @@ def _best_stretch(text: str, weights: Mapping[str, float], chars: int) -> str:
     text = one_line(text[:20_000])
     if len(text) <= chars:
         return text
-    starts = [text.rfind(" ", 0, at) + 1 for at in range(0, len(text) - chars // 2, chars // 4)]
-    start = max(starts, key=lambda at: _worth(text[at : at + chars * 3 // 4], weights))
+    starts = [text.rfind(" ", 0, at) + 1 for at in range(0, len(text), chars // 4)]
+    held = [weights.keys() & terms_of(text[at:end]) for at, end in pairwise([*starts, len(text)])]
+    worth = [sum(weights[word] for word in set().union(*held[n : n + 3])) for n in range(len(held))]
+    start = starts[worth.index(max(worth))]
     start = min(start, text.find(" ", len(text) - chars) + 1)
     return ("..." if start else "") + one_line(text[start:], chars)
 

@@ -71,6 +71,9 @@ class Recording:
                 yield "plan", text, "steps"
             case events.Command():
                 yield _command(event)
+            case events.Lookup():
+                subject = start_of(event.subject, SUBJECT_CHARS)
+                yield "failure" if event.output else "command", cleaned(event.output), subject
             case events.Edit():
                 path = self._path(event.moved_to or event.path)
                 lines = "" if holds_credentials(path) else cleaned("\n".join(event.added_lines))
@@ -92,7 +95,9 @@ class Recording:
 
 def _command(event: events.Command) -> tuple[Kind, str, str]:
     failed = has_failed(event.text, event.output, event.failed)
-    limit = FAILURE_CHARS if failed else OUTPUT_CHARS
     output = "" if prints_secrets(event.text) else event.output
-    output = excerpt(cleaned(without_variables(output)), limit)
+    output = without_variables(output)
+    output = (
+        excerpt(cleaned(output), FAILURE_CHARS) if failed else both_ends_of(output, OUTPUT_CHARS)
+    )
     return "failure" if failed else "command", output, both_ends_of(event.text, COMMAND_CHARS)

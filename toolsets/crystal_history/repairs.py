@@ -12,6 +12,7 @@ from crystal_history.index import key_of
 MAX_STEPS, MAX_ERRORS = 40, 8
 # Another way to do the same thing comes within so many entries, and shares most of its words.
 RETRY_STEPS, RETRY_SHARE = 6, 0.5
+SCRIPT_CHARS = 300
 MIN_KIND_WORDS, MAX_KIND_WORDS = 3, 5
 
 # Patterns are compiled on first use, since hooks import this module.
@@ -24,7 +25,7 @@ _ASSERTION = r"(?i)assert|\b(?:expected|want|got|should|error trace)\b"
 # Here the name is the error: to install one missing thing does nothing for another.
 _ABOUT_A_NAME = (
     r"(?i)\w(?:error|exception)\b|^panic|not found|no such|unknown|unrecogni|invalid"
-    r"|module|package '|import (?!cycle)|did not match|denied"
+    r"|not exist|no match|module|package '|import (?!cycle)|did not match|denied"
 )
 _VERDICT_WORDS = {
     "failed",
@@ -82,7 +83,7 @@ def _error(line: str, test: str) -> Error | None:
     # What stands at a line, with no column and no rule or severity, is a test's own remark.
     is_remark = source and re.fullmatch(r"[^:]+:\d+: ", source[0]) and line.endswith(message)
     is_remark = is_remark and not message.startswith("error")
-    words = sorted(words_in(re.sub(r"""[^\s'"`(]*[/\\](?=[\w*.])""", "", message)))
+    words = sorted(_plain_words(message))
     is_terse = test and len(words) < MIN_KIND_WORDS
     is_assertion = not source and (is_terse or re.search(_ASSERTION, message))
     if not has_code and (is_remark or is_assertion):
@@ -94,10 +95,17 @@ def _error(line: str, test: str) -> Error | None:
         return None
     exact, is_in_code = key_of(*words), bool(source or has_code)
     kind = _kind_words(message)
+    if len(kind) < MIN_KIND_WORDS and source:
+        kind += rule_names(line)
     is_about_a_name = re.search(_ABOUT_A_NAME, message) and not (source and not has_code)
     if len(kind) < MIN_KIND_WORDS or is_about_a_name:
         return Error(line, exact, exact, is_in_code)
     return Error(line, exact, key_of("kind", *kind[: MAX_KIND_WORDS + has_code]), is_in_code)
+
+
+def rule_names(line: str) -> list[str]:
+    """The error's code, or the name of the rule that a linter puts last."""
+    return [name.strip(" ()").lower() for name in re.findall(rf"\b{_CODE}\b|{_RULE_NAME}", line)]
 
 
 def _kind_words(message: str) -> list[str]:
@@ -122,12 +130,13 @@ def words_in(text: str) -> set[str]:
 def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repair:
     """`following` are the entries after the failure."""
     own = [entry for entry in following[:MAX_STEPS] if entry.by_subagent == failure.by_subagent]
-    tasks = _tasks(failure.subject)
     steps: list[Entry] = []
     repair, has_recurred = None, False
     for place, entry in enumerate(own):
-        has_acted = any(map(_acts, steps))
-        is_rerun = entry.kind in COMMANDS and bool(tasks & _tasks(entry.subject))
+        # Moving between versions hides an error in the code, and does not mend it.
+        acts = [s for s in steps if _acts(s) and not (error.is_in_code and s.subject[:4] == "git ")]
+        has_acted = bool(acts)
+        is_rerun = entry.kind in COMMANDS and _runs_the_same(failure.subject, entry.subject)
         may_reword = place < RETRY_STEPS and not error.is_in_code
         if entry.kind not in COMMANDS:
             if entry.kind == "said" or (entry.kind == "edit" and not _is_echo(entry, steps)):
@@ -139,7 +148,7 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
         elif repair:
             continue
         elif (has_acted and is_rerun and _got_past(entry, error)) or (
-            may_reword and _is_other_way(failure, entry, error)
+            may_reword and _is_other_way(failure, entry, error, is_next=not has_acted)
         ):
             repair = Repair(steps[:], entry, has_recurred)
         elif entry.kind == "command" and not is_rerun:
@@ -184,17 +193,53 @@ def _got_past(rerun: Entry, error: Error) -> bool:
     return error.is_in_code and bool(others) and all(other.kind != error.kind for other in others)
 
 
-def _is_other_way(failure: Entry, retry: Entry, error: Error) -> bool:
+def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> bool:
+    """`is_next` says that nothing else was done in between."""
+    if (
+        max(len(failure.subject), len(retry.subject)) > SCRIPT_CHARS
+        and len(steps_of(failure.subject)) > 2
+    ):
+        return False  # Two long scripts always share many words.
     if retry.kind != "command" or steps_of(failure.subject) == steps_of(retry.subject):
         return False
     if _tasks(failure.subject) and not _tasks(retry.subject):
         return False
-    before, after = (words_in(" ".join(steps_of(run.subject))) for run in (failure, retry))
+    before, after = (_plain_words(" ".join(steps_of(run.subject))) for run in (failure, retry))
     is_wrapped = bool(before) and before < after
     # Such as an option that the program did not know.
     drops_the_cause = len(before & after) > 1 and bool((before - after) & words_in(error.line))
     is_alike = len(before & after) > RETRY_SHARE * max(len(before), len(after))
+    named = (
+        _word_parts(failure.subject)
+        & _word_parts(error.line)
+        & _word_parts(" ".join(_tasks(retry.subject)))
+    )
+    if is_next and named:
+        return True  # Another program does what the error names.
     return is_wrapped or is_alike or (drops_the_cause and len(after) <= 2 * len(before))
+
+
+def _plain_words(text: str) -> set[str]:
+    """Without the names of folders, which unrelated paths share."""
+    return words_in(re.sub(r"""[^\s'"`(]*[/\\](?=[\w*.])""", "", text))
+
+
+def _word_parts(text: str) -> set[str]:
+    return set(re.findall(r"[a-z]{5,}", text.lower()))
+
+
+def _runs_the_same(failed: str, later: str) -> bool:
+    """The same task, and not only on other files."""
+    old, new = _targets(failed), _targets(later)
+    overlaps = any(one.startswith(other) or other.startswith(one) for one in old for other in new)
+    return bool(_tasks(failed) & _tasks(later)) and (overlaps or not (old and new))
+
+
+@lru_cache(256)
+def _targets(command: str) -> list[str]:
+    words = (word for step in steps_of(command) for word in step.split()[1:])
+    paths = (word for word in words if "/" in word and word[0] not in "-/\"'")
+    return [f"{path.partition('::')[0].strip('./')}/".lstrip("/") for path in paths]
 
 
 @lru_cache(256)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from crystal_agents.client import (
@@ -151,11 +151,20 @@ def _sample_folder(project: Path) -> str:
     return ""
 
 
+def lookup_error(error: str, path: str) -> str:
+    """The error, with the name that was sought, if a tool found no such thing. Otherwise empty."""
+    missing = re.search(r"(?:File|Path) does not exist|Unknown skill: [\w:-]+", error[:200])
+    if missing and ":" not in missing[0]:
+        return f"File does not exist: {PurePath(path).name}" if path else ""
+    return missing[0] if missing else ""
+
+
 def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
     if error := given.get("error"):
         # Without an exit code, it never ran or was interrupted.
         exit_code, _, output = str(error).partition("\n")
-        return output if exit_code.startswith("Exit code") else "", True
+        path = str(dig(given, ["tool_input"], dict).get("file_path", ""))
+        return output if exit_code.startswith("Exit code") else lookup_error(exit_code, path), True
     streams = map(dig(given, ["tool_response"], dict).get, ("stdout", "stderr"))
     return "\n".join(str(text) for text in streams if text), False
 
@@ -177,7 +186,7 @@ CLIENT = Client(
         "before-compaction": "PreCompact",
     },
     file_tools="Read|Edit|MultiEdit|Write|NotebookEdit",
-    shell=Shell("Bash|PowerShell", _shell_outcome, "PostToolUseFailure"),
+    shell=Shell("Bash|PowerShell", _shell_outcome, "PostToolUseFailure", "Read|Skill"),
     own_tools=f"{_SERVER}__",
     tool_hooks={
         "prompt": ["prompt"],
@@ -185,6 +194,7 @@ CLIENT = Client(
         "command-done": [
             "agent_id",
             "tool_input.command",
+            "tool_input.file_path",
             "error",
             "tool_response.stdout",
             "tool_response.stderr",

@@ -7,11 +7,12 @@ of its own. Some versions also copy its calls into the session's `progress` reco
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements
+from crystal_agents.clients.claude_code import lookup_error
 from crystal_agents.events import Event, Transcript
 from crystal_agents.json_lines import (
     LineReader,
@@ -31,6 +32,7 @@ from crystal_agents.shell_edits import shell_edits
 
 _SHELLS = ("Bash", "PowerShell")
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+_LOOKUPS = ("Read", "Grep", "Skill")
 _QUOTA_ERRORS = ("rate_limit", "billing_error")
 _QUOTA_RETRIES = 5
 _QUOTA = re.compile(r"(?i)usage limit|hit your limit|limit reached|API Error: 429")
@@ -82,6 +84,7 @@ class Reader(LineReader):
         super().__init__(source, file)
         self._waiting: dict[str, Record] = {}
         """The calls that have no result yet, by their ids."""
+        self._missing_stem = ""
 
     def is_bookkeeping(self, line: bytes) -> bool:
         # Within a string, these quotes would be escaped.
@@ -218,6 +221,8 @@ class Reader(LineReader):
         tool = call.get("name")
         if failed and _REFUSED.match(output):
             yield from _refusal(call, output)
+        elif tool in _LOOKUPS:
+            yield from self._lookup(call, output, failed)
         elif failed or tool in _SHELLS:
             yield from _command(call, output, failed, details)
         elif tool in ("Task", "Agent", "TaskOutput"):
@@ -225,6 +230,17 @@ class Reader(LineReader):
         else:
             yield from _outcome(call, output, details)
         yield events.CallEnded(call_id=call_id)
+
+    def _lookup(self, call: Record, output: str, failed: bool) -> Iterator[Event]:
+        """What these read is not kept, but that a name was wrong is worth knowing next time."""
+        arguments = map(dig(call, ["input"], dict).get, ("file_path", "path", "skill"))
+        name = next((value for value in arguments if isinstance(value, str)), "")
+        stem = PurePath(name).stem
+        error = lookup_error(output, name) if failed else ""
+        if error or (stem and not failed and stem == self._missing_stem):
+            self._missing_stem = stem if error else ""
+            subject = name.removeprefix(text(call, "cwd")).lstrip("/\\")
+            yield events.Lookup(subject=f"{text(call, 'name')} {subject}", output=error)
 
     def _call_before_cursor(self, call_id: str) -> Record:
         """It is looked up again, so that no cursor has to hold a command."""
