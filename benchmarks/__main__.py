@@ -10,6 +10,7 @@ import click
 
 from benchmarks import (
     capture,
+    check,
     dashboard,
     history,
     http_load,
@@ -39,6 +40,7 @@ PARTS = (
     "soak",
     "redaction",
     "capture",
+    "check",
     "history",
     "replay",
     "mcp",
@@ -149,6 +151,8 @@ def main(
             report.print_table(path.name, scores)
     if "capture" in parts:
         report.print_table("Capture", capture.measure())
+    if "check" in parts:
+        report.print_table("Checking instructions in 10,000 files", check.measure())
     if "history" in parts and staged and questions:
         for title, table in history.measure(staged, questions, (1, 10) if tenfold else (1,), deja):
             report.print_table(title, table)

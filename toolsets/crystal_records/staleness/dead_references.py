@@ -21,11 +21,12 @@ from crystal_records.staleness import checking, gathering, listing, source, task
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.evidence import parse_all
 from crystal_records.staleness.references import Kind, Reference, references_in
-from crystal_records.staleness.trees import Tree, stem
+from crystal_records.staleness.trees import Tree
 
 NOTES_FOLDER = ".crystal/data/tools/memory/notes"
 MAX_DEFINING_FILES = 20
 
+_EXTENSION = r"(?:\.\w+)?"
 # Targets that make computes or reads from elsewhere cannot be listed without running it.
 _COMPUTED_TASKS = re.compile(
     r"(?m)^(?:-?include |import\b|includes:|[\w-]*(?:%|\$\([\w-]+\)) *:(?!=))"
@@ -103,7 +104,7 @@ def _default_files(tree: Tree) -> list[str]:
 class _Checker:
     def __init__(self, checkout: Checkout, since: str) -> None:
         self.checkout, self.now = checkout, Tree(checkout)
-        self.tree_at = cache(lambda commit: Tree(checkout, commit))
+        self.tree_at = cache(lambda commit: Tree(checkout, commit, self.now))
         self.base = self.tree_at(since) if since else None
         self.blame = cache(self._blame)
         self.words: set[str] = set()
@@ -168,14 +169,18 @@ class _Checker:
             return any(self.now.read(path).defines(span) for path in files for span in spans)
         path = _ending(item.name)
         folder, _, name = path.rpartition("/")
+        parents = self.now.ending_with(folder)
         if not folder:
             is_placed = name.startswith(".") and self._similar(file, item).endswith(("yml", "yaml"))
-        elif "." in name or item.name.endswith("/"):
-            top = path.partition("/")[0]
-            tops = {top, _beside(file, top)}.intersection(self.now.ending_with(top))
-            is_placed = bool(tops or ("/" in folder and self.now.ending_with(folder)))
+        elif re.match(r"\.(?!github/)", folder):
+            # A tool keeps its own files there, which each user may or may not have.
+            is_placed = False
+        elif "/" in folder:
+            is_placed = bool(parents)
         else:
-            is_placed = "/" in folder and bool(self.now.ending_with(folder))
+            # Two bare words, such as `docs/api`, could be anything.
+            is_path = "." in name or item.name.endswith("/")
+            is_placed = is_path and bool({folder, _beside(file, folder)}.intersection(parents))
         # What the code spells out is a path that it makes, a branch, a route or a package.
         return is_placed and not self.now.holding(path)
 
@@ -264,7 +269,7 @@ class _Checker:
         if item.kind not in ("path", "link"):
             return ""
         folder, _, name = _ending(item.name).rpartition("/")
-        alike = self.now.by_stem.get(stem(name), [])
+        alike = self.now.matching(f"(?i:{re.escape(posixpath.splitext(name)[0])}){_EXTENSION}")
         beside = [path for path in alike if f"/{posixpath.dirname(path)}".endswith(f"/{folder}")]
         paths = beside or [path for path in alike if path.lower().endswith(name.lower())]
         return paths[0] if len(paths) == 1 else ""
@@ -302,10 +307,7 @@ def _homes(tree: Tree, file: str, item: Reference) -> list[str]:
         return [path for path in (beside, ending) if path in tree.ending_with(path)]
     # A module is often named without its extension, and a member after its module.
     module = posixpath.splitext(ending)[0] if re.search(r"/.*\.\w*[A-Z_]", ending) else ending
-    modules = (path for path in tree.by_stem.get(module.rpartition("/")[2].lower(), ()))
-    return tree.ending_with(ending) or [
-        path for path in modules if f"/{posixpath.splitext(path)[0]}".endswith(f"/{module}")
-    ]
+    return tree.ending_with(ending) or tree.matching(re.escape(module) + _EXTENSION)
 
 
 def _is_out_of_sight(tree: Tree, path: str) -> bool:

@@ -14,8 +14,9 @@ MAX_LINE_CHARS = 5000
 _SILENCER = re.compile(r"(?:<!--|#) *crystal-check: *ignore")
 _FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,}) *(\w*)[^`]*")
 _SHELLS = {"", "sh", "bash", "zsh", "shell", "console", "text", "txt", "powershell"}
-_STARTS_BLOCK = re.compile(r"\s*(?:[-*+] |\d+[.)] |[#|>]|$)")
-_SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?]\s+(?=[A-Z*`])")
+_ITEM = re.compile(r"\s*(?:[-*+] |\d+[.)] |\|)")
+_STARTS_BLOCK = re.compile(rf"{_ITEM.pattern}|\s*(?:[#>]|$)")
+_SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?](?=\s+[A-Z*`])")
 _SPAN = re.compile(r"`([^`]{1,300})`")
 _LINK = re.compile(
     r"\]\((?:mdc:)?([^\s()<>]{1,300})(?: \"[^\"]{0,200}\")?\)"
@@ -33,16 +34,18 @@ _TASK = re.compile(
 )
 _PLACEHOLDER = re.compile(
     r"(?i:(?<![a-z])(?:foo|bar|baz|xxx*|xyz|my|your|some|new|name|path/to|yyyy\w*|nnn*)(?![a-z]))"
-    r"|\b(?:[Mm]y|Your|Foo|Xxx)[A-Z]|\.\.\.|\b[A-Z]\b"
+    r"|\b(?:[Mm]y|Your|Foo|Xxx)[A-Z]|Name(?:Here|\.|/)|\.\.\.|\b[A-Z]\b"
 )
 _ABSENT = re.compile(
     r"(?i)\b(?:removed|deleted|retired|renamed|replace[ds]|former(?:ly)?|previously|legacy|old"
     r"|deprecated|no longer|used to|gone|there is no|(?:not|n't) exist)\b"
 )
+_EXAMPLE = re.compile(
+    r"(?i)(?<![\w`./-])(?:e\.g|examples?|such as|like|for instance|instead of|rather than|not)[ .,:*]"
+)
 _UNSURE = re.compile(
-    r"(?i)\b(?:e\.g|examples?|such as|like|for instance|if|optional\w*|creat\w+|add|generat\w+"
-    r"|writes?|written|outputs?|produces?|saved?|planned|future|will|would|never|no|not|don't|avoid"
-    r"|instead of|rather than|upstream|repo|repository|branch(?:es)?)\b|→|->"
+    r"(?i)\b(?:examples?|if|optional\w*|creat\w+|add|generat\w+|writes?|written|outputs?|produces?"
+    r"|saved?|planned|future|will|would|never|no|not|don't|avoid|upstream|repo|branch(?:es)?)\b|→|->"
 )
 
 
@@ -59,22 +62,21 @@ class Reference(NamedTuple):
 
 def references_in(text: str) -> list[Reference]:
     found: dict[tuple[int, str], Reference] = {}
-    for first_line, block, is_code in _blocks(text):
-        start = 0
-        for end in [*(stop.end() for stop in _SENTENCE_END.finditer(block)), len(block)]:
-            sentence, line = block[start:end], first_line + block.count("\n", 0, start)
-            start = end
+    lines, lead_in = text.split("\n"), ""
+    for number, block, is_code in _blocks(text):
+        for sentence in [block] if is_code else _SENTENCE_END.split(block):
             prose = block.partition("#")[2] if is_code else _LINK.sub(" ", _SPAN.sub(" ", sentence))
-            if _ABSENT.search(prose):
-                continue
-            is_sure = not _UNSURE.search(prose)
-            for offset, part in enumerate(sentence.split("\n")):
+            is_sure = not _UNSURE.search(f"{lead_in} {prose}")
+            claim = "" if _ABSENT.search(prose) else _EXAMPLE.split(sentence)[0]
+            for line, part in enumerate(claim.split("\n"), number):
                 for kind, name, is_plain in _in_code(part) if is_code else _in_prose(part):
                     is_firm = is_plain and (is_sure or kind == "link")
                     is_firm = is_firm and not _PLACEHOLDER.search(name)
-                    reference = Reference(line + offset, kind, name, sentence, is_firm)
-                    found.setdefault((reference.line, name), reference)
-    lines = text.split("\n")
+                    found.setdefault((line, name), Reference(line, kind, name, claim, is_firm))
+            number += sentence.count("\n")
+        # A heading or a paragraph says what the list or the code under it is.
+        if not (is_code or _ITEM.match(block)):
+            lead_in = prose if block.startswith("#") or block.rstrip("* ").endswith(":") else ""
     return [item for item in found.values() if not _SILENCER.search(lines[item.line - 1])]
 
 

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Collection
 from fnmatch import translate
 from functools import cached_property
@@ -13,14 +12,16 @@ from crystal_records.staleness.checkout import MAX_FILE_BYTES, Checkout
 from crystal_records.staleness.source import Source
 
 _NOT_CODE = (".md", ".mdc", ".mdx", ".rst", ".txt", ".jsonl", "rules", ".patch", ".diff")
-_WORDS_PER_SEARCH = 300
+# Windows allows a command line of 32,000 characters.
+_WORDS_PER_SEARCH, _MAX_PATH_CHARS = 300, 15_000
 
 
 class Tree:
     """Without a commit it is the working tree, with the new files that are not ignored."""
 
-    def __init__(self, checkout: Checkout, commit: str = "") -> None:
+    def __init__(self, checkout: Checkout, commit: str = "", now: "Tree | None" = None) -> None:
         self.checkout, self.commit = checkout, commit
+        self.now = now or self
         self._holders: dict[str, list[str]] = {}
         self._texts: dict[str, Source] = {}
         self._task_files: dict[str, list[str]] = {}
@@ -39,29 +40,18 @@ class Tree:
         return {entry[2:].rstrip("/") for entry in entries} - deleted
 
     @cached_property
-    def by_name(self) -> dict[str, list[str]]:
-        """Files and folders, under the last part of their paths."""
-        found = defaultdict(list)
-        level = self.files
-        seen = set(level)
-        while level:
-            for path in sorted(level):
-                found[path.rpartition("/")[2]].append(path)
-            level = {path.rpartition("/")[0] for path in level} - seen - {""}
-            seen |= level
-        return dict(found)
+    def _listing(self) -> str:
+        """One text is quicker to search a few times than an index is to build."""
+        return "".join(f"\0/{path}/" for path in self.files)
 
-    @cached_property
-    def by_stem(self) -> dict[str, list[str]]:
-        """Likewise, in lower case and without the extension."""
-        found: dict[str, list[str]] = defaultdict(list)
-        for name, paths in self.by_name.items():
-            found[stem(name)] += paths
-        return dict(found)
+    def matching(self, pattern: str) -> list[str]:
+        """The files and folders whose last parts match the pattern."""
+        text = self._listing
+        ends = (found.end() for found in re.finditer(f"/{pattern}(?=/)", text))
+        return sorted({text[text.rfind("\0", 0, end) + 2 : end] for end in ends} - {""})
 
     def ending_with(self, ending: str) -> list[str]:
-        paths = self.by_name.get(ending.rpartition("/")[2], ())
-        return [path for path in paths if f"/{path}".endswith(f"/{ending}")]
+        return self.matching(re.escape(ending)) if ending else []
 
     def read(self, path: str) -> Source:
         if not self.commit:
@@ -78,15 +68,29 @@ class Tree:
         for start in range(0, len(new), _WORDS_PER_SEARCH):
             found: dict[str, list[str]] = {word: [] for word in new[start:][:_WORDS_PER_SEARCH]}
             pattern = "|".join(re.sub(r"[.+]", r"[\g<0>]", word) for word in found)
-            output = self.ask("grep", *options, "-e", pattern, self.commit or "--untracked")
+            output = self.ask("grep", *options, "-e", pattern, *self._searched)
             for line in dict.fromkeys(output.split("\n")):
                 path, _, word = line.removeprefix(f"{self.commit}:").partition("\0")
                 if word in found and not path.lower().endswith(_NOT_CODE):
                     found[word].append(path)
             self._holders |= found
 
+    @cached_property
+    def uncommitted(self) -> list[str]:
+        return git.uncommitted(self.checkout.root, self.checkout.until)
+
+    @cached_property
+    def _searched(self) -> list[str]:
+        """A commit is searched for what has gone since, which only a changed file can hold."""
+        if not self.commit:
+            return ["--untracked"]
+        options = ("--cached", "-z", "--name-only", "--no-renames", "--diff-filter=a")
+        changed = self.ask("diff-index", *options, self.commit, "--").split("\0")[:-1]
+        changed += self.now.uncommitted
+        return [self.commit, "--", *(changed if len(" ".join(changed)) < _MAX_PATH_CHARS else ())]
+
     def holding(self, word: str) -> list[str]:
-        """The files of code that hold the word."""
+        """The files of code that hold the word. In a commit, unchanged files may be left out."""
         self.search([word])
         return self._holders[word]
 
@@ -97,7 +101,3 @@ class Tree:
             matches = re.compile("|".join(translate(f"*/{glob}") for glob in globs)).match
             self._task_files[runner] = sorted(path for path in self.files if matches(f"/{path}"))
         return self._task_files[runner]
-
-
-def stem(path: str) -> str:
-    return posixpath.splitext(path.rpartition("/")[2])[0].lower()
