@@ -26,7 +26,7 @@ def build(folder: Path) -> None:
         file = folder / module(number)
         file.parent.mkdir(parents=True, exist_ok=True)
         steps = (
-            f"def step_{number}_{step}(rows):\n    return [row for row in rows if row.size > {step}]\n"
+            f"def step_{number}_{step}(rows):\n    return [row for row in rows if row.n > {step}]\n"
             for step in range(40)
         )
         file.write_text("\n\n".join(steps))

@@ -121,6 +121,16 @@ def test_what_is_no_finding(repo, text):
     assert findings() == []
 
 
+def test_what_is_too_large_to_read_or_not_checked_out_is_not_missing(repo):
+    scripts = {"description": "long " * 300_000, "scripts": {"build": "tsc"}}
+    commit(repo, "package.json", json.dumps(scripts))
+    commit(repo, "AGENTS.md", "Run `npm run build`. Call `load_config()` in `src/core/config.py`.")
+    assert findings() == []
+    git(repo, "sparse-checkout", "set", "docs")
+    assert not (repo / "src").exists()
+    assert findings() == []
+
+
 def test_a_comment_silences_only_the_next_item(repo):
     write(repo / "AGENTS.md", "<!-- crystal-check: ignore -->\n- [a](a.md)\n- [b](b.md)\n")
     assert names() == ["b.md"]

@@ -17,9 +17,9 @@ from crystal_agents.instructions import is_project_instructions
 from crystal_host.util import git
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
-from crystal_records.staleness import checking, gathering, listing, source, task_runners
+from crystal_records.staleness import checking, gathering, listing, source
 from crystal_records.staleness.checkout import Checkout
-from crystal_records.staleness.evidence import parse_all
+from crystal_records.staleness.evidence import INCOMPLETE, parse_all
 from crystal_records.staleness.references import Kind, Reference, references_in
 from crystal_records.staleness.trees import Tree
 
@@ -112,8 +112,9 @@ class _Checker:
     def findings(self, file: str, references: list[Reference]) -> Iterator[Finding]:
         if not self.now.read(file).is_readable:
             raise git.NoAnswer("it is not UTF-8 text of at most 1 MB inside the repository")
-        if evidence := _evidence_in(self.now.read(file).text):
-            yield from self._by_evidence(file, evidence)
+        entries = _evidence_in(self.now.read(file).text)
+        yield from self._by_evidence(file, entries)
+        if parse_all(entries) and INCOMPLETE not in entries:
             return
         # Paths come first because they need no search, for which the time may be too short.
         others = [item for item in references if item.kind != "name"]
@@ -298,8 +299,7 @@ def _homes(tree: Tree, file: str, item: Reference) -> list[str]:
         return tree.holding(item.name)
     if item.kind == "task":
         runner, *_, task = item.name.split()
-        files = tree.task_files(runner)
-        return [path for path in files if task_runners.defines(path, tree.read(path).text, task)]
+        return tree.defining_task(runner, task)
     ending, beside = _ending(item.name), _beside(file, item.name)
     if unseen := [path for path in (beside, ending) if _is_out_of_sight(tree, path)]:
         return unseen

@@ -41,7 +41,8 @@ _ABSENT = re.compile(
     r"|deprecated|no longer|used to|gone|there is no|(?:not|n't) exist)\b"
 )
 _EXAMPLE = re.compile(
-    r"(?i)(?<![\w`./-])(?:e\.g|examples?|such as|like|for instance|instead of|rather than|not)[ .,:*]"
+    r"(?i)(?<![\w`./-])(?:e\.g|examples?|such as|like|for instance"
+    r"|instead of|rather than|not)[ .,:*]"
 )
 _UNSURE = re.compile(
     r"(?i)\b(?:examples?|if|optional\w*|creat\w+|add|generat\w+|writes?|written|outputs?|produces?"

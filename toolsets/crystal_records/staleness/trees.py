@@ -8,7 +8,7 @@ from functools import cached_property
 
 from crystal_host.util import git
 from crystal_records.staleness import source, task_runners
-from crystal_records.staleness.checkout import MAX_FILE_BYTES, Checkout
+from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.source import Source
 
 _NOT_CODE = (".md", ".mdc", ".mdx", ".rst", ".txt", ".jsonl", "rules", ".patch", ".diff")
@@ -57,7 +57,7 @@ class Tree:
         if not self.commit:
             return source.read(self.checkout, path) or Source("", None)
         if path not in self._texts:
-            text = self.ask("cat-file", "blob", f"{self.commit}:{path}")[:MAX_FILE_BYTES]
+            text = self.ask("cat-file", "blob", f"{self.commit}:{path}")
             self._texts[path] = Source(posixpath.splitext(path)[1].lower(), text)
         return self._texts[path]
 
@@ -83,7 +83,8 @@ class Tree:
     def _searched(self) -> list[str]:
         """A commit is searched for what has gone since, which only a changed file can hold."""
         if not self.commit:
-            return ["--untracked"]
+            is_sparse = self.ask("config", "--bool", "core.sparseCheckout").strip() == "true"
+            return ["--cached" if is_sparse else "--untracked"]
         options = ("--cached", "-z", "--name-only", "--no-renames", "--diff-filter=a")
         changed = self.ask("diff-index", *options, self.commit, "--").split("\0")[:-1]
         changed += self.now.uncommitted
@@ -93,6 +94,14 @@ class Tree:
         """The files of code that hold the word. In a commit, unchanged files may be left out."""
         self.search([word])
         return self._holders[word]
+
+    def defining_task(self, runner: str, task: str) -> list[str]:
+        def defines(path: str) -> bool:
+            if not (file := self.read(path)).is_readable:
+                return path in self.holding(task)
+            return task_runners.defines(path, file.text, task)
+
+        return list(filter(defines, self.task_files(runner)))
 
     def task_files(self, runner: str) -> list[str]:
         """In any folder, since a text seldom says where a command is to be run."""
