@@ -22,14 +22,15 @@ for inherited in (
 SLOW = """
     clients/* dashboard/* install/* mcp_runner/* postgres/* simulation/*
     test_agreement.py test_demo.py test_install.py test_portability.py test_profiles.py
-    test_shared_rules.py test_upgrade.py
+    test_integrations.py test_shared_rules.py test_upgrade.py
     capture/test_adopt.py capture/test_deleting.py
     host/test_approval.py host/test_commands.py host/test_doctor.py host/test_front.py
     host/test_http.py host/test_locks.py host/test_mcp*
     records/test_busy_machine.py records/test_concurrency.py records/test_failures.py
     records/test_index.py records/test_marks.py records/test_real_machines.py
     records/test_semantic.py records/test_staleness.py records/test_succession.py records/test_sync*
-    session/test_briefing_content.py session/test_*hook* session/test_synthesize.py
+    session/test_briefing_content.py session/test_dead_claims.py session/test_*hook*
+    session/test_synthesize.py
     vault/test_erasing.py vault/test_projects.py vault/test_publishing.py
     vault/test_remote_privacy.py
     vault/test_scoped_property.py vault/test_tidying.py vault/test_vault_places.py

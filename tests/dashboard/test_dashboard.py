@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from dashboard.browsing import PAGES, is_refused, press, records, save
 from mcp_runner.adding import Listing, tool
+from repositories import commit, git
 from support import write
 
 
@@ -293,3 +294,17 @@ def test_requests_need_the_token_the_right_host_and_origin_and_csrf(box, dashboa
     assert send("/record/forget", "POST", f"id={key}&csrf=guess", Cookie=cookie).status == 403
     assert send("/record?id=unknown", Cookie=cookie).status == 404
     assert "Keep me" in box.ok("read_record", id=key)
+
+
+def test_a_published_note_keeps_its_evidence_and_its_mark_through_an_edit(box, page):
+    git(box.workspace, "init", "-q", "-b", "main")
+    commit(box.workspace, "kiln.py", "HOURS = 9\n")
+    saved = box.call("remember", title="Firing", content="See kiln.py.", json=True)
+    box.command("vault", "publish", saved.data["code"])
+    (box.workspace / "kiln.py").unlink()
+    page.goto("/notes")
+    expect(page.locator("main")).to_contain_text("Firing [stale: kiln.py was deleted]")
+    page.get_by_role("link", name="firing-").click()
+    page.get_by_label("Title").fill("Burning")
+    press(page, "Save")
+    expect(page.locator("h1")).to_contain_text("Burning [stale: kiln.py was deleted]")

@@ -253,3 +253,13 @@ def test_setup_adds_the_hook_to_an_earlier_installation(box):
     )
     command("uninstall", "claude-code")
     assert not file.exists() or "command-done" not in file.read_text()
+
+
+def test_a_fix_is_published_only_in_a_persons_words(box):
+    fixed(box)
+    proposed = json.loads(command("lessons", "list", "--json"))
+    [lesson] = [one for one in proposed if one["kind"] == "fix"]
+    code = command("lessons", "accept", lesson["id"]).partition("[")[2].partition("]")[0]
+    assert "quotes a session" in box.command("vault", "publish", code, fails=True)
+    command("lessons", "accept", lesson["id"], "--text", "Light the pilot first.")
+    assert "Wrote" in box.command("vault", "publish", code)

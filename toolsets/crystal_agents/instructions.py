@@ -1,5 +1,6 @@
 """Which files of a project the clients load into a session by themselves."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from crystal_agents.client import Instructions
 from crystal_agents.clients import all_clients
 
 AGENTS_MD = "AGENTS.md"
+IMPORT = re.compile(r"(?<!\S)@([^\s`@]+\.md)\b", re.IGNORECASE)
 OTHERS_CODE = {"node_modules", "vendor", "third_party", ".git"}
 
 INSTRUCTIONS = {client.name: client.instructions for client in all_clients()} | {

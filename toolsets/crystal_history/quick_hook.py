@@ -142,7 +142,7 @@ def _suggest(key: Key, search: Search, given: HookInput) -> str:
         search.has_recall,
     )
     head = suggestions.FOR_FILES if paths else suggestions.FOR_PROMPT
-    return session.tell(head, records, partial(_checked, key.workspace, search))
+    return session.tell(head, records, partial(_checked, key, search))
 
 
 def _bearing_on(search: Search, prompt: str, paths: list[str]) -> list[Record]:
@@ -198,9 +198,15 @@ def _known_fix(key: Key, past: Past, given: HookInput) -> str:
         return fixes.tell(given.failure, Offered(key.home, given.session, given.subagent))
 
 
-def _checked(workspace: Path, search: Search, records: list[Record]) -> list[Record]:
+def _checked(key: Key, search: Search, records: list[Record]) -> list[Record]:
     # Most hooks have nothing to say.
     from crystal_records.staleness.checkout import Checkout
     from crystal_records.staleness.marks import all_checked
 
-    return all_checked(Checkout.holding(workspace), records, RepoNames(*search.repo_names).are_in)
+    checkout = Checkout.holding(key.workspace)
+    records = all_checked(checkout, records, RepoNames(*search.repo_names).are_in)
+    if checkout and any("adopted_from" in record.fields for record in records):
+        from crystal_records.staleness.dead_claims import HOOK_SECONDS, DeadClaims
+
+        return list(map(DeadClaims(checkout, key.home, HOOK_SECONDS, {}).marked, records))
+    return records

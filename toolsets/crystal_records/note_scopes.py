@@ -19,11 +19,12 @@ from crystal_records import render
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.markdown.splices import with_line_ends_of, with_new_lines_changed
-from crystal_records.model.record import Record, tidy
+from crystal_records.model.record import Record
 from crystal_records.notes.folder import FolderNotes, refuse_links
 from crystal_records.notes.note import MAX_BODY_CHARS, Note, Notes, file_for, with_plain_line_ends
 from crystal_records.staleness import marks
 from crystal_records.staleness.checkout import Checkout
+from crystal_records.staleness.dead_claims import NOTES_FOLDER, DeadClaims
 from crystal_records.staleness.evidence import INCOMPLETE
 from crystal_records.storage.team import team_of
 from crystal_records.writing.writer import Outdated
@@ -110,8 +111,9 @@ def code_fields(context: Context, scope: Scope, note: Note) -> dict[str, Any]:
     """What ties a project's note to the code. A repository may set no other key of a record."""
     if scope == "global":
         return {}
-    fields = {"git_repo": context.repository or "", "evidence": fields_of(note).get("evidence")}
-    return tidy(fields)
+    fields = {"git_repo": context.repository, "evidence": fields_of(note).get("evidence")}
+    fields["adopted_from"] = f"{NOTES_FOLDER}/{file_for(note.name)}"
+    return {key: value for key, value in fields.items() if value}
 
 
 def note_marks(context: Context, scope: Scope, note: Note) -> str:
@@ -121,7 +123,8 @@ def note_marks(context: Context, scope: Scope, note: Note) -> str:
     # One checkout for the whole call, so that its time limit covers all the notes.
     checkout = context.state.setdefault(Checkout, Checkout.holding(context.workspace))
     record = Record(note.name, fields, f"# {note.title}\n{note.body}", 0)
-    return render.marks(marks.all_checked(checkout, [record], lambda _: True)[0])
+    [record] = marks.all_checked(checkout, [record], lambda _: True)
+    return render.marks(DeadClaims.of(checkout, context).marked(record) if checkout else record)
 
 
 @dataclass(frozen=True)

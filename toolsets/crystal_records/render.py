@@ -12,7 +12,7 @@ from crystal_records.history import dated, split
 from crystal_records.light import lazy_pattern
 from crystal_records.markdown.times import show_time
 from crystal_records.model import where
-from crystal_records.model.record import Record
+from crystal_records.model.record import NOTE_TYPE, Record
 
 # The fence has no angle brackets, because Gemini CLI turns those into entities.
 
@@ -149,8 +149,9 @@ def marks_by_id(records: Iterable[Record]) -> dict[str, dict[str, str | bool]]:
 
 def stale_advice(records: Iterable[Record]) -> str:
     """What to do about stale records, to be said once in a reply. Empty if none is stale."""
-    if not any(record.stale for record in records):
-        return ""
+    stale = {record.type for record in records if record.stale}
+    if stale <= {NOTE_TYPE}:
+        return "Check a stale note against the code, and correct its file." if stale else ""
     return (
         "Check a stale memory against the code, then call remember with its id and confirm=true "
         'if it still holds, new content to correct it, or status="archived" to retire it.'

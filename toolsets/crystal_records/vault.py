@@ -112,7 +112,17 @@ class Vault:
 
     def checked(self, records: Iterable[Record]) -> list[Record]:
         """The same records, with `stale`, `other_branch` and `unchecked` as the checkout says."""
-        return marks.all_checked(self.checkout, list(records), self.projects.is_about_us)
+        checked = marks.all_checked(self.checkout, list(records), self.projects.is_about_us)
+        return [self._by_its_file(r) if "adopted_from" in r.fields else r for r in checked]
+
+    def _by_its_file(self, record: Record) -> Record:
+        from crystal_records.staleness.dead_claims import DeadClaims
+
+        if self.checkout and self.is_in(record, None):
+            return DeadClaims.of(self.checkout, self.context).marked(record)
+        # Outside git there is no code to compare it with, and memories have no mark either.
+        is_elsewhere = self.checkout or self.context.caller.remote
+        return record.but(was_compared=False) if is_elsewhere else record
 
     def grounds(
         self, namespace: str, text: str, files: Sequence[str], old: Record | None = None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from crystal_host import Context, Result, ToolError, one_line
 from crystal_records import Hit, Record, iso_time, render, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
-from crystal_records.model.record import CREATED_BY, SESSION_TYPE, UPDATED_BY
+from crystal_records.model.record import CREATED_BY, NOTE_TYPE, SESSION_TYPE, UPDATED_BY
 from crystal_records.model.where import Where
 from crystal_records.note_scopes import SAME_AS_MEMORY
 from crystal_records.search.scoring import MAX_HITS, Hits
@@ -184,7 +184,7 @@ def _detail(view: RepoView, keys: list[str], room: int, offset: int) -> Found:
             "Files and commits": ", ".join(record.references),
             "Created": iso_time(record.created),
             "Updated": iso_time(record.updated),
-            "Repo": "" if record.type == searching.NOTE_TYPE else view.repo_of(record),
+            "Repo": "" if record.type == NOTE_TYPE else view.repo_of(record),
             "Created by token": record.text(CREATED_BY),
             "Updated by token": record.text(UPDATED_BY),
         }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from crystal_host import Context
 from crystal_records import Hit, Record
-from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
+from crystal_records.model.record import NOTE_TYPE, SESSION_TYPE, USER_NAMESPACE
 from crystal_records.model.where import Where
 from crystal_records.search.scoring import MAX_HITS, Hits
 from crystal_session.repo_view import RepoView
@@ -16,8 +16,6 @@ PASSAGE_CHARS = 500
 CURRENT_WORK_BOOST, STALE_SHARE = 1.2, 0.6
 # Always the same number, so that a page does not change with the limit that was asked for.
 CHECKED_HITS = 12
-
-NOTE_TYPE = "memory_note"
 
 
 class CurrentWork(NamedTuple):

@@ -2,18 +2,17 @@
 
 import json
 import posixpath
-import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from crystal_agents.instructions import IMPORT
 from crystal_host import decode_text
 from crystal_host.util import git
 from crystal_records.model.adopted import file_of, has_personal_name
 from crystal_records.staleness.checkout import Checkout
 
-IMPORT = re.compile(r"(?<!\S)@([^\s`@]+\.md)\b", re.IGNORECASE)
 GIT_SECONDS = 2
 
 _LOADED_WITHOUT_IMPORT = ("claude.md", "agents.md", "gemini.md")

@@ -1,6 +1,6 @@
 """Records that `adopt` copied from files, which some clients load by themselves."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from crystal_agents.clients import CLIENT_NAMES, usual_name
 from crystal_records.model.record import Recipients, Record
@@ -40,5 +40,9 @@ def is_personal(record: Record, personal_files: Container[str] = ()) -> bool:
 
 def is_loaded_by(record: Record, client: str) -> bool:
     """Whether this client has the record's text already, so that telling it would waste room."""
+    return reaches(client, record.items("loaded_by"))
+
+
+def reaches(client: str, loaders: Iterable[str]) -> bool:
     names = Recipients.reaching(usual_name(client))
-    return any(loader in names for loader in record.items("loaded_by"))
+    return any(loader in names for loader in loaders)

@@ -23,6 +23,9 @@ USER_NAMESPACE = "user"
 SESSION_TYPE = "captured_session"
 """The `memory_type` of the record of a session, which nobody saved on purpose."""
 
+NOTE_TYPE = "memory_note"
+"""The type that a memory note has in a search."""
+
 TASK_ARCHIVE_TYPE, SUMMARY_TYPE = "task_archive", "repo_summary"
 LESSON_TYPES = ("mistake", "decision", "pattern")
 

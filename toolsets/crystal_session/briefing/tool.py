@@ -20,6 +20,7 @@ from crystal_records.model.adopted import ADOPTER
 from crystal_records.model.record import TASK_ARCHIVE_TYPE
 from crystal_records.render import fenced
 from crystal_records.settings import DEFAULT_BUDGET, MIN_BUDGET
+from crystal_records.staleness.dead_claims import DeadClaims
 from crystal_session import summary
 from crystal_session.briefing.layout import URGENT_BELOW, Claim, fit
 from crystal_session.briefing.selection import NEW_DECISIONS, Memories, active_tasks
@@ -40,6 +41,8 @@ WHEN_TO_CALL = {
     "create_handoff": "if you stop with work unfinished",
 }
 MIN_BUDGET_FOR_HEAD = 2000
+DEAD_CLAIMS, MAX_DEAD_CLAIMS = "Out of date in your instruction files", 3
+NOT_CHECKED = "- Not fully checked against the latest code. `crystal-host check` does that."
 PARTIAL = "The index is still being built, so this may be incomplete. Call agent-context later."
 
 
@@ -63,6 +66,7 @@ def agent_context(
         view.vault.glance_for_briefing(view.namespace, left / 2)
     budget = min(max_chars, call.max_output_chars)
     added = call.briefing_sections(BriefingRequest(agent or call.client, view.namespace))
+    added += _dead_claims(view, agent or call.client)
     chosen = Memories(view, query, type_filter, limit, budget, agent or call.client)
     active, active_count = active_tasks(view)
     tasks, standing = [task for task, _ in active], _summary_section(view)
@@ -182,6 +186,18 @@ def _ending(view: RepoView, shown: list[Record]) -> str:
         FOOTER if shown else "",
     ]
     return view.namesake_notice + "".join(f"\n\n{notice}" for notice in notices if notice)
+
+
+def _dead_claims(view: RepoView, client: str) -> list[Section]:
+    vault = view.vault
+    if vault.checkout is None or view.namespace != vault.namespace():
+        return []
+    claims, is_all = DeadClaims.of(vault.checkout, vault.context).for_client(client)
+    lines = [f"{claim.file}:{claim.line}: {one_line(claim.message, 160)}" for claim in claims]
+    if more := len(lines[MAX_DEAD_CLAIMS:]):
+        lines[MAX_DEAD_CLAIMS:] = [f"`crystal-host check` lists {more} more."]
+    items = [f"- {' '.join(lines)}"] if lines else []
+    return [Section(DEAD_CLAIMS, items if is_all else [*items, NOT_CHECKED], order=12)]
 
 
 def _summary_section(view: RepoView) -> Section:
