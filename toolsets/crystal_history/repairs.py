@@ -204,7 +204,9 @@ def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> 
         return False
     if _tasks(failure.subject) and not _tasks(retry.subject):
         return False
-    before, after = (_plain_words(" ".join(steps_of(run.subject))) for run in (failure, retry))
+    # Two files are not alike for having the same extension.
+    texts = (re.sub(r"\.[a-z]{1,4}\b", "", " ".join(steps_of(r.subject))) for r in (failure, retry))
+    before, after = map(_plain_words, texts)
     is_wrapped = bool(before) and before < after
     # Such as an option that the program did not know.
     drops_the_cause = len(before & after) > 1 and bool((before - after) & words_in(error.line))
