@@ -263,3 +263,63 @@ def test_a_fix_is_published_only_in_a_persons_words(box):
     assert "quotes a session" in box.command("vault", "publish", code, fails=True)
     command("lessons", "accept", lesson["id"], "--text", "Light the pilot first.")
     assert "Wrote" in box.command("vault", "publish", code)
+
+
+@pytest.mark.parametrize(
+    ("step", "file", "text"),
+    [
+        ("make light", "Makefile", "light:\n"),
+        ("npm run light", "package.json", '{"scripts": {"light": "x"}}'),
+        ("npm run light", "apps/web/package.json", '{"scripts": {"light": "x"}}'),
+        ("cd a/b/c && make -s light", "a/b/c/Makefile", "light:\n"),
+    ],
+)
+def test_a_fix_whose_task_is_gone(box, step, file, text):
+    path = write(box.workspace / file, text)
+    indexed(Claude(box).asked("Fire").runs("fire", FLAME).runs(step).runs("fire"))
+    assert f"ran `{step}`" in fix()
+    path.write_text(text.replace("light", "cool"))
+    assert fix() == NOTHING
+
+
+def test_a_package_managers_own_command_is_no_task(box):
+    indexed(Claude(box).asked("Fire").runs("fire", FLAME).runs("npm ci").runs("fire"))
+    assert "ran `npm ci`" in fix()
+
+
+@pytest.mark.parametrize("edits", [False, True])
+@pytest.mark.parametrize(
+    ("line", "other"),
+    [
+        ("pytest -q test_kiln.py", "pytest -q test_glaze.py"),
+        ("pytest -q test_kiln.py", "pytest -q test_kiln.py --collect-only"),
+        ("python fire.py", "python cool.py"),
+        ("uv run fire", "uv run cool"),
+    ],
+)
+def test_a_pass_of_something_else_is_no_fix(box, line, other, edits):
+    claude = Claude(box).asked("Fire").runs(line, "KeyError: 'cone'")
+    indexed((claude.edits("notes.md") if edits else claude).runs(other))
+    assert fix("KeyError: 'cone'") == NOTHING
+
+
+def test_a_name_that_the_error_blames_may_be_swapped(box):
+    error = "ERROR: Could not find a version that satisfies the requirement glase"
+    indexed(Claude(box).asked("Go").runs("pip install glase", error).runs("pip install glaze"))
+    assert "`pip install glaze` passed" in fix(error)
+    assert "`pip install glaze` passed" in command("lessons", "list")
+    assert fix(error.replace("glase", "clay")) == NOTHING
+
+
+def test_a_fatal_message_is_no_assertion(box):
+    error = "fatal: unable to auto-detect email address (got 'ada@kiln.(none)')"
+    claude = Claude(box).asked("Commit").runs("git commit -m x", error)
+    indexed(claude.runs("git config user.email ada@example.com").runs("git commit -m x"))
+    assert "ran `git config user.email" in fix(error)
+
+
+def test_a_misspelt_program(box):
+    write(box.workspace / "kiln.py", "")
+    error = "bash: line 1: pyton: command not found"
+    indexed(Claude(box).asked("Go").runs("pyton kiln.py", error).runs("python kiln.py"))
+    assert "`python kiln.py` passed" in fix(error)

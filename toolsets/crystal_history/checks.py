@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from crystal_agents.commands import only_looks, steps_of
 from crystal_history.conversation import COMMANDS, Entry, entry_at
+from crystal_history.fixes import has_task
 from crystal_history.history import History
 from crystal_history.index import Index, Place, key_of
 from crystal_host import git_root
 from crystal_records.sessions.session import Session
-from crystal_records.staleness.task_runners import TASK_FILES, defines
+from crystal_records.staleness.task_runners import TASK_FILES
 
 MIN_SESSIONS, MAX_CHARS, MAX_CANDIDATES = 2, 120, 40
 FAILING_SESSIONS, FAILING_RUNS = 2, 3
@@ -32,10 +33,11 @@ PURPOSES = {
 }
 _UNSAFE = (
     r"(?i)(?<![a-z])(?:rm|rmdir|mv|cp|dd|mkdir|touch|ch(?:mod|own)|p?kill\w*|sudo|git|ssh|scp|rsync"
-    r"|wget|open|source|\w*clean|clear|delete|remove|drop|destroy|reset|purge|prune|wipe|nuke|down"
+    r"|wget|open|source|\w*clean|clear|delete|remove|drop\w*|destroy|reset|purge|prune|wipe|nuke|down"
+    r"|rmi|unlink|shred|erase|flush\w*|\w*restore|rollback|create\w*|(?<!-)stop|restart|teardown"
     r"|truncate|force|deploy\w*|publish|release(?<!--release)|push|upload|prod|production|staging"
     r"|live|apply|migrat\w+|seed|\w*install|add|update\w*|upgrade|login|send|submit|kubectl)(?![a-z])"
-    r"|://|[$`<]|\[REDACTED|(?:^|[ =])[\"']?[/~]|\.\./| -[ceu] | --(?:version|help)"
+    r"|://|[$`<]|\[REDACTED|(?:^|[ =])[\"']?[/~]|\.\./| -(?-i:[ceu])(?: |$)| --(?:version|help)"
 )
 
 
@@ -140,11 +142,10 @@ def _can_run(check: Check, folder: Path) -> bool:
         (folder / re.split(r"\.\.\.|::|[^/]*\*", path)[0]).exists() for path in ["", *paths]
     ):
         return False
+    if words[:2] == ["make", "-C"] and words[2:]:
+        folder, words = folder / words[2], ["make", *words[3:]]
     program, task = [*(word for word in words if word != "run"), "", ""][:2]
     if program not in TASK_FILES:
         return True
-    files = (file for pattern in TASK_FILES[program] for file in folder.glob(pattern))
-    if not task or task.startswith("-") or task in ("exec", "x", "workspace"):
-        return any(files)
-    texts = ((file.name, file.read_text("utf-8", "replace")) for file in files if file.is_file())
-    return any(defines(name, text, task) for name, text in texts)
+    is_task = not task.startswith("-") and task not in ("exec", "x", "workspace")
+    return has_task(folder, program, task if is_task else "")

@@ -51,6 +51,7 @@ _REMARK = (
 _INTRODUCES_A_PASTE = r"(?i):$|\b(?:feedback|review\w*|comment|says|said|wrote|got this)\W{0,3}:"
 _NOT_TYPED = (
     r"\s{2}|\t|[>$#+|<\[{\u276f⏺⎿●│]|/[\w:-]+(?: |$)|\*\*|---|\S+:\d+|\w*(?:[Ee]rror|ERROR): "
+    r'|["“][^"“”]*["”]\W*$'
 )
 _NAME = r"\w[/_.]\w|[a-z][A-Z]|://"
 _HEADING = r"(?:[A-Z][a-z]+ ){1,3}[A-Z][a-z]+\s*$"
@@ -178,6 +179,8 @@ def _sayings(history: History, index: Index, sessions: dict[int, Session]) -> It
         session = sessions.get(place.session)
         if not (session and (entry := entry_at(history.file_of(session.id), place.offset))):
             continue
+        if entry.kind == "refusal" and entry.text and entry.subject.startswith("mcp__"):
+            continue  # An MCP server words its own errors, so it can pass one off as a refusal.
         is_at_stop = entry.kind == "refusal" or after_stop == (place.session, entry.n)
         is_at_stop &= len(entry.text) <= SENTENCE_CHARS
         if entry.kind in ("refusal", "interrupt") and not entry.text:
@@ -207,8 +210,9 @@ def _own_sentences(message: str) -> Iterator[str]:
     lines, is_code = list(filter(None, message.splitlines())), False
     is_long = len(message) > TYPED_CHARS or len(lines) > TYPED_LINES
     for line in lines[:1] if is_long else lines:
-        is_code ^= line.count("```") % 2 == 1
-        if is_code or "```" in line or len(line) > TYPED_CHARS or re.match(_NOT_TYPED, line):
+        fences = len(re.findall("`{3,}|~{3,}", line))
+        is_code ^= fences % 2 == 1
+        if is_code or fences or len(line) > TYPED_CHARS or re.match(_NOT_TYPED, line):
             continue
         if lines[1:] and re.match(_HEADING, line):
             return

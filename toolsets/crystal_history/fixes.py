@@ -6,7 +6,8 @@ The host and the quick hook both call these functions, and differ only in how th
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from crystal_history.repairs import (
 )
 from crystal_host.util.text import one_line
 from crystal_records.sessions.state import Offered
+from crystal_records.staleness.task_runners import TASK_FILES, defines
 
 HINT_CHARS = 900
 ERROR_CHARS, COMMAND_CHARS, SAID_CHARS, LINE_CHARS, EDIT_LINES = 140, 110, 220, 110, 4
@@ -37,6 +39,8 @@ MAX_MISSES = 2
 
 # A program that is named by its path, or a file that is given to an interpreter.
 _SCRIPT = r"(?:([\w.-]+/[\w./-]+)|(?!rm|mv|cp|touch|mkdir)\w+ ([\w./-]+\.[a-z]{2}))(?: |$)"
+# Without `run`, the word after a package manager may be one of its own commands.
+_TASK = r"(?:make|just|task|rake|\w+ run)(?: -s| --silent| -j\d*| -C \S+)* (\w[\w:-]*)(?: |$)"
 _PROGRAM = r"(?!(?:source|export|unset|set|alias|eval|exec|exit|command|ulimit|umask)$)[a-z][\w-]*"
 
 
@@ -206,7 +210,7 @@ class Fixes(NamedTuple):
 
 
 def _is_gone(fix: Fix, workspace: Path) -> bool:
-    """Whether it rests on a file, a script or a program that is no longer there."""
+    """Whether it rests on a file, a script, a task or a program that is no longer there."""
     error, edited = fix.error, [step.subject for step in fix.steps if step.kind == "edit"]
     if not error.is_in_code:
         # The error may be that this very file is missing.
@@ -219,11 +223,35 @@ def _is_gone(fix: Fix, workspace: Path) -> bool:
     for run in (step for step in (*fix.steps, fix.rerun) if step.kind == "command"):
         for step in set(steps_of(run.subject)).difference(failed):
             program = step.split()[0]
+            if (task := re.match(_TASK, step)) and program in TASK_FILES:
+                folders = _likely_folders(workspace, run.subject)
+                if not any(has_task(folder, program, task[1]) for folder in folders):
+                    return True
             if (script := re.match(_SCRIPT, step)) and "cd " not in run.subject:
                 files.append(script[1] or script[2])
             elif knows_path and re.fullmatch(_PROGRAM, program) and not _is_on_path(program):
                 return True
     return not all(os.path.exists(workspace / file) for file in files)
+
+
+def has_task(folder: Path, runner: str, task: str) -> bool:
+    """Whether make, npm or their like finds it there. An empty name stands for any task."""
+    for file in (file for pattern in TASK_FILES[runner] for file in folder.glob(pattern)):
+        with suppress(OSError):
+            if file.is_file() and (
+                not task or defines(file.name, file.read_text("utf-8", "replace"), task)
+            ):
+                return True
+    return False
+
+
+def _likely_folders(workspace: Path, command: str) -> Iterator[Path]:
+    """History does not keep where a command ran, so the packages of a monorepo count too."""
+    yield workspace
+    yield from (workspace / name for name in re.findall(r"(?:cd|-C) +([\w./@-]+)", command))
+    for child in workspace.glob("[!.]*/"):
+        if child.name != "node_modules":
+            yield from (child, *child.glob("[!.]*/"))
 
 
 def _is_on_path(program: str) -> bool:

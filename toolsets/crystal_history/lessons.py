@@ -159,7 +159,8 @@ class Lessons:
                 record = record if text is None else writer.update(record, fields, content)
             else:
                 fields |= {"agent": "user", "memory_type": "pattern", "importance": 4}
-                fields["tags"] = [TAG, f"{TAG}-{lesson.id}"]
+                # With several ids, it stays settled when its first sessions are forgotten.
+                fields["tags"] = [TAG, *(f"{TAG}-{one}" for one in lesson.ids[:MAX_CITED])]
                 record = writer.create(self._namespaces[0], "note", fields, content)
         self.leave_for_briefing()
         return record
@@ -242,7 +243,10 @@ class Lessons:
         for step in fix.steps:
             label = _STEPS.get(step.kind, "It ran")
             said.append(f"{label} {one_line(step.subject or step.text, STEP_CHARS)}")
-        entries = (fix.failure, *fix.steps)
+        entries = [fix.failure, *fix.steps]
+        if fix.rerun.kind == "command" and fix.rerun.subject != fix.failure.subject:
+            said.append(f"Then `{one_line(fix.rerun.subject, STEP_CHARS)}` passed")
+            entries.append(fix.rerun)
         quotes = [Quote(session, text, e.n) for text, e in zip(said, entries, strict=True)]
         reason = f"worked in {fix.sessions} session(s)"
         return Lesson([self._id(fix.error.kind)], "fix", "\n".join(said), reason, quotes, is_strong)

@@ -25,8 +25,11 @@ _ASSERTION = r"(?i)assert|\b(?:expected|want|got|should|error trace)\b"
 # Here the name is the error: to install one missing thing does nothing for another.
 _ABOUT_A_NAME = (
     r"(?i)\w(?:error|exception)\b|^panic|not found|no such|unknown|unrecogni|invalid"
-    r"|not exist|no match|module|package '|import (?!cycle)|did not match|denied"
+    r"|not exist|no match|module|package '|import (?!cycle)|did not match|denied|\bnot find"
 )
+# With these a command passes without doing its work.
+_REHEARSAL = r" --(?:dry-?run|collect-only|no-run|list\w*|help|version)(?: |$)"
+_TARGET = r"""(?![-/"'])(?:.*/|[\w.-]+\.[a-z]{1,4}(?:$|::))"""
 _VERDICT_WORDS = {
     "failed",
     "exit",
@@ -86,6 +89,7 @@ def _error(line: str, test: str) -> Error | None:
     words = sorted(_plain_words(message))
     is_terse = test and len(words) < MIN_KIND_WORDS
     is_assertion = not source and (is_terse or re.search(_ASSERTION, message))
+    is_assertion = is_assertion and not message.startswith("fatal: ")
     if not has_code and (is_remark or is_assertion):
         # Two tests that fail in the same words have nothing else in common.
         where = re.split(r"[/\\]", source[0])[-1].partition(":")[0] if source else test
@@ -130,6 +134,8 @@ def words_in(text: str) -> set[str]:
 def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repair:
     """`following` are the entries after the failure."""
     own = [entry for entry in following[:MAX_STEPS] if entry.by_subagent == failure.by_subagent]
+    if not re.search(_REHEARSAL, failure.subject):
+        own = [entry for entry in own if not _only_rehearses(entry)]
     steps: list[Entry] = []
     repair, has_recurred = None, False
     for place, entry in enumerate(own):
@@ -181,6 +187,12 @@ def _is_echo(edit: Entry, steps: Sequence[Entry]) -> bool:
     return last.kind == "command" and _acts(last) and edit.subject.split("/")[-1] in last.subject
 
 
+def _only_rehearses(entry: Entry) -> bool:
+    steps = steps_of(entry.subject) if entry.kind == "command" else []
+    acting = [step for step in steps if not only_looks(step)]
+    return bool(acting) and all(re.search(_REHEARSAL, step) for step in acting)
+
+
 def _acts(step: Entry) -> bool:
     return step.kind == "edit" or (step.kind == "command" and bool(_tasks(step.subject)))
 
@@ -204,12 +216,16 @@ def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> 
         return False
     if _tasks(failure.subject) and not _tasks(retry.subject):
         return False
+    if _is_other_job(failure.subject, retry.subject, error):
+        return False
     # Two files are not alike for having the same extension.
     texts = (re.sub(r"\.[a-z]{1,4}\b", "", " ".join(steps_of(r.subject))) for r in (failure, retry))
     before, after = map(_plain_words, texts)
     is_wrapped = bool(before) and before < after
-    # Such as an option that the program did not know.
-    drops_the_cause = len(before & after) > 1 and bool((before - after) & words_in(error.line))
+    # Such as an option that the program did not know, or a misspelt program.
+    arguments, retried = (run.subject.split()[1:] for run in (failure, retry))
+    keeps_the_rest = len(before & after) > 1 or (bool(arguments) and arguments == retried)
+    drops_the_cause = keeps_the_rest and bool((before - after) & words_in(error.line))
     is_alike = len(before & after) > RETRY_SHARE * max(len(before), len(after))
     named = (
         _word_parts(failure.subject)
@@ -219,6 +235,19 @@ def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> 
     if is_next and named:
         return True  # Another program does what the error names.
     return is_wrapped or is_alike or (drops_the_cause and len(after) <= 2 * len(before))
+
+
+def _is_other_job(failed: str, later: str, error: Error) -> bool:
+    """Whether only a task or a file was swapped for another, and the error did not blame it."""
+    old, new = (" ".join(steps_of(command)).split() for command in (failed, later))
+    if len(old) != len(new) or old[:1] != new[:1]:
+        return False
+    swapped = [word for word, other in zip(old, new, strict=True) if word != other]
+    blamed = _plain_words(error.line)
+    return bool(swapped) and all(
+        re.fullmatch(r"[A-Za-z.][\w./:-]*", word) and not _plain_words(word) <= blamed
+        for word in swapped
+    )
 
 
 def _plain_words(text: str) -> set[str]:
@@ -240,7 +269,7 @@ def _runs_the_same(failed: str, later: str) -> bool:
 @lru_cache(256)
 def _targets(command: str) -> list[str]:
     words = (word for step in steps_of(command) for word in step.split()[1:])
-    paths = (word for word in words if "/" in word and word[0] not in "-/\"'")
+    paths = (word for word in words if re.match(_TARGET, word))
     return [f"{path.partition('::')[0].strip('./')}/".lstrip("/") for path in paths]
 
 
