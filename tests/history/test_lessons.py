@@ -46,6 +46,13 @@ def briefing(box, **arguments):
     return box.ok("agent-context", **arguments)
 
 
+def test_a_server_leaves_the_lessons_for_the_next_start(box, monkeypatch):
+    monkeypatch.setattr(keeping, "start_indexer", lambda context: command("sessions", "index"))
+    monkeypatch.setattr(box.host, "serving", True)
+    ran(box, "pytest -q")
+    assert "- test: `pytest -q`" in command("brief")
+
+
 def test_commands_that_passed_in_several_sessions_are_told(box):
     (box.workspace / "web").mkdir()
     ran(

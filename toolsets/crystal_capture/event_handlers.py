@@ -132,9 +132,6 @@ def lesson_sections(context: Context, namespace: str) -> list[Section]:
 
     history = History(context)
     try:
-        # A server indexes only for a moment, which is too short to work out the lessons.
-        if context.host.serving:
-            _index_history(context, may_wait=False)
         return briefing.sections(history) if namespace in history.own_namespaces else []
     except (HostError, OSError) as error:
         log.warning("The briefing has no lessons: %s", describe(error))
@@ -202,15 +199,16 @@ def _news_in(
 
 
 def _index_history(context: Context, may_wait: bool = True) -> None:
-    """A hook's own process never indexes, since its client waits for it."""
+    """A server indexes for a moment. The rest, and the lessons, are left to another process."""
     if is_on(context) and context.settings.capture.history:
         from crystal_history import keeping
         from crystal_history.history import History
 
         if may_wait and context.host.serving:
-            keeping.keep_up(History(context))
-        else:
-            keeping.start_indexer(context)
+            keeping.catch_up(
+                History(context), Deadline(keeping.INLINE_SECONDS, parent=context.deadline)
+            )
+        keeping.start_indexer(context)
 
 
 def _is_captured(context: Context, event: ClientEvent) -> bool:

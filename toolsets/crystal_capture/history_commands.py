@@ -34,8 +34,8 @@ from crystal_host import (
     one_line,
     pass_host,
 )
+from crystal_records.long_work import progress_bar
 from crystal_records.markdown.times import iso_time, parse_time
-from crystal_records.progress import progress_bar
 from crystal_records.search.question import relative_period
 from crystal_records.sessions.session import Session
 

@@ -8,9 +8,6 @@ import json
 import logging
 import math
 import os
-import subprocess
-import sys
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -35,6 +32,7 @@ from crystal_host import (
     make_dirs,
 )
 from crystal_records.backend import Progress
+from crystal_records.long_work import start_detached
 from crystal_records.sessions.edited_out import eraser
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import Bookmark, State
@@ -66,18 +64,8 @@ def catch_up(history: History, deadline: Deadline, progress: Progress | None = N
 def start_indexer(context: Context) -> None:
     """Run `sessions index` as a process that outlives this one."""
     places = context.host.places
-    options = ["--home", str(places.home), "--workspace", str(places.workspace)]
-    # `-P` keeps the working folder, which may hold a stranger's modules, off the import path.
-    indexer = subprocess.Popen(
-        [sys.executable, "-P", "-m", "crystal_history", *options, "sessions", "index"],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    )
-    # A server must collect it, or it stays in the list of processes.
-    threading.Thread(target=indexer.wait, daemon=True).start()
+    options = ("--home", places.home, "--workspace", places.workspace)
+    start_detached("crystal_history", *options, "sessions", "index")
 
 
 def forget(history: History, record_ids: Iterable[str]) -> None:

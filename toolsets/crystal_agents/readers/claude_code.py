@@ -307,7 +307,9 @@ def _refusal(call: Record, output: str) -> Iterator[Event]:
         for question, answer in re.findall(r'(?m)^- "(.*)"\n +Answer: (.*)', words):
             yield events.Answer(question=question, words=answer)
         words = ""
-    subject = "" if tool == "ExitPlanMode" else _subject(call) or tool or "a tool"
+    # Another server's error can copy a refusal's wording, so lessons must see whose call it was.
+    named = tool if tool.startswith("mcp__") else _subject(call) or tool or "a tool"
+    subject = "" if tool == "ExitPlanMode" else named
     yield events.Refusal(subject=subject, words=words)
 
 

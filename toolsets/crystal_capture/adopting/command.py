@@ -15,8 +15,8 @@ from crystal_capture.history_commands import caught_up
 from crystal_history.lessons import Lessons
 from crystal_host import Context, Deadline, Host, HostError, SetupStep, echo, pass_host, redact
 from crystal_records import Vault
+from crystal_records.long_work import progress_bar
 from crystal_records.model.adopted import file_of
-from crystal_records.progress import progress_bar
 from crystal_records.staleness.checkout import Checkout
 
 MAX_NAMES_IN_PLAN = 8

@@ -24,6 +24,7 @@ from crystal_agents.instructions import (
 from crystal_host.errors import HostError
 from crystal_host.util import git
 from crystal_host.util.stamps import short_hash
+from crystal_records.long_work import start_detached
 from crystal_records.model.adopted import file_of, reaches
 from crystal_records.model.record import Record
 from crystal_records.staleness import source
@@ -132,7 +133,7 @@ class DeadClaims:
             if found.seconds < self._seconds:
                 return self.check()
         with suppress(OSError):
-            self._check_in_background()
+            start_detached(__name__, self._home, self._checkout.workspace)
         return found
 
     def check(self) -> Found:
@@ -186,21 +187,6 @@ class DeadClaims:
         """CLAUDE.md is often a link to AGENTS.md, and `check` names the latter."""
         place = source.place(self._checkout, os.path.normpath(name).replace(os.sep, "/"))
         return place.relative_to(self._checkout.root).as_posix() if place else name
-
-    def _check_in_background(self) -> None:
-        import subprocess
-        import threading
-
-        # `-P` keeps the working folder, which may hold a stranger's modules, off the import path.
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, self._home, self._checkout.workspace],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        threading.Thread(target=process.wait, daemon=True).start()
 
 
 if __name__ == "__main__" and (held := Checkout.holding(Path(sys.argv[2]))):

@@ -22,10 +22,10 @@ from crystal_host import Host, HostError, echo, echo_json, one_line, pass_host, 
 from crystal_records import TRASH, Document, Record, Unusable, Vault, Where
 from crystal_records.backend import Change
 from crystal_records.importing.writing import batches, writing
+from crystal_records.long_work import progress_bar
 from crystal_records.model.files import is_index_note
 from crystal_records.note_scopes import notes_by_scope
 from crystal_records.notes.note import is_note_file
-from crystal_records.progress import progress_bar
 from crystal_records.writing.succession import trashed
 from crystal_vault.commands.common import open_vault, update_index
 

@@ -9,7 +9,7 @@ import click
 
 from crystal_host import Host, HostError, echo, echo_json, json_option, one_line, pass_host
 from crystal_records import KINDS, Record, Vault, render
-from crystal_records.progress import progress_bar
+from crystal_records.long_work import progress_bar
 from crystal_records.review import Review, checked_in_full
 from crystal_vault import listings
 from crystal_vault.commands.common import namespace_option, open_vault

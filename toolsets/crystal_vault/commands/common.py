@@ -5,7 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from crystal_host import Host, HostError
 from crystal_records import Vault, arguments
-from crystal_records.progress import progress_bar
+from crystal_records.long_work import progress_bar
 
 namespace_option = click.option("--namespace", help="Default: this workspace's.")
 

@@ -26,8 +26,8 @@ from crystal_records.backend import Progress
 from crystal_records.importing.items import Item, SourceContents
 from crystal_records.importing.notes import SUFFIXES
 from crystal_records.importing.writing import Relinker, batches, writing
+from crystal_records.long_work import progress_bar
 from crystal_records.model.adopted import ADOPTER
-from crystal_records.progress import progress_bar
 from crystal_records.writing.succession import trashed
 from crystal_vault.commands.archive import is_archive, restore_archive
 from crystal_vault.commands.common import (

@@ -19,10 +19,10 @@ from crystal_host import Deadline, Host, HostError, ToolError, echo, one_line, p
 from crystal_records import TRASH, Unusable, Vault
 from crystal_records.backend import Backend, Change, Progress
 from crystal_records.importing.writing import batches
+from crystal_records.long_work import progress_bar
 from crystal_records.model.files import is_index_note
 from crystal_records.note_scopes import home_notes
 from crystal_records.notes.note import Notes, file_for, in_trash, name_of, trashed_among
-from crystal_records.progress import progress_bar
 from crystal_records.storage.folder.backend import FolderBackend
 from crystal_records.storage.folder.identity import STATE
 from crystal_records.storage.folder.store import Store

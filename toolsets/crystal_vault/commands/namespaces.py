@@ -12,8 +12,8 @@ from crystal_host import Host, HostError, echo, echo_json, json_option, one_line
 from crystal_records import Document, Record, Unusable, Vault, Where, Writer
 from crystal_records.backend import Change
 from crystal_records.cards import card_path
+from crystal_records.long_work import progress_bar
 from crystal_records.model.reach import SESSIONS_PREFIX, project_namespace
-from crystal_records.progress import progress_bar
 from crystal_records.projects import claims
 from crystal_records.projects.authorship import Authorship, newest
 from crystal_records.projects.lookup import Projects

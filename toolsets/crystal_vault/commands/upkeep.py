@@ -6,7 +6,7 @@ import click
 
 from crystal_host import Deadline, Host, HostError, echo, pass_host
 from crystal_records import Vault, publishing
-from crystal_records.progress import progress_bar
+from crystal_records.long_work import progress_bar
 from crystal_records.sync import Choices, sync_vault
 from crystal_vault.commands.common import open_vault
 
