@@ -108,6 +108,8 @@ def test_what_never_existed_is_found_even_in_a_shallow_clone(repo, tmp_path, tex
         "Tests are in `src/core/test_foo.py` and `src/<name>/main.py`.",
         "Use `os.path.join`, `useEffect` and `github.com/spf13/cobra`.",
         "`src/core/cache.py` was removed.",
+        "See `Store` and the `mapXToY` functions in `config.py`.",
+        "Generated files:\n\n- `src/core/schema.py`",
         "See `core/config.py`, `src/core/config` and [this](https://example.org/a.md).",
         "Always make sure, and just ask. Run `make test`, `pnpm install` and `yarn tsc`.",
         "```python\nopen('src/core/gone.py')\n```",
@@ -128,6 +130,13 @@ def test_what_is_too_large_to_read_or_not_checked_out_is_not_missing(repo):
     assert findings() == []
     git(repo, "sparse-checkout", "set", "docs")
     assert not (repo / "src").exists()
+    assert findings() == []
+
+
+def test_examples_and_samples_are_no_findings(repo):
+    commit(repo, "AGENTS.md", "Name a function by its verb, as in these, e.g. `load_config`.")
+    commit(repo, "tests/fixtures/app/AGENTS.md", "Run `npm run typecheck`.")
+    commit(repo, "src/core/config.py", "")
     assert findings() == []
 
 

@@ -5,6 +5,7 @@ one is reported only if it was there when its line was written, or the text plai
 """
 
 import difflib
+import os
 import posixpath
 import re
 import time
@@ -20,13 +21,15 @@ from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.staleness import checking, gathering, listing, source
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.evidence import INCOMPLETE, parse_all
-from crystal_records.staleness.references import Kind, Reference, references_in
+from crystal_records.staleness.references import IMPORT, Kind, Reference, references_in
 from crystal_records.staleness.trees import Tree
 
 NOTES_FOLDER = ".crystal/data/tools/memory/notes"
 MAX_DEFINING_FILES = 20
 
 _EXTENSION = r"(?:\.\w+)?"
+# Instructions in such a folder describe another project.
+_SAMPLE = re.compile(r"(?:^|/)(?:tests?/[^/]+|fixtures|testdata|templates?|assets)/")
 # Targets that make computes or reads from elsewhere cannot be listed without running it.
 _COMPUTED_TASKS = re.compile(
     r"(?m)^(?:-?include |import\b|includes:|[\w-]*(?:%|\$\([\w-]+\)) *:(?!=))"
@@ -66,6 +69,8 @@ def check(
     Paths are from the checkout's root. With the commit `since`, what was dead then is left out.
     Raises `NoAnswer` if git cannot list the repository's files.
     """
+    # The time limit is this call's own.
+    checkout = Checkout(checkout.root, checkout.workspace)
     checkout.until = time.monotonic() + seconds
     checker = _Checker(checkout, since)
     names = _default_files(checker.now) if files is None else files
@@ -95,10 +100,10 @@ def _default_files(tree: Tree) -> list[str]:
         or (posixpath.dirname(f"/{path}").endswith(f"/{NOTES_FOLDER}") and path.endswith(".md"))
     ]
     for file in files:
-        imports = re.findall(r"(?<!\S)@([^\s@]{1,300}\.md)\b", tree.read(file).text)
+        imports = IMPORT.findall(tree.read(file).text)
         paths = {_beside(file, name) for name in imports}
         files += sorted((paths & tree.files).difference(files))
-    return [file for file in files if source.read(tree.checkout, file)]
+    return [file for file in files if os.path.lexists(tree.checkout.root / file)]
 
 
 class _Checker:
@@ -124,13 +129,13 @@ class _Checker:
                 yield finding
         self.now.search(self.words)
         names = [item for item in references if item.kind == "name"]
-        missing = [item for item in names if not self.now.holding(item.name)]
+        absent = {item.name for item in names if not self.now.holding(item.name)}
         for item in names:
-            if item not in missing:
+            if item.name not in absent:
                 yield from self._changed_value(file, item)
                 continue
             for tree in self._earlier(file, item):
-                tree.search([other.name for other in missing])
+                tree.search(absent)
             if not self._was_dead(file, item) and (finding := self._missing(file, item)):
                 yield finding
 
@@ -146,7 +151,7 @@ class _Checker:
                 hint = new_name or self._similar(file, item)
                 problem = f"{item.name} {problem}"
                 return Finding(file, item.line, item.kind, item.name, problem, commit, hint)
-        if not (item.is_firm and self._is_placed_here(file, item)):
+        if not item.is_firm or _SAMPLE.search(file) or not self._is_placed_here(file, item):
             return None
         problem = f"{item.name} {'does not exist' if is_path else 'is not defined'}"
         return Finding(

@@ -12,38 +12,43 @@ Kind = Literal["path", "link", "name", "task", "value", "evidence"]
 MAX_LINE_CHARS = 5000
 
 _SILENCER = re.compile(r"(?:<!--|#) *crystal-check: *ignore")
-_FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,}) *(\w*)[^`]*")
+_FENCE = re.compile(r"[ \t>]*(`{3,}+|~{3,}+) *+(\w*+)[^`]*")
 _SHELLS = {"", "sh", "bash", "zsh", "shell", "console", "text", "txt", "powershell"}
 _ITEM = re.compile(r"\s*(?:[-*+] |\d+[.)] |\|)")
 _STARTS_BLOCK = re.compile(rf"{_ITEM.pattern}|\s*(?:[#>]|$)")
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?](?=\s+[A-Z*`])")
 _SPAN = re.compile(r"`([^`]{1,300})`")
+IMPORT = re.compile(r"(?<!\S)@([^\s@]{1,300}\.md)\b")
 _LINK = re.compile(
     r"\]\((?:mdc:)?([^\s()<>]{1,300})(?: \"[^\"]{0,200}\")?\)"
-    r"|^ *\[[^\]^]{1,100}\]: +([^\s<>]{1,300})$|(?<!\S)@([^\s@]{1,300}\.md)\b"
+    r"|^ *\[[^\]^]{1,100}\]: +([^\s<>]{1,300})$"
+    f"|{IMPORT.pattern}"
 )
-_PATH = re.compile(r"(?!-)[\w.@+-]+(?:/[\w.@+-]+)*/?")
+_PATH = re.compile(r"(?!-|.{300})[\w.@+-]+(?:/[\w.@+-]+)*/?")
 _PLACE_IN_FILE = re.compile(r"(?::\d|::|#).*")
 _NAME = re.compile(
     r"(?:[A-Za-z_]\w*(?:\.|::))*([A-Za-z_]\w{4,80})(?:\(.*\))?(?: ?= ?\S+)?", re.ASCII
 )
 _COMPOUND = re.compile(r"[a-z][A-Z]|[A-Za-z0-9]_[A-Za-z0-9]")
 _TASK = re.compile(
-    rf"(?:^|&&|;) *(?:\$ )?(?:[A-Z_]+=\S* )*({'|'.join(TASK_FILES)}) (run )?"
+    rf"(?:^|&&|;) *(?:\$ )?(?:[A-Z_]+=\S{{0,99}} ){{0,5}}({'|'.join(TASK_FILES)}) (run )?"
     r"([A-Za-z][\w:.-]*\w)(?=$|[ ;])"
 )
 _PLACEHOLDER = re.compile(
     r"(?i:(?<![a-z])(?:foo|bar|baz|xxx*|xyz|my|your|some|new|name|path/to|yyyy\w*|nnn*)(?![a-z]))"
-    r"|\b(?:[Mm]y|Your|Foo|Xxx)[A-Z]|Name(?:Here|\.|/)|\.\.\.|\b[A-Z]\b"
+    r"|\b(?:[Mm]y|Your|Foo|Xxx)[A-Z]|Name(?:Here|\.|/)|[a-z][XY](?![a-z])|\.\.\.|\b[A-Z]\b"
 )
+# A sentence about what has gone is right to name it.
 _ABSENT = re.compile(
     r"(?i)\b(?:removed|deleted|retired|renamed|replace[ds]|former(?:ly)?|previously|legacy|old"
     r"|deprecated|no longer|used to|gone|there is no|(?:not|n't) exist)\b"
 )
+# The rest of the sentence after one of these claims nothing.
 _EXAMPLE = re.compile(
     r"(?i)(?<![\w`./-])(?:e\.g|examples?|such as|like|for instance"
     r"|instead of|rather than|not)[ .,:*]"
 )
+# With one of these, a sentence may name what is yet to be made, or what is elsewhere.
 _UNSURE = re.compile(
     r"(?i)\b(?:examples?|if|optional\w*|creat\w+|add|generat\w+|writes?|written|outputs?|produces?"
     r"|saved?|planned|future|will|would|never|no|not|don't|avoid|upstream|repo|branch(?:es)?)\b|→|->"
