@@ -108,6 +108,7 @@ def test_what_never_existed_is_found_even_in_a_shallow_clone(repo, tmp_path, tex
         "Tests are in `src/core/test_foo.py` and `src/<name>/main.py`.",
         "Use `os.path.join`, `useEffect` and `github.com/spf13/cobra`.",
         "`src/core/cache.py` was removed.",
+        "Run `src/allow.sh` in `contracts/`.",
         "See `Store` and the `mapXToY` functions in `config.py`.",
         "Generated files:\n\n- `src/core/schema.py`",
         "See `core/config.py`, `src/core/config` and [this](https://example.org/a.md).",
@@ -140,6 +141,13 @@ def test_examples_and_samples_are_no_findings(repo):
     assert findings() == []
 
 
+def test_a_key_that_left_a_file_of_data_is_no_finding(repo):
+    commit(repo, "manifest.json", '{\n  "fundingUrl": "none"\n}')
+    commit(repo, "AGENTS.md", "A manifest may have `fundingUrl`.")
+    commit(repo, "manifest.json", "{}")
+    assert findings() == []
+
+
 def test_a_comment_silences_only_the_next_item(repo):
     write(repo / "AGENTS.md", "<!-- crystal-check: ignore -->\n- [a](a.md)\n- [b](b.md)\n")
     assert names() == ["b.md"]
@@ -153,7 +161,13 @@ def test_which_files_are_read(repo):
         "docs/imported.md",
         "src/AGENTS.md",
     ]
-    for name in [*read, "README.md", "vendor/lib/AGENTS.md", "dist/AGENTS.md"]:
+    for name in [
+        *read,
+        "README.md",
+        "src/docs/agents.md",
+        "vendor/lib/AGENTS.md",
+        "dist/AGENTS.md",
+    ]:
         write(repo / name, "Run `make gone`.\n")
     write(repo / "CLAUDE.md", "@docs/imported.md\n")
     (repo / "GEMINI.md").symlink_to("src/AGENTS.md")

@@ -8,6 +8,7 @@ from crystal_agents.client import Instructions
 from crystal_agents.clients import all_clients
 
 AGENTS_MD = "AGENTS.md"
+NOTES_FOLDER = ".crystal/data/tools/memory/notes"
 IMPORT = re.compile(r"(?<!\S)@([^\s`@]+\.md)\b", re.IGNORECASE)
 OTHERS_CODE = {"node_modules", "vendor", "third_party", ".git"}
 
@@ -28,6 +29,9 @@ def is_instructions(name: str) -> bool:
 def is_project_instructions(name: str) -> bool:
     """Leaves out other projects' files, and whatever in a folder of rules is not text."""
     *folders, file = name.lower().split("/")
+    # Below the top, a name in lower case is a page about agents: `docs/agents.md`.
+    if folders and name.endswith(("/agents.md", "/claude.md", "/gemini.md")):
+        return False
     is_text = file.endswith((".md", ".mdc", "rules"))
     return is_text and is_instructions(name) and not OTHERS_CODE.intersection(folders)
 

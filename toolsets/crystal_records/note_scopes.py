@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from crystal_agents.instructions import NOTES_FOLDER
 from crystal_host import (
     Context,
     Deadline,
@@ -24,7 +25,7 @@ from crystal_records.notes.folder import FolderNotes, refuse_links
 from crystal_records.notes.note import MAX_BODY_CHARS, Note, Notes, file_for, with_plain_line_ends
 from crystal_records.staleness import marks
 from crystal_records.staleness.checkout import Checkout
-from crystal_records.staleness.dead_claims import NOTES_FOLDER, DeadClaims
+from crystal_records.staleness.dead_claims import DeadClaims
 from crystal_records.staleness.evidence import INCOMPLETE
 from crystal_records.storage.team import team_of
 from crystal_records.writing.writer import Outdated

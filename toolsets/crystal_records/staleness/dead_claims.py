@@ -18,6 +18,7 @@ from crystal_agents.instructions import (
     FILES,
     FOLLOW_IMPORTS,
     IMPORT,
+    NOTES_FOLDER,
     RULE_FOLDERS,
     loaders_of,
 )
@@ -31,7 +32,6 @@ from crystal_records.staleness import source
 from crystal_records.staleness.checkout import SECONDS, CallState, Checkout, stamp
 
 HOOK_SECONDS, BACKGROUND_SECONDS = 0.3, 120
-NOTES_FOLDER = ".crystal/data/tools/memory/notes"
 
 
 class DeadClaim(NamedTuple):

@@ -14,19 +14,19 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from crystal_agents.instructions import is_project_instructions
+from crystal_agents.instructions import IMPORT, NOTES_FOLDER, is_project_instructions
 from crystal_host.util import git
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.staleness import checking, gathering, listing, source
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.evidence import INCOMPLETE, parse_all
-from crystal_records.staleness.references import IMPORT, Kind, Reference, references_in
+from crystal_records.staleness.references import Kind, Reference, references_in
 from crystal_records.staleness.trees import Tree
 
-NOTES_FOLDER = ".crystal/data/tools/memory/notes"
 MAX_DEFINING_FILES = 20
 
+_DATA = (".json", ".yaml", ".yml", ".toml", ".lock")
 _EXTENSION = r"(?:\.\w+)?"
 # Instructions in such a folder describe another project.
 _SAMPLE = re.compile(r"(?:^|/)(?:tests?/[^/]+|fixtures|testdata|templates?|assets)/")
@@ -144,7 +144,9 @@ class _Checker:
         for tree in self._earlier(file, item):
             homes = _homes(tree, file, item)[:MAX_DEFINING_FILES]
             if item.kind == "name":
-                homes = [path for path in homes if tree.read(path).defines(item.name)]
+                # A key in a file of data usually belongs to another program's format.
+                code = (path for path in homes if not path.endswith(_DATA))
+                homes = [path for path in code if tree.read(path).defines(item.name)]
             if homes:
                 commit, new_name = self._removal(tree, homes[0], item)
                 problem = "no longer exists" if is_path else f"is no longer defined in {homes[0]}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
+from crystal_agents.instructions import IMPORT
 from crystal_records.staleness.task_runners import PACKAGE_MANAGERS, TASK_FILES
 
 Kind = Literal["path", "link", "name", "task", "value", "evidence"]
@@ -18,7 +19,6 @@ _ITEM = re.compile(r"\s*(?:[-*+] |\d+[.)] |\|)")
 _STARTS_BLOCK = re.compile(rf"{_ITEM.pattern}|\s*(?:[#>]|$)")
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?](?=\s+[A-Z*`])")
 _SPAN = re.compile(r"`([^`]{1,300})`")
-IMPORT = re.compile(r"(?<!\S)@([^\s@]{1,300}\.md)\b")
 _LINK = re.compile(
     r"\]\((?:mdc:)?([^\s()<>]{1,300})(?: \"[^\"]{0,200}\")?\)"
     r"|^ *\[[^\]^]{1,100}\]: +([^\s<>]{1,300})$"
@@ -121,7 +121,8 @@ def _in_prose(line: str) -> Iterator[tuple[Kind, str, bool]]:
     line = re.sub(r"\[[^\[\]]{0,300}\]\([^()]{0,300}\)", " ", line)
     for span in _SPAN.findall(line):
         if path := _as_path(span):
-            yield "path", path, True
+            # In "`a.sh` in `other/`", the path starts from a place that may not be here.
+            yield "path", path, f"`{span}` in " not in line
         name = _NAME.fullmatch(span)
         if name and _COMPOUND.search(name[1]):
             yield "name", name[1], True
