@@ -148,6 +148,13 @@ def test_a_key_that_left_a_file_of_data_is_no_finding(repo):
     assert findings() == []
 
 
+def test_a_file_that_is_now_ignored_is_no_finding(repo):
+    commit(repo, "AGENTS.md", "Edit `config.py`.")
+    git(repo, "rm", "-rq", "src")
+    commit(repo, ".gitignore", "src/\n")
+    assert findings() == []
+
+
 def test_a_comment_silences_only_the_next_item(repo):
     write(repo / "AGENTS.md", "<!-- crystal-check: ignore -->\n- [a](a.md)\n- [b](b.md)\n")
     assert names() == ["b.md"]

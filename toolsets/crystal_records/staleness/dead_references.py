@@ -124,7 +124,7 @@ class _Checker:
         # Paths come first because they need no search, for which the time may be too short.
         others = [item for item in references if item.kind != "name"]
         missing = [item for item in others if not _homes(self.now, file, item)]
-        for item in self._not_ignored(file, missing):
+        for item in missing:
             if not self._was_dead(file, item) and (finding := self._missing(file, item)):
                 yield finding
         self.now.search(self.words)
@@ -147,13 +147,16 @@ class _Checker:
                 # A key in a file of data usually belongs to another program's format.
                 code = (path for path in homes if not path.endswith(_DATA))
                 homes = [path for path in code if tree.read(path).defines(item.name)]
+            if homes and self._is_ignored(file, item, homes):
+                return None
             if homes:
                 commit, new_name = self._removal(tree, homes[0], item)
                 problem = "no longer exists" if is_path else f"is no longer defined in {homes[0]}"
                 hint = new_name or self._similar(file, item)
                 problem = f"{item.name} {problem}"
                 return Finding(file, item.line, item.kind, item.name, problem, commit, hint)
-        if not item.is_firm or _SAMPLE.search(file) or not self._is_placed_here(file, item):
+        is_claimed = item.is_firm and not _SAMPLE.search(file) and self._is_placed_here(file, item)
+        if not is_claimed or self._is_ignored(file, item, []):
             return None
         problem = f"{item.name} {'does not exist' if is_path else 'is not defined'}"
         return Finding(
@@ -282,20 +285,17 @@ class _Checker:
         paths = beside or [path for path in alike if path.lower().endswith(name.lower())]
         return paths[0] if len(paths) == 1 else ""
 
-    def _not_ignored(self, file: str, items: list[Reference]) -> list[Reference]:
-        places = {}
-        for item in items:
-            folder, _, name = _ending(item.name).rpartition("/")
-            paths = [f"{other}/{name}" for other in self.now.ending_with(folder)[:5]]
-            paths = paths or [_ending(item.name), _beside(file, item.name)]
-            usable = [path for path in paths if not _is_out_of_sight(self.now, path)]
-            places[item] = {f"./{path}{end}" for path in usable for end in ("", "/")}
-        ignored: set[str] = set()
-        asked = sorted({path for paths in places.values() for path in paths})
-        command = ("--no-literal-pathspecs", "-c", "core.quotePath=false", "check-ignore")
-        for start in range(0, len(asked), 200):
-            ignored.update(self.now.ask(*command, "--no-index", *asked[start:][:200]).split("\n"))
-        return [item for item in items if not places[item] & ignored]
+    def _is_ignored(self, file: str, item: Reference, old_paths: list[str]) -> bool:
+        """Whether git would ignore the path where it was, or where the text seems to put it."""
+        if item.kind not in ("path", "link"):
+            return False
+        folder, _, name = _ending(item.name).rpartition("/")
+        paths = old_paths + [f"{other}/{name}" for other in self.now.ending_with(folder)[:5]]
+        paths = paths or [_ending(item.name), _beside(file, item.name)]
+        usable = [path for path in paths if not _is_out_of_sight(self.now, path)]
+        asked = [f"./{path}{end}" for path in usable for end in ("", "/")]
+        command = ("--no-literal-pathspecs", "check-ignore", "--no-index")
+        return bool(asked and self.now.ask(*command, *asked))
 
 
 def _homes(tree: Tree, file: str, item: Reference) -> list[str]:
