@@ -79,6 +79,7 @@ def test_a_definition_a_value_or_a_task_that_changed(repo, text, file, old, new,
     changed = save(repo)
     (finding,) = findings()
     assert (finding["removed_in"], finding["suggestion"]) == (changed, suggestion)
+    assert (findings("--since", "HEAD~"), findings("--since", "HEAD")) == ([finding], [])
 
 
 @pytest.mark.parametrize(

@@ -159,9 +159,8 @@ class _Checker:
         if not is_claimed or self._is_ignored(file, item, []):
             return None
         problem = f"{item.name} {'does not exist' if is_path else 'is not defined'}"
-        return Finding(
-            file, item.line, item.kind, item.name, problem, "", self._similar(file, item)
-        )
+        hint = self._similar(file, item)
+        return Finding(file, item.line, item.kind, item.name, problem, suggestion=hint)
 
     def _is_placed_here(self, file: str, item: Reference) -> bool:
         """Without history's help, whether the text must mean something in this repository."""
@@ -169,9 +168,8 @@ class _Checker:
             return not item.name.startswith("/")
         if item.kind == "task":
             files = self.now.task_files(item.name.split()[0])
-            return bool(files) and not any(
-                _COMPUTED_TASKS.search(self.now.read(f).text) for f in files
-            )
+            texts = (self.now.read(path).text for path in files)
+            return bool(files) and not any(map(_COMPUTED_TASKS.search, texts))
         if item.kind == "name":
             # It is listed with a file, among names that the file does define.
             spans = re.findall(r"`([\w./-]+)(?:\(\))?`", item.sentence)
