@@ -93,8 +93,12 @@ class Transcripts(NamedTuple):
     candidates: Callable[[Collection[Path]], Iterable[Path]]
     """The files that may be transcripts of sessions in or below these folders."""
     reader: str
-    """The module in `readers`. It defines `Reader`, which is a `LineReader`, and `header`, which
-    gives a file's `folder`, `session` and `parent`, as in `Transcript`."""
+    """The module in `readers`. It defines `Reader`, a `LineReader` or a `WholeReader`, and
+    `header`, which gives a candidate's `folder`, `session` and `parent`, as in `Transcript`."""
+    shared_files: Callable[[Collection[Path]], Iterable[Path]] = lambda folders: ()
+    """The files that may each hold many sessions. For these the module defines
+    `sessions_in(file, name)`, which gives a `Transcript` for each. With a `name`, it may leave
+    out the others. A hook names such a session's transcript as FILE/NAME."""
 
 
 class Instructions(NamedTuple):

@@ -24,7 +24,9 @@ Ending = Literal["answered", "quota", "error", "interrupted", "mid-turn"]
 class Transcript(NamedTuple):
     client: str
     path: Path
+    """For a session that shares a file with others, FILE/NAME, which is not on the disk."""
     size: int
+    """This or `modified` changes whenever the session does, and only then."""
     modified: float
     folder: str
     """Where the session ran."""

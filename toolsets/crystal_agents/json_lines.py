@@ -52,49 +52,22 @@ class Unreadable(Exception):
     """A record that is not understood. The message is a reason for `doctor` to show."""
 
 
-class LineReader:
+class BaseReader:
     """One pass over a transcript. A client's subclass supplies `events_in`."""
 
-    def __init__(self, source: Transcript, file: BinaryIO) -> None:
-        self.source, self._file = source, file
+    def __init__(self, source: Transcript) -> None:
+        self.source = source
         # These three are put on each event. `events_in` sets those that a record names.
         self.session, self.parent = source.session, source.parent
         self.time: datetime | None = None
-        self.repeating_since: datetime | None = None
-        """Set while a client writes the turns again that it kept through a compaction."""
-        self.has_subagents = False
-        """For a client whose subagents' files are slow to find."""
         self._private = PrivateText()
-        # Cursors share these lists and tables, so each is replaced and never changed.
+        # Cursors share a reader's lists and tables, so each is replaced and never changed.
         self._seen: list[str] = []
         self._requests: list[str] = []
-        self._private_lines: list[int] = []
-        self._subagents: dict[str, Cursor] = {}
-        self._offset = 0
-        self._in_skipped_line = False
-        # The file's first bytes and those before the offset, to notice that it was replaced.
-        self._head = self._tail = b""
 
     def events_in(self, record: Record) -> Iterable[Event]:
         """What one record holds. Raises `Unreadable` if it is not understood."""
         raise NotImplementedError
-
-    def is_bookkeeping(self, line: bytes) -> bool:
-        """Whether a glance shows that the line need not be decoded."""
-        return False
-
-    def subagent_files(self) -> dict[str, Path]:
-        """The transcripts of the session's subagents, by their ids."""
-        return {}
-
-    @classmethod
-    def read(cls, source: Transcript, cursor: Cursor, last_bytes: int | None) -> Iterator[Event]:
-        with opened(source.path) as file:
-            reader = cls(source, file)
-            if not reader._resume(cursor):
-                reader = cls(source, file)
-                yield Restart(session=source.session, parent=source.parent)
-            yield from reader._read_lines(last_bytes)
 
     def is_new(self, record_id: str) -> bool:
         """For a client that writes a record again: true only the first time that it is asked."""
@@ -118,6 +91,57 @@ class LineReader:
         if place and (key := short_key(place)) in before:
             self._requests = before[: before.index(key)]
         return len(before) - len(self._requests)
+
+    def _finished(self, event: Event) -> Event:
+        """With its stamp, and without private text."""
+        if not event.parent:  # One from a subagent's own transcript has its stamp.
+            event.session, event.time, event.parent = self.session, self.time, self.parent
+        if isinstance(event, Command):
+            event.text = without_credentials(event.text)
+        elif isinstance(event, CallStarted | Refusal):
+            event.subject = without_credentials(event.subject)
+        if self._private.learn(event):
+            self._found_private_text()
+        self._private.hide_in(event)
+        return event
+
+    def _found_private_text(self) -> None:
+        pass
+
+
+class LineReader(BaseReader):
+    """For a file that only grows, which is read on from an offset."""
+
+    def __init__(self, source: Transcript, file: BinaryIO) -> None:
+        super().__init__(source)
+        self._file = file
+        self.repeating_since: datetime | None = None
+        """Set while a client writes the turns again that it kept through a compaction."""
+        self.has_subagents = False
+        """For a client whose subagents' files are slow to find."""
+        self._private_lines: list[int] = []
+        self._subagents: dict[str, Cursor] = {}
+        self._offset = 0
+        self._in_skipped_line = False
+        # The file's first bytes and those before the offset, to notice that it was replaced.
+        self._head = self._tail = b""
+
+    def is_bookkeeping(self, line: bytes) -> bool:
+        """Whether a glance shows that the line need not be decoded."""
+        return False
+
+    def subagent_files(self) -> dict[str, Path]:
+        """The transcripts of the session's subagents, by their ids."""
+        return {}
+
+    @classmethod
+    def read(cls, source: Transcript, cursor: Cursor, last_bytes: int | None) -> Iterator[Event]:
+        with opened(source.path) as file:
+            reader = cls(source, file)
+            if not reader._resume(cursor):
+                reader = cls(source, file)
+                yield Restart(session=source.session, parent=source.parent)
+            yield from reader._read_lines(last_bytes)
 
     def subagent_events(self, agent: str, path: Path) -> Iterator[Event]:
         """What is new in a subagent's own transcript."""
@@ -222,18 +246,8 @@ class LineReader:
             found.append(self._finished(Problem(reason=str(reason))))
         return found
 
-    def _finished(self, event: Event) -> Event:
-        """With its stamp, and without private text."""
-        if not event.parent:  # One from a subagent's own transcript has its stamp.
-            event.session, event.time, event.parent = self.session, self.time, self.parent
-        if isinstance(event, Command):
-            event.text = without_credentials(event.text)
-        elif isinstance(event, CallStarted | Refusal):
-            event.subject = without_credentials(event.subject)
-        if self._private.learn(event):
-            self._private_lines = [*self._private_lines, self._offset]
-        self._private.hide_in(event)
-        return event
+    def _found_private_text(self) -> None:
+        self._private_lines = [*self._private_lines, self._offset]
 
     def _checkpoint(self, size: int) -> Event:
         cursor = {

@@ -11,6 +11,7 @@ from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from crystal_agents.client import is_within
 from crystal_agents.clients import CLIENT_NAMES, all_clients, client_named
@@ -20,6 +21,7 @@ from crystal_agents.settings import small_file
 from crystal_host.home.repository import common_dir, git_root
 
 __all__ = [
+    "Candidate",
     "Transcript",
     "read",
     "transcript_at",
@@ -27,6 +29,14 @@ __all__ = [
     "transcripts_in",
     "unreadable_transcripts",
 ]
+
+
+class Candidate(NamedTuple):
+    modified: float
+    client: str
+    path: Path
+    listed: Transcript | None = None
+    """Set for a session in a shared file. A file of its own has not been opened yet."""
 
 
 def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> Iterator[Event]:
@@ -40,7 +50,7 @@ def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> I
 
 
 def transcripts_in(
-    workspace: Path, since: float, is_wanted: Callable[[Path], bool] = bool
+    workspace: Path, since: float, is_wanted: Callable[[Candidate], bool] = bool
 ) -> Iterator[Transcript]:
     """Those of sessions in or below `workspace` that changed since then, newest first.
 
@@ -48,8 +58,10 @@ def transcripts_in(
     caller comes to it and it `is_wanted`, so stopping early saves the rest.
     """
     folders = _counterparts(workspace)
-    for client, path in _candidates(folders, since):
-        transcript = transcript_at(client, path) if is_wanted(path) else None
+    for found in _candidates(folders, since):
+        if not is_wanted(found):
+            continue
+        transcript = found.listed or transcript_at(found.client, found.path)
         if transcript and is_within(transcript.folder, folders):
             yield transcript
 
@@ -57,11 +69,14 @@ def transcripts_in(
 def unreadable_transcripts(workspace: Path, since: float) -> list[Path]:
     """The files that `transcripts_in` passes over because it cannot tell where they ran."""
     folders = _counterparts(workspace)
-    return [
+    missed = [
         path
-        for client, path in _candidates(folders, since)
-        if not transcript_at(client, path, subagents=True) and _is_missed(client, path, folders)
+        for _, client, path, listed in _candidates(folders, since)
+        if not (listed or transcript_at(client, path, subagents=True))
+        and _is_missed(client, path, folders)
     ]
+    shared = _shared_files(folders, since)
+    return missed + [file for client, file in shared if _sessions_in(client, file) is None]
 
 
 def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> Transcript | None:
@@ -70,9 +85,13 @@ def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> 
     Without `subagents`, None for a subagent's too.
     """
     path, module = Path(path), _reader_module(client)
+    if os.path.isfile(path.parent):
+        sessions = _sessions_in(client, path.parent, path.name) or []
+        wanted = (one for one in sessions if one.path == path and (subagents or not one.parent))
+        return next(wanted, None)
     try:
         status = path.stat()
-        if not (module and stat.S_ISREG(status.st_mode)):
+        if not (module and stat.S_ISREG(status.st_mode) and hasattr(module, "header")):
             return None
         folder, session, parent = module.header(path)
     except (OSError, ValueError, Unreadable):
@@ -101,15 +120,41 @@ def _counterparts(workspace: Path) -> set[Path]:
     return folders
 
 
-def _candidates(folders: set[Path], since: float) -> list[tuple[str, Path]]:
+def _candidates(folders: set[Path], since: float) -> list[Candidate]:
     changed = [
-        (modified, client.name, path)
+        Candidate(modified, client.name, path)
         for client in all_clients()
         if client.transcripts
         for path in client.transcripts.candidates(folders)
         if (modified := _modified(path)) >= since
     ]
-    return [(client, path) for _, client, path in sorted(changed, reverse=True)]
+    changed += [
+        Candidate(one.modified, client, one.path, one)
+        for client, file in _shared_files(folders, since)
+        for one in _sessions_in(client, file) or []
+        if one.modified >= since and not one.parent and is_within(one.folder, folders)
+    ]
+    return sorted(changed, key=lambda found: found[:3], reverse=True)
+
+
+def _shared_files(folders: set[Path], since: float) -> list[tuple[str, Path]]:
+    return [
+        (client.name, file)
+        for client in all_clients()
+        if client.transcripts
+        for file in client.transcripts.shared_files(folders)
+        # A database's latest changes are in the file beside it.
+        if os.path.isfile(file) and max(_modified(file), _modified(Path(f"{file}-wal"))) >= since
+    ]
+
+
+def _sessions_in(client: str, file: Path, name: str = "") -> list[Transcript] | None:
+    """None if the file cannot be read."""
+    sessions_in = getattr(_reader_module(client), "sessions_in", None)
+    try:
+        return list(sessions_in(file, name)) if sessions_in else []
+    except (OSError, ValueError, Unreadable):
+        return None
 
 
 def _is_missed(client: str, path: Path, folders: set[Path]) -> bool:

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crystal_agents.hook_input import hook_format_of
-from crystal_agents.transcripts import Transcript, transcript_at, transcript_folders, transcripts_in
+from crystal_agents.transcripts import (
+    Candidate,
+    Transcript,
+    transcript_at,
+    transcript_folders,
+    transcripts_in,
+)
 from crystal_capture.carrying_on import beside_briefing, own_thread, where_work_stopped
 from crystal_capture.consent import has_own_transcript, is_excluded, is_on
 from crystal_capture.forgetting import is_tidying_due, tidy_if_due
@@ -153,9 +159,12 @@ def capture_workspace(
     # Files are told by their stamps, and not by the time of the last sweep, which may be wrong.
     swept, stamps = state.swept(place), dict[Path, int]()
 
-    def has_changed(path: Path) -> bool:
-        stamps[path] = hash(stamp(path) or 0)
-        return stamps[path] not in swept
+    def has_changed(found: Candidate) -> bool:
+        if found.listed:
+            stamps[found.path] = int(short_hash(ascii(found.listed)), 16)
+        else:
+            stamps[found.path] = hash(stamp(found.path) or 0)
+        return stamps[found.path] not in swept
 
     saved: dict[str, Session] = {}
     since = Sessions(vault).kept_since.timestamp()

@@ -60,6 +60,8 @@ def read_on(
     except FileNotFoundError:
         # Clients delete old transcripts. What was read of this one still holds.
         builder.progress.caught_up = True
+    except TimeoutError:
+        raise  # The client has locked its database, so it is read the next time.
     except OSError as error:
         builder.could_not_read(f"the file ({error.strerror})")
     return builder.finished()

@@ -112,7 +112,8 @@ def _capture_has_work(state: State, given: HookInput) -> bool:
     if not presence or presence.pid != os.getppid():
         return True
     if not given.transcript.exists():
-        return False
+        # Only a reader can tell whether a session in a shared file has changed.
+        return given.transcript.parent.is_file()
     bookmark, status = state.bookmark(given.transcript), given.transcript.stat()
     if not bookmark.is_at_end(status.st_size, status.st_mtime):
         return True
