@@ -43,7 +43,7 @@ _NEARBY_BYTES = _CHECKPOINT_BYTES = 2**18
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{200,}")
 _PRIVATE_TAG = re.compile(rb"<(?i:private)")
 _DECODER = json.JSONDecoder()
-_SAVING_TOOL = r"crystal.*[_.](remember|create_handoff|save_context|task[-_]write|memory[-_]write)$"
+_SAVING_TOOL = r"crystal.*[-_.](remember|create_handoff|save_context|(task|memory)[-_]write)$"
 
 Record = dict[str, Any]
 

@@ -264,7 +264,7 @@ class Reader(LineReader):
             folder = text(_arguments(call), "workdir")
             yield from self._ran(_command_of(call), output, failed, folder)
         elif call.get("name") == "apply_patch" and not failed and self._is_first(call):
-            yield from _patch_edits(text(call, "input") or text(_arguments(call), "input"))
+            yield from patch_edits(text(call, "input") or text(_arguments(call), "input"))
 
     def _call(self, call_id: str) -> Record:
         """It is looked up again, so that no cursor has to hold a command."""
@@ -309,7 +309,7 @@ def _edit(file: str, change: Record) -> Event:
     return _diff_edit(file, text(change, "unified_diff"), text(change, "move_path"))
 
 
-def _patch_edits(patch: str) -> Iterator[Event]:
+def patch_edits(patch: str) -> Iterator[Event]:
     _, *parts = re.split(_PATCHED_FILE, patch)
     for file, diff in zip(parts[::2], parts[1::2], strict=True):
         moved_to = diff.partition("\n*** Move to: ")[2].partition("\n")[0]

@@ -1,0 +1,78 @@
+"""Readers on what the real programs wrote for a scripted model, less their own prompts.
+
+The recordings are of Copilot CLI 1.0.102, Qwen Code 0.24.4 and Aider 0.86.2.
+"""
+
+import json
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from capture.agents import listed, start_repository, turn_on
+from capture.test_every_reader import REQUEST, conversation, warnings
+from capture.writers import copilot, qwen
+from clients.steps import Signal
+from crystal_history import keeping
+from support import REPOSITORY, write
+
+RECORDINGS = REPOSITORY / "tests" / "fixtures" / "recordings"
+
+
+@pytest.fixture(autouse=True)
+def history_on(box, monkeypatch):
+    turn_on(box, history=True)
+    start_repository(box)
+    monkeypatch.setattr(keeping, "start_indexer", lambda context: None)
+
+
+def recording(box, name):
+    """As if it had been made today, in this workspace."""
+    text = (RECORDINGS / name).read_text(encoding="utf-8")
+    text = re.sub(r"\d{4}-\d\d-\d\d(?=[T ]\d\d:)", str(datetime.now(UTC).date()), text)
+    return text.replace("/uploader", json.dumps(str(box.workspace))[1:-1])
+
+
+@pytest.mark.parametrize("client", [copilot, qwen], ids=["copilot", "qwen"])
+@pytest.mark.parametrize(
+    ("name", "ending"), [("answer", "answered"), ("quota", "quota"), ("ctrl-c", "interrupted")]
+)
+def test_a_real_run(box, client, name, ending):
+    agent = client.Writer(box)
+    text = recording(box, f"{agent.client}.{name}.jsonl")
+    write(agent.path, text.replace(re.search('"sessionId": "(.*?)"', text)[1], agent.id))
+    [session] = listed()
+    assert (session["title"], session["ending"], warnings(box)) == (REQUEST, ending, [])
+    if name == "answer":
+        whole = conversation(box)
+        for words in ("ATTEMPTS = 3", "cannot access 'missing'", "It now tries three times."):
+            assert words in whole
+        assert "exit code" not in whole.lower()
+        assert session["changed_files"] == ["upload.py"]
+    elif name == "ctrl-c":
+        assert f"Had started: {Signal.command}" in box.ok("agent-context")
+
+
+def test_copilot_counts_only_what_the_person_typed_as_a_request(box):
+    agent = copilot.Writer(box).asked(REQUEST)
+    agent.logs("user.message", content="Always use tabs", source="skill-style")
+    agent.append(type="user.message", data={"content": "Look around"}, agentId="helper")
+    agent.append(type="assistant.message", data={"content": "Nothing there"}, agentId="helper")
+    agent.calls("apply_patch", "*** Begin Patch\n*** Add File: retry.py\n+WAIT = 2\n*** End Patch")
+    agent.calls("view", {"path": "README.md"})
+    [session] = listed()
+    assert (session["ending"], session["changed_files"]) == ("mid-turn", ["retry.py"])
+    assert "Request 2" not in box.command("sessions", "show", session["code"])
+
+
+def test_qwen_drops_hooks_text_and_a_rewound_request(box):
+    tag = "qwen:user-prompt-submit-context"
+    agent = qwen.Writer(box).asked(f"{REQUEST}\n<{tag}>From a hook</{tag}>").says("Done.")
+    agent.logs("user", {"text": "A task has ended"}, subtype="notification")
+    before = agent.last_id
+    agent.asked("Delete it all").says("Deleted.")
+    agent.last_id = before
+    agent.logs("system", subtype="rewind")
+    [session] = listed()
+    assert session["title"] == REQUEST
+    assert "Request 2" not in box.command("sessions", "show", session["code"])
