@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from crystal_agents.clients import CLIENT_NAMES, client_named
+from crystal_agents.clients import client_named, installable_names
 from crystal_host import HostError
 from support import write
 
@@ -33,7 +33,7 @@ def settings(client):
     return json.dumps({client.servers_key: servers})
 
 
-@pytest.mark.parametrize("name", CLIENT_NAMES)
+@pytest.mark.parametrize("name", installable_names())
 def test_every_clients_entries_read_alike(box, name):
     for scope in ("project", "user"):
         if files := client_named(name).files(scope, box.workspace):

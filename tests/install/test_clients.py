@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from crystal_agents.clients import CLIENT_NAMES
+from crystal_agents.clients import installable_names
 from crystal_agents.editing import jsonc
 from crystal_agents.editing.settings_file import SettingsFile as Document
 from crystal_clients.launch import hook_event, shell_line
@@ -261,5 +261,5 @@ def test_the_listing_says_which_clients_are_present(box, monkeypatch):
     monkeypatch.setenv("PATH", str(box.root / "nowhere"))
     (box.user / ".cursor").mkdir()
     listed = json.loads(run("install", "--json"))
-    assert {one["client"] for one in listed} == set(CLIENT_NAMES)
+    assert {one["client"] for one in listed} == set(installable_names())
     assert {one["client"] for one in listed if one["present"]} == {"cursor"}

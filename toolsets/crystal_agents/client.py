@@ -122,8 +122,9 @@ class Client(NamedTuple):
     program: str | None
     folder: Callable[[], Path]
     """The client's own folder of settings for this user."""
-    user: Callable[[Path], Files]
-    project: Callable[[Path], Files] | None
+    user: Callable[[Path], Files] | None = None
+    """None for a client that we cannot set up, and whose sessions we only read."""
+    project: Callable[[Path], Files] | None = None
     servers_key: str = "mcpServers"
     stdio_keys: Mapping[str, Any] = _NOTHING
     command_is_list: bool = False
@@ -191,7 +192,7 @@ class Client(NamedTuple):
 
     def files(self, scope: SettingsScope, workspace: Path) -> Files | None:
         if scope == "user":
-            return self.user(self.folder())
+            return self.user(self.folder()) if self.user else None
         return self.project(workspace) if self.project else None
 
 

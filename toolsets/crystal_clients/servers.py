@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crystal_agents.client import ENTRY, Client, SettingsScope
-from crystal_agents.clients import CLIENT_NAMES, client_named
+from crystal_agents.clients import client_named, installable_names
 from crystal_agents.editing.settings_file import SettingsFile
 from crystal_agents.settings import dig
 from crystal_host import HostError, one_line
@@ -16,8 +16,8 @@ _BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
 
 
 def server_entry(client_name: str, name: str, workspace: Path) -> dict[str, Any]:
-    if client_name.lower() not in CLIENT_NAMES:
-        raise HostError(f"Unknown client '{client_name}'. Choose from: {', '.join(CLIENT_NAMES)}.")
+    if client_name.lower() not in (names := installable_names()):
+        raise HostError(f"Unknown client '{client_name}'. Choose from: {', '.join(names)}.")
     client = client_named(client_name.lower())
     if name == ENTRY:
         raise HostError(

@@ -31,3 +31,7 @@ def usual_name(mcp_name: str) -> str:
 
 def all_clients() -> list[Client]:
     return [client_named(name) for name in CLIENT_NAMES]
+
+
+def installable_names() -> list[str]:
+    return [client.name for client in all_clients() if client.user]

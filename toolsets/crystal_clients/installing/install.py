@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from crystal_agents.client import ENTRY, TOKEN_ENV, Client, SettingsScope
-from crystal_agents.clients import CLIENT_NAMES, client_named
+from crystal_agents.clients import client_named, installable_names
 from crystal_agents.editing.settings_file import SettingsFile
 from crystal_clients.address import ServerAddress, explain_url, url_options
 from crystal_clients.doctor import rule_checks
@@ -35,7 +35,7 @@ from crystal_host import (
 _SHOWN = ("type", "command", "args", "required", "timeout", "server", "tool", "input")
 """The keys whose values `--dry-run` shows."""
 
-client_choice = click.Choice(CLIENT_NAMES, case_sensitive=False)
+client_choice = click.Choice(installable_names(), case_sensitive=False)
 _project_option = click.option(
     "--project", is_flag=True, help="Change this workspace's settings, not the user's."
 )
@@ -93,7 +93,7 @@ def install(
         raise HostError("With --url, the server chooses the profile. Leave out --profile.")
     if client is None:
         if project or dry_run or profile or allow or with_capture or attach or url is not None:
-            raise HostError(f"Name the client, one of: {', '.join(CLIENT_NAMES)}.")
+            raise HostError(f"Name the client, one of: {', '.join(installable_names())}.")
         _list(host, as_json)
         return
     if as_json:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import click
 
 from crystal_agents.client import ENTRY, TOKEN_ENV
-from crystal_agents.clients import CLIENT_NAMES, client_named
+from crystal_agents.clients import client_named, installable_names
 from crystal_agents.editing.settings_file import SettingsFile
 from crystal_agents.settings import dig
 from crystal_clients.address import ServerAddress, explain_url, url_options
@@ -70,7 +70,8 @@ def setup(
     run = _Setup(host, with_capture, url, token_env, repo)
     targets = list(_targets(host, clients, url))
     if not targets:
-        echo(f"No client was found. To set one up anyway, name it: {', '.join(CLIENT_NAMES)}.")
+        names = ", ".join(installable_names())
+        echo(f"No client was found. To set one up anyway, name it: {names}.")
     # The steps prepare the local vault, which a client with a URL does not use.
     offered = () if url else host.plugins.each("crystal_setup", host=host)
     steps = [step for some in offered for step in some]
@@ -111,7 +112,7 @@ def setup(
 def _targets(host: Host, named: Sequence[str], url: str | None) -> Iterator[InstalledEntry]:
     """Each client's user settings, and this project's where we are already installed in them."""
     entries = installed_entries(host)
-    for name in dict.fromkeys(named or CLIENT_NAMES):
+    for name in dict.fromkeys(named or installable_names()):
         user, *project = (entry for entry in entries if entry.client == name)
         project = [entry for entry in project if _install_wrote(host, entry, url)]
         installed = user.command or user.url
