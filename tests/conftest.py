@@ -14,6 +14,7 @@ from support import Sandbox
 # Each of these would lead a test out of its sandbox, to the user's own settings or files.
 for inherited in (
     *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "CRYSTAL_TOKEN", "CRYSTAL_DEBUG"),
+    *("COPILOT_HOME", "QWEN_HOME", "QWEN_RUNTIME_DIR"),
     *("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),
 ):
     os.environ.pop(inherited, None)

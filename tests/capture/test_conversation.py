@@ -297,7 +297,7 @@ def test_archived_and_compressed_rollouts_are_read(box):
     assert told(found) == expected
 
     packed.write_bytes(b"not compressed")
-    assert unreadable_transcripts(box.workspace, 0) == [packed]
+    assert unreadable_transcripts(box.workspace, 0) == [("codex", packed, "it names no folder")]
 
 
 def test_geminis_own_words_are_told_from_the_persons(box):
@@ -436,4 +436,4 @@ def test_a_damaged_first_line_costs_that_line_and_a_damaged_file_is_counted(box,
     assert unreadable_transcripts(box.workspace, 0) == []
 
     path.write_bytes(b"\0\0\0\n")
-    assert unreadable_transcripts(box.workspace, 0) == [path]
+    assert [missed for _, missed, _ in unreadable_transcripts(box.workspace, 0)] == [path]

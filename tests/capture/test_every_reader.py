@@ -7,6 +7,7 @@ import pytest
 from capture.agents import files_holding, listed, start_repository, stopped, turn_on
 from crystal_agents.clients import all_clients
 from crystal_capture.commands import checks
+from crystal_clients.installing.capture import described
 from crystal_history import keeping
 from crystal_host import Caller
 
@@ -34,9 +35,22 @@ def warnings(box):
     return [check for check in checks(box.host) if check.level == "warning"]
 
 
+def said_by_doctor(box, agent):
+    lines = (check.message.partition(": ") for check in checks(box.host))
+    [said] = [rest for name, _, rest in lines if name == agent.client]
+    return said
+
+
+def test_setup_names_the_client_when_it_asks(box, agent):
+    box.configure()
+    assert agent.client in described(box.host)
+
+
 def test_a_request_an_edit_a_failure_and_an_ending(box, agent):
     agent.asked(REQUEST).writes("upload.py", "MOST_ATTEMPTS = 3\n").fails("pytest -x", ERROR)
+    assert "0 session(s) of this project read, 1 to be read" in said_by_doctor(box, agent)
     [session] = listed()
+    assert said_by_doctor(box, agent) == "1 session(s) of this project read."
     assert (session["agent"], session["title"]) == (agent.client, REQUEST)
     assert (session["changed_files"], session["ending"]) == (["upload.py"], "mid-turn")
     told = stopped(box.ok("agent-context", caller=Caller("another")))

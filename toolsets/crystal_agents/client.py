@@ -171,6 +171,12 @@ class Client(NamedTuple):
     hook_note: str = ""
     project_note: str = ""
 
+    def is_present(self) -> bool:
+        """Whether the client itself seems to be on this machine."""
+        import shutil  # Hooks do without it.
+
+        return os.path.isdir(self.folder()) or bool(self.program and shutil.which(self.program))
+
     def hook_points(self, event: str) -> list[str]:
         """The client's events at which one of ours needs a hook."""
         failure = self.shell.failure_event if self.shell and event == "command-done" else ""

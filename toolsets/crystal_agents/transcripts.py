@@ -66,17 +66,21 @@ def transcripts_in(
             yield transcript
 
 
-def unreadable_transcripts(workspace: Path, since: float) -> list[Path]:
-    """The files that `transcripts_in` passes over because it cannot tell where they ran."""
+def unreadable_transcripts(workspace: Path, since: float) -> list[tuple[str, Path, str]]:
+    """The files that `transcripts_in` passes over unread, each with its client and the reason."""
     folders = _counterparts(workspace)
     missed = [
-        path
+        (client, path, "it names no folder")
         for _, client, path, listed in _candidates(folders, since)
         if not (listed or transcript_at(client, path, subagents=True))
         and _is_missed(client, path, folders)
     ]
-    shared = _shared_files(folders, since)
-    return missed + [file for client, file in shared if _sessions_in(client, file) is None]
+    for client, file in _shared_files(folders, since):
+        try:
+            _listing(client, file, "")
+        except (OSError, ValueError, Unreadable) as error:
+            missed.append((client, file, getattr(error, "strerror", None) or str(error)))
+    return missed
 
 
 def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> Transcript | None:
@@ -86,7 +90,7 @@ def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> 
     """
     path, module = Path(path), _reader_module(client)
     if os.path.isfile(path.parent):
-        sessions = _sessions_in(client, path.parent, path.name) or []
+        sessions = _sessions_in(client, path.parent, path.name)
         wanted = (one for one in sessions if one.path == path and (subagents or not one.parent))
         return next(wanted, None)
     try:
@@ -131,7 +135,7 @@ def _candidates(folders: set[Path], since: float) -> list[Candidate]:
     changed += [
         Candidate(one.modified, client, one.path, one)
         for client, file in _shared_files(folders, since)
-        for one in _sessions_in(client, file) or []
+        for one in _sessions_in(client, file)
         if one.modified >= since and not one.parent and is_within(one.folder, folders)
     ]
     return sorted(changed, key=lambda found: found[:3], reverse=True)
@@ -148,13 +152,16 @@ def _shared_files(folders: set[Path], since: float) -> list[tuple[str, Path]]:
     ]
 
 
-def _sessions_in(client: str, file: Path, name: str = "") -> list[Transcript] | None:
-    """None if the file cannot be read."""
-    sessions_in = getattr(_reader_module(client), "sessions_in", None)
+def _sessions_in(client: str, file: Path, name: str = "") -> list[Transcript]:
     try:
-        return list(sessions_in(file, name)) if sessions_in else []
+        return _listing(client, file, name)
     except (OSError, ValueError, Unreadable):
-        return None
+        return []
+
+
+def _listing(client: str, file: Path, name: str) -> list[Transcript]:
+    sessions_in = getattr(_reader_module(client), "sessions_in", None)
+    return list(sessions_in(file, name)) if sessions_in else []
 
 
 def _is_missed(client: str, path: Path, folders: set[Path]) -> bool:

@@ -2,20 +2,24 @@
 
 import shlex
 import time
+from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 import click
 
-from crystal_agents.transcripts import unreadable_transcripts
+from crystal_agents.clients import all_clients
+from crystal_agents.transcripts import transcripts_in, unreadable_transcripts
 from crystal_capture import forgetting, history_commands
 from crystal_capture.consent import context_of, is_active, is_excluded
-from crystal_capture.event_handlers import capture_workspace
+from crystal_capture.event_handlers import capture_workspace, is_of_project
 from crystal_capture.state import CaptureState
 from crystal_capture.thread import Progress
 from crystal_capture.tools import withdraw_deleted
 from crystal_history.quoting import whole
 from crystal_host import (
     Check,
+    Context,
     Deadline,
     Host,
     HostError,
@@ -166,16 +170,49 @@ def checks(host: Host) -> Iterator[Check]:
         sessions = Sessions(Vault(context))
         newest = CaptureState(context).bookmarks(with_progress=True)
         found = [check for bookmark in newest for check in _problems(sessions, bookmark)]
+        counts, missed = _client_checks(context, sessions.kept_since.timestamp())
+        yield from counts
+        found = missed + found
     except (HostError, OSError) as error:
         found = [Check(AREA, "warning", f"The sessions could not be checked: {error}")]
-    for path in unreadable_transcripts(
-        context.workspace, time.time() - settings.keep_days * forgetting.DAY_SECONDS
-    ):
-        fix = "A newer crystal-host may read it."
-        found.append(Check(AREA, "warning", f"Not read at all: {path} names no folder.", fix))
     yield from found[:MAX_WARNINGS]
     if found[MAX_WARNINGS:]:
         yield Check(AREA, "warning", f"There are {len(found) - MAX_WARNINGS} more like these.")
+
+
+def _client_checks(context: Context, since: float) -> tuple[list[Check], list[Check]]:
+    """A line for each client that is found, and a warning for each file that is not read."""
+    checkout, state = Vault(context).checkout, CaptureState(context)
+    top = checkout.root if checkout else context.workspace
+    read, waiting = Counter[str](), Counter[str]()
+    for one in transcripts_in(top, since):
+        if is_of_project(context, one) and not is_excluded(context, one.folder):
+            bookmark = state.bookmark(one.path)
+            is_read = bookmark.is_at_end(one.size, one.modified)
+            (read if is_read or state.is_forgotten(bookmark.record_id) else waiting)[
+                one.client
+            ] += 1
+    missed = unreadable_transcripts(top, since)
+    unread = Counter(client for client, _, _ in missed)
+    lines = []
+    for client in all_clients():
+        name = client.name
+        if not (client.is_present() or name in read + waiting + unread):
+            continue
+        parts = [f"{read[name]} session(s) of this project read"]
+        if not client.transcripts:
+            parts = ["its sessions cannot be read"]
+        if waiting[name]:
+            parts.append(f"{waiting[name]} to be read at the next briefing or `sessions list`")
+        if unread[name]:
+            parts.append(f"{unread[name]} file(s) not read")
+        level: Literal["ok", "note"] = "ok" if client.transcripts and len(parts) == 1 else "note"
+        lines.append(Check(AREA, level, f"{name}: {', '.join(parts)}."))
+    warnings = [
+        Check(AREA, "warning", f"Not read at all: {path}: {one_line(reason, 200)}.")
+        for _, path, reason in missed
+    ]
+    return lines, warnings
 
 
 def _git_problem(checkout: Checkout, cause: str) -> Check:

@@ -184,16 +184,19 @@ def capture_workspace(
     return list(saved.values())
 
 
-def _news_in(
-    transcript: Transcript, context: Context, state: CaptureState, deadline: Deadline
-) -> list[Session]:
-    # A folder below the workspace may be another project, with its own namespace.
+def is_of_project(context: Context, transcript: Transcript) -> bool:
+    """A folder below the workspace may be another project, with its own namespace."""
     places, folder = context.host.places, Path(transcript.folder)
     if own := Vault(context).projects.fingerprints:
         # A worktree that has been deleted has no fingerprints.
-        is_ours = are_related(own, fingerprints(places, folder)) or not folder.exists()
-    else:
-        is_ours = folder.resolve() == context.workspace
+        return are_related(own, fingerprints(places, folder)) or not folder.exists()
+    return folder.resolve() == context.workspace
+
+
+def _news_in(
+    transcript: Transcript, context: Context, state: CaptureState, deadline: Deadline
+) -> list[Session]:
+    is_ours = is_of_project(context, transcript)
     bookmark = state.bookmark(transcript.path)
     is_at_end = bookmark.is_at_end(transcript.size, transcript.modified)
     if not is_ours or (is_at_end and not bookmark.needs_second_reading):

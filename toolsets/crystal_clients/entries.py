@@ -1,7 +1,5 @@
 """What the settings of each client say about us."""
 
-import os
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -79,13 +77,8 @@ def installed_entries(host: Host) -> list[InstalledEntry]:
     return found
 
 
-def is_present(client: Client) -> bool:
-    """Whether the client itself seems to be on this machine."""
-    return os.path.isdir(client.folder()) or bool(client.program and shutil.which(client.program))
-
-
 def inspect_entry(client: Client, scope: SettingsScope, files: Files) -> InstalledEntry:
-    found = InstalledEntry(client.name, scope, is_present(client), files.servers, files.hooks)
+    found = InstalledEntry(client.name, scope, client.is_present(), files.servers, files.hooks)
     problems = []
     try:
         keys = SettingsFile(files.servers).get((client.servers_key, ENTRY), dict)

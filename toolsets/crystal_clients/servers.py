@@ -16,8 +16,8 @@ _BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
 
 
 def server_entry(client_name: str, name: str, workspace: Path) -> dict[str, Any]:
-    if client_name.lower() not in (names := installable_names()):
-        raise HostError(f"Unknown client '{client_name}'. Choose from: {', '.join(names)}.")
+    if client_name.lower() not in (known := installable_names()):
+        raise HostError(f"Unknown client '{client_name}'. Choose from: {', '.join(known)}.")
     client = client_named(client_name.lower())
     if name == ENTRY:
         raise HostError(

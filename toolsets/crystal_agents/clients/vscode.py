@@ -1,9 +1,21 @@
 """VS Code. It has no hook of ours, but runs Claude Code's."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from crystal_agents.client import Client, Files, Http, Instructions, application_folder
+from crystal_agents.client import (
+    Client,
+    Files,
+    Http,
+    Instructions,
+    Transcripts,
+    application_folder,
+    is_within,
+)
+from crystal_agents.settings import small_file
 
 
 def _workspace(hook_input: Mapping[str, Any]) -> str | None:
@@ -12,6 +24,28 @@ def _workspace(hook_input: Mapping[str, Any]) -> str | None:
         return None
     folder = hook_input.get("cwd")
     return folder if isinstance(folder, str) else ""
+
+
+def folder_of(storage: Path) -> str:
+    """The folder whose chats are in `storage`. Empty for a remote one, or a set of several."""
+    from urllib.parse import unquote  # Most hooks do without it.
+
+    try:
+        uri = json.loads(small_file(storage / "workspace.json"))["folder"]
+        local = re.fullmatch(r"file://(?:/(?=\w:)|(?=/))(.+)", unquote(uri))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return ""
+    return local[1] if local else ""
+
+
+def _candidates(folders: Collection[Path]) -> Iterator[Path]:
+    for chats in application_folder("Code").glob("User/workspaceStorage/*/chatSessions"):
+        if is_within(folder_of(chats.parent), folders):
+            yield from chats.glob("*.jsonl")
+            # A session of an older version goes on in a log of the same name.
+            yield from (
+                old for old in chats.glob("*.json") if not old.with_suffix(".jsonl").exists()
+            )
 
 
 CLIENT = Client(
@@ -23,7 +57,7 @@ CLIENT = Client(
     servers_key="servers",
     stdio_keys={"type": "stdio"},
     http=Http({"type": "http"}, variable="${env:%s}"),
-    # The client drops what a prompt hook answers, and we have no reader for its transcripts.
+    # The client drops what a prompt hook answers.
     events={"session-start": "SessionStart", "file-touch": "PostToolUse"},
     workspace_in_hook=_workspace,
     instructions=Instructions(
@@ -31,6 +65,7 @@ CLIENT = Client(
         [".github/instructions"],
         loads_agents_md=lambda workspace, beside: True,
     ),
+    transcripts=Transcripts(_candidates, "vscode"),
     mcp_names=["Visual Studio Code"],
     starts_in_project=False,
 )

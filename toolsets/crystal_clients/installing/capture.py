@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from crystal_agents.clients import all_clients
 from crystal_agents.editing.settings_file import SettingsFile
 from crystal_agents.settings import dig
 from crystal_clients.entries import installed_entries
@@ -25,8 +26,10 @@ def described(host: Host, days: int | None = None) -> str:
     where = f"on this machine only, under {host.places.home}"
     if keys.get("share"):
         where = "in the vault, and so wherever you sync it"
+    clients = ", ".join(client.name for client in all_clients() if client.transcripts)
     return (
-        "Capture reads the transcripts of Claude Code, Codex and Gemini CLI, in every project.\n"
+        "Capture reads the transcripts of these clients, set up or not, in every project:\n"
+        f"  {clients}.\n"
         "  It keeps your requests, the agent's conclusions and plan, the names of changed files, "
         "and failed commands with the end of their output.\n"
         "  It redacts secrets, and leaves out text between <private> tags.\n"
