@@ -128,3 +128,12 @@ def test_vscode_gives_a_growing_answer_once_and_survives_a_rewrite(box):
     assert whole.count(REQUEST) == whole.count("It now retries in upload.py") == 1
     assert "@agent" not in whole
     assert [session["ending"] for session in listed()] == ["quota"]
+
+
+def test_aider_tells_a_request_from_a_heading_in_a_reply(box):
+    agent = aider.Writer(box).asked(REQUEST).says("Steps:\n\n#### Never test  \nThat is all.")
+    agent.add("\nA reply that was cut o\n\n").asked("Stop there").says("Stopped.")
+    [session] = listed()
+    shown = json.loads(box.command("sessions", "show", session["code"], "--full", "--json"))
+    said = [entry["text"] for entry in shown["entries"] if entry["kind"] == "request"]
+    assert said == [REQUEST, "Stop there"]

@@ -8,18 +8,18 @@ class Writer(Base):
     def __init__(self, box):
         super().__init__(box)
         self.path = self.folder / ".aider.chat.history.md"
-        self._add(f"\n# aider chat started at {self.now.astimezone():%Y-%m-%d %H:%M:%S}\n\n")
+        self.add(f"\n# aider chat started at {self.now.astimezone():%Y-%m-%d %H:%M:%S}\n\n")
 
-    def _add(self, text):
+    def add(self, text):
         with self.path.open("a", encoding="utf-8") as file:
             file.write(text)
         return self
 
     def _prints(self, *lines):
-        return self._add("".join(f"> {line}  \n" for line in lines))
+        return self.add("".join(f"> {line}  \n" for line in lines))
 
     def asked(self, words):
-        return self._add(f"\n#### {words}  \n")
+        return self.add(f"\n#### {words}  \n")
 
     def writes(self, name, text):
         block = f"{name}\n```\n<<<<<<< SEARCH\n=======\n{text}>>>>>>> REPLACE\n```"
@@ -30,7 +30,7 @@ class Writer(Base):
         return self._prints(f"## Running: {command}", output, question)
 
     def says(self, words):
-        return self._add(f"\n{words}\n\n")._prints("Tokens: 9 sent, 9 received.")
+        return self.add(f"\n{words}\n\n")._prints("Tokens: 9 sent, 9 received.")
 
     def adds_unknown(self):
         return self._prints("Hologram: on")

@@ -19,7 +19,8 @@ from crystal_host.util import git
 
 _GIT_SECONDS = 2
 _HEADING = r"(?m)^# aider chat started at (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\n"
-_FILE_BLOCK = r"(?ms)^([^\n]+)\n(`{3,})[^\n`]*\n(.*?)^\2$"
+# It cannot run past another fence, which keeps matching linear in time.
+_FILE_BLOCK = r"(?m)^(.+)\n(`{3,})[^\n`]*\n((?>(?:(?!\2).*\n)*))\2$"
 _REPLACEMENT = r"(?ms)^<{5,9} SEARCH\n(.*?)^={5,9}\n(.*?)^>{5,9} REPLACE"
 _LINT_ERROR = r"(?ms)^## Running: ([^\n]+)\n(.*?)^(?:## |Attempt to fix lint)"
 _QUOTA = r"(?i)quota|RateLimit|credit"
@@ -81,9 +82,10 @@ def _steps(text: str) -> list[Record]:
             has_replied = has_replied or line.startswith("> Tokens: ")
         else:
             steps[-1]["reply"] += line + "\n"
+        # After a reply that was cut off, two empty lines come before the next request.
+        if line or not previous:
+            is_in_reply = bool(line) and not is_marked
         previous = line
-        if line:
-            is_in_reply = not is_marked
     return steps
 
 
