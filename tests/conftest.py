@@ -15,6 +15,7 @@ from support import Sandbox
 for inherited in (
     *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "CRYSTAL_TOKEN", "CRYSTAL_DEBUG"),
     *("COPILOT_HOME", "QWEN_HOME", "QWEN_RUNTIME_DIR"),
+    *("OPENCODE_DB", "CURSOR_CONFIG_DIR", "CLINE_DIR", "CLINE_DATA_DIR", "CLINE_SESSION_DATA_DIR"),
     *("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),
 ):
     os.environ.pop(inherited, None)

@@ -74,7 +74,8 @@ def test_a_secret_reaches_none_of_our_files(box, agent):
     agent.says(f"{ANSWER} I used {TOKEN}.")
     assert ANSWER in conversation(box)
     assert REQUEST in box.command("sessions", "search", "uploader retries")
-    assert files_holding(box, "zq7xv9kw") == files_holding(box, "Ottoline") == []
+    # Crystal Code keeps its own file in the home that it shares with us.
+    assert set(files_holding(box, "zq7xv9kw") + files_holding(box, "Ottoline")) <= {agent.path}
 
 
 def test_a_half_written_file_is_read_once_it_is_whole(box, agent):

@@ -357,6 +357,11 @@ def opening_record(path: Path, holding: str) -> Record:
         return next(_records_holding(lines, holding), {})
 
 
+def records_in_file(path: Path) -> Iterator[Record]:
+    with opened(path) as file:
+        yield from _records_holding((line for line, _ in _whole_lines(file)), "")
+
+
 def _records_holding(lines: Iterable[bytes], holding: str) -> Iterator[Record]:
     wanted = holding.encode(errors="replace")
     for line in lines:

@@ -5,10 +5,11 @@ import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from crystal_agents.events import Activity, Checkpoint, Cursor, Event, Problem, Restart, Transcript
 from crystal_agents.json_lines import BaseReader, Record, Unreadable, short_key
@@ -18,6 +19,9 @@ CHANGING_RECORDS = 50
 
 LARGEST_FILE = 256 * 2**20
 LOCK_SECONDS = 0.5
+
+Query = Callable[..., list[Any]]
+"""From SQL and its values to the rows."""
 
 
 class HalfWritten(ValueError):
@@ -130,6 +134,23 @@ def json_file(path: Path) -> object:
         raise HalfWritten from None
 
 
+def json_object(value: object) -> Record:
+    """From a column or a field that holds JSON as text. Empty if it holds anything else."""
+    if isinstance(value, str | bytes):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, dict) else {}
+
+
+def named_by_content(records: Iterable[Record]) -> Iterator[tuple[str, Record]]:
+    """For records that have no id and never change."""
+    counts = Counter[str]()
+    for record in records:
+        key = short_key(str(record))
+        counts[key] += 1
+        yield f"{key} {counts[key]}", record
+
+
 def time_at(milliseconds: object) -> datetime | None:
     if isinstance(milliseconds, int | float) and 0 < milliseconds < 10**13:
         return datetime.fromtimestamp(milliseconds / 1000, UTC)
@@ -137,7 +158,7 @@ def time_at(milliseconds: object) -> datetime | None:
 
 
 @contextmanager
-def database(path: Path) -> Iterator[sqlite3.Connection]:
+def database(path: Path) -> Iterator[Query]:
     """Another program's, which may be using it. No file is made or changed. Raises OSError."""
     path = Path(os.path.realpath(path))
     with path.open("rb") as file:
@@ -149,7 +170,7 @@ def database(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(uri, timeout=LOCK_SECONDS, uri=True)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")
-            yield connection
+            yield lambda sql, *values: connection.execute(sql, values).fetchall()
     except sqlite3.Error as error:
         is_locked = "locked" in str(error)
         raise OSError(errno.ETIMEDOUT if is_locked else errno.EIO, str(error), str(path)) from None

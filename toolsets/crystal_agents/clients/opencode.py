@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, xdg_config
+from crystal_agents.client import (
+    ENTRY,
+    Client,
+    Files,
+    Http,
+    Instructions,
+    Transcripts,
+    named_by,
+    xdg_config,
+)
 from crystal_agents.settings import Prompts, Rules, Settings, Verdict, dig, read_settings
 
 if TYPE_CHECKING:
@@ -62,6 +72,12 @@ def _remove(action: Verdict, file: SettingsFile, tool: str) -> None:
         file.remove(["permission", _full_name(tool)])
 
 
+def _databases(folders: Collection[Path] = ()) -> list[Path]:
+    """The usual one first. Each other channel of releases has its own."""
+    data = (named_by("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "opencode"
+    return [data / (os.environ.get("OPENCODE_DB") or "opencode.db"), *data.glob("opencode-*.db")]
+
+
 CLIENT = Client(
     "opencode",
     program="opencode",
@@ -87,4 +103,5 @@ CLIENT = Client(
             f'"{ENTRY}_*": "ask" first in its "permission" setting.',
         ),
     ),
+    transcripts=Transcripts(lambda folders: (), "opencode", _databases),
 )

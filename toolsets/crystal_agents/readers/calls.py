@@ -1,0 +1,56 @@
+"""The tools that several clients have, under much the same names and arguments."""
+
+from collections.abc import Iterator
+
+from crystal_agents import events
+from crystal_agents.events import Event
+from crystal_agents.json_lines import Record, is_saving_tool, lines_added, tables, text
+from crystal_agents.readers.codex import patch_edits
+from crystal_agents.shell_edits import shell_edits
+
+
+def first_text(arguments: Record, *names: str) -> str:
+    values = map(arguments.get, names)
+    return next((value for value in values if value and isinstance(value, str)), "")
+
+
+def path_in(arguments: Record) -> str:
+    return first_text(arguments, "path", "filePath", "file_path", "relativeWorkspacePath")
+
+
+def refusal(tool: str, arguments: Record, words: str = "") -> Event:
+    subject = first_text(arguments, "command") or path_in(arguments) or tool
+    return events.Refusal(subject=subject, words=words)
+
+
+def command_events(
+    call_id: str, command: str, output: str, failed: bool, folder: str
+) -> Iterator[Event]:
+    yield events.Command(call_id=call_id, text=command, output=output, failed=failed)
+    yield from shell_edits(command, folder, failed=failed)
+
+
+def outcomes(tool: str, arguments: Record) -> Iterator[Event]:
+    """What a call that succeeded did, unless it ran a command."""
+    name = tool.lower().replace("_", "")
+    if name in ("write", "edit", "editor", "strreplace", "searchreplace", "delete", "deletefile"):
+        yield _edit(path_in(arguments), arguments)
+    elif name == "multiedit":
+        for file in tables(arguments, "files") or [arguments]:
+            yield from (_edit(path_in(file), edit) for edit in tables(file, "edits"))
+    elif name == "applypatch":
+        yield from patch_edits(first_text(arguments, "patchText", "patch", "input"))
+    elif name == "todowrite" and not arguments.get("merge"):
+        yield plan(tables(arguments, "todos"))
+    elif is_saving_tool(tool):
+        yield events.Save()
+
+
+def plan(todos: list[Record]) -> Event:
+    return events.Plan(steps=[(text(todo, "content"), text(todo, "status")) for todo in todos])
+
+
+def _edit(path: str, change: Record) -> Event:
+    old = first_text(change, "old_string", "oldString", "old_text")
+    new = first_text(change, "new_string", "newString", "new_text", "content", "contents")
+    return events.Edit(path=path, added_lines=lines_added(old, new))
