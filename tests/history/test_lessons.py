@@ -222,7 +222,10 @@ def test_another_project_and_a_remote_caller_get_no_lessons(box):
 
 def test_an_accepted_lesson_is_published_without_its_sessions(box):
     said(box, RULE, RULE)
-    code = command("lessons", "accept", proposed()[0]["id"]).partition("[")[2].partition("]")[0]
+    lesson = proposed()[0]["id"]
+    code = command("lessons", "accept", lesson).partition("[")[2].partition("]")[0]
+    assert "quotes a session" in box.command("vault", "publish", code, fails=True)
+    command("lessons", "accept", lesson, "--text", RULE)
     command("vault", "publish", code)
     [note] = box.workspace.glob(".crystal/data/tools/memory/notes/*.md")
     assert note.read_text().partition("\n---\n")[2].strip() == f"# {RULE}"

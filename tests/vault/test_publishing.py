@@ -65,6 +65,21 @@ def test_publishing_again_renews_the_same_note(box):
     assert "Even small pots" in published(box).read_text()
 
 
+def test_a_successor_replaces_the_note_unless_that_was_edited(box):
+    box.command("vault", "publish", first := saved(box))
+    third = saved(box, "Fire gently.", supersedes=saved(box, "Fire fast.", supersedes=first))
+    assert "Removed" in box.command("vault", "publish", third)
+    note = published(box)
+    assert note.read_text().endswith("Fire gently.\n")
+    git(box.workspace, "add", "-A")
+    added = git(box.workspace, "ls-files", note.parent).split()
+    assert [path.rpartition("/")[2] for path in added] == [".gitignore", note.name]
+    note.write_text(note.read_text().replace("gently", "slowly"))
+    fourth = saved(box, "Wait for the cone.", supersedes=third)
+    assert "is kept" in box.command("vault", "publish", fourth)
+    assert "slowly" in note.read_text()
+
+
 def test_an_edit_of_the_note_is_kept_and_told_in_place_of_the_memory(box):
     box.command("vault", "publish", code := saved(box, pinned=True))
     published(box).write_text(published(box).read_text().replace("crack", "warp"))

@@ -152,7 +152,7 @@ class Lessons:
         cited = f"Learnt from the sessions {', '.join(lesson.codes[:MAX_CITED])}."
         content = cited if title == wording else f"{wording}\n\n{cited}"
         fields: dict[str, Value] = {"title": title, "pinned": True}
-        fields[QUOTES_SESSION] = True if lesson.kind == "fix" and text is None else None
+        fields[QUOTES_SESSION] = True if lesson.kind != "command" and text is None else None
         with self._vault.writing(alone=True) as writer:
             same = (record for record in self._accepted() if _ids_of(record) & set(lesson.ids))
             if (found := next(same, None)) and (record := writer.load(found.id)):

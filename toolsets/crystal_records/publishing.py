@@ -22,6 +22,7 @@ from crystal_records.note_scopes import (
 from crystal_records.notes.note import MAX_BODY_CHARS, PUBLISHED_FROM, Note, Notes, file_for
 from crystal_records.staleness import listing
 from crystal_records.vault import Vault
+from crystal_records.writing.succession import linked_in
 
 QUOTES_SESSION = "quotes_session"
 """The key that marks a memory whose text is a session's, and that nobody has worded."""
@@ -38,6 +39,12 @@ class Published(NamedTuple):
     is_changed: bool
     is_ignored: bool
     """Whether git would leave it out of a commit."""
+
+    removed: list[str]
+    """The notes of the memories that it supersedes."""
+
+    kept: list[str]
+    """Those of them that stay, since a person has edited them."""
 
 
 def publish(vault: Vault, key: str) -> Published:
@@ -81,8 +88,18 @@ def publish(vault: Vault, key: str) -> Published:
         differs = (bytes_of(notes, file) or b"").replace(b"\r\n", b"\n") != data
         if is_changed := differs and not is_edited:
             notes.write(name, data, context.deadline)
+        removed, kept = list[str](), list[str]()
+        for earlier in _predecessors(vault, record):
+            if (outdated := _note_of(earlier, notes)) and _is_edited(outdated):
+                kept.append(notes.place_of(file_for(outdated.name)))
+            elif outdated:
+                notes.forget(outdated.name, context.deadline)
+                removed.append(notes.place_of(file_for(outdated.name)))
     path = notes.place_of(file)
-    return Published(path, is_changed, listing.is_ignored(vault.checkout, path))
+    # Otherwise the lock and every replaced text would be committed with the notes.
+    with suppress(FileExistsError), Path(path).with_name(".gitignore").open("xb") as ignored:
+        ignored.write(b".lock\n.trash/\n")
+    return Published(path, is_changed, listing.is_ignored(vault.checkout, path), removed, kept)
 
 
 def yields_to_memory(note: Note, vault: Vault) -> bool:
@@ -134,6 +151,14 @@ def _for_others(text: str, root: Path) -> str:
 
 def _is_ours(link: str) -> bool:
     return bool(re.search(r"\d{4}-\d\d-\d\d-", link))
+
+
+def _predecessors(vault: Vault, record: Record) -> list[Record]:
+    chain = [record]
+    for later in chain:
+        linked = filter(None, map(vault.at, linked_in(vault.backend, later, "supersedes")))
+        chain += [one for one in linked if one.id not in {seen.id for seen in chain}]
+    return chain[1:]
 
 
 def _note_of(record: Record, notes: Notes) -> Note | None:

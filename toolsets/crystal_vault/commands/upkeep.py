@@ -101,7 +101,11 @@ def publish(host: Host, code: str) -> None:
     """Copy a memory, with its evidence, into the project's notes, to commit for your team."""
     note = publishing.publish(open_vault(host), code)
     echo(f"Wrote {note.path}" if note.is_changed else f"Already published as {note.path}")
+    for path in note.removed:
+        echo(f"Removed {path}, which it supersedes.")
+    for path in note.kept:
+        echo(f"It supersedes {path}, which was edited and is kept. Correct or delete that by hand.")
     if note.is_ignored:
         echo("Git ignores that file. To share it, take it out of .gitignore.")
     elif note.is_changed:
-        echo("Read it, and commit it with the memory.json beside its folder.")
+        echo("Read it, and commit it with the rest of .crystal/data/tools/memory.")
