@@ -161,6 +161,51 @@ def test_a_comment_silences_only_the_next_item(repo):
     assert names() == ["b.md"]
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        "| Page |\n|---|\n| [a](a.md) |",
+        "1. Run:\n\n   ```sh\n   make gone\n   ```\n   - [a](a.md)",
+        "<!-- The reason -->\n[a](a.md)",
+    ],
+)
+def test_a_comment_silences_a_whole_block(repo, block):
+    write(repo / "AGENTS.md", f"<!-- crystal-check: ignore -->\n{block}\n\n2. [b](b.md)\n")
+    assert names() == ["b.md"]
+
+
+def test_what_lies_behind_an_ignored_link_is_no_finding(repo, tmp_path):
+    commit(repo, ".gitignore", ".venv\n")
+    commit(repo, "AGENTS.md", "Use [this](.venv/bin/python) in [that](.venv/), and [b](b.md).")
+    (repo / ".venv").symlink_to(tmp_path)
+    assert names() == ["b.md"]
+
+
+def test_a_renamed_folder_has_its_new_name(repo):
+    commit(repo, "AGENTS.md", "See `src/core/`.")
+    git(repo, "mv", "src/core", "src/base")
+    save(repo)
+    assert [finding["suggestion"] for finding in findings()] == ["src/base"]
+
+
+def test_a_route_is_a_path_if_it_was_one(repo):
+    route = "src/(shop)/[id]/page.tsx"
+    write(repo / route, "")
+    write(repo / "AGENTS.md", f"See `{route}` and `src/core/[module].py`.")
+    save(repo)
+    assert names() == []
+    (repo / route).unlink()
+    assert names() == [route]
+
+
+def test_a_linked_folder_of_rules_is_read_and_a_broken_link_is_named(repo):
+    write(repo / "shared/style.md", "[a](a.md)")
+    (repo / ".clinerules").symlink_to("shared")
+    assert [finding["file"] for finding in findings()] == ["shared/style.md"]
+    (repo / "CLAUDE.md").symlink_to("missing.md")
+    assert "'CLAUDE.md' was not fully checked: it leads to no file" in run().output
+
+
 def test_which_files_are_read(repo):
     read = [
         ".crystal/data/tools/memory/notes/build.md",
@@ -212,6 +257,19 @@ def test_a_file_as_windows_saves_it(repo, encoding):
     (repo / "agents.MD").write_bytes("```sh\r\nmake gone\r\n```\r\n".encode(encoding))
     save(repo)
     assert [(finding["line"], finding["name"]) for finding in findings()] == [(2, "make gone")]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_history_is_read_in_any_encoding_and_with_any_line_ends(repo, encoding, end):
+    text = "See `config.py`, café.\n\n[a](a.md)\n\n`MAX_DEPTH` is 3.\n"
+    (repo / "AGENTS.md").write_bytes(text.replace("\n", end).encode(encoding))
+    (repo / "limits.py").write_bytes("MAX_DEPTH = 3\n".encode("utf-8-sig"))
+    save(repo)
+    git(repo, "rm", "-q", "src/core/config.py")
+    commit(repo, "limits.py", "MAX_DEPTH = 4\n")
+    assert [finding["line"] for finding in findings()] == [1, 3, 5]
+    assert names("--since", "HEAD") == []
 
 
 def test_an_annotation_keeps_a_file_name_as_text(repo):

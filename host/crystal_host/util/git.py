@@ -25,6 +25,10 @@ class NoAnswer(Exception):
 
 def run(root: Path, until: float, *arguments: str) -> str:
     """The command's output. `until` is on the monotonic clock."""
+    return run_for_bytes(root, until, *arguments).decode(errors="replace")
+
+
+def run_for_bytes(root: Path, until: float, *arguments: str) -> bytes:
     # These are slow to import, and most hooks never start git.
     import shutil
     import subprocess
@@ -58,7 +62,7 @@ def run(root: Path, until: float, *arguments: str) -> str:
     if done.returncode not in (0, 1):
         said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise NoAnswer(f"git failed: {said or done.returncode}")
-    return done.stdout.decode(errors="replace")
+    return done.stdout
 
 
 def names(root: Path, until: float, *arguments: str) -> list[str]:

@@ -184,9 +184,7 @@ class DeadClaims:
         return self._real((folder / name).as_posix())
 
     def _real(self, name: str) -> str:
-        """CLAUDE.md is often a link to AGENTS.md, and `check` names the latter."""
-        place = source.place(self._checkout, os.path.normpath(name).replace(os.sep, "/"))
-        return place.relative_to(self._checkout.root).as_posix() if place else name
+        return source.real_name(self._checkout, os.path.normpath(name).replace(os.sep, "/"))
 
 
 if __name__ == "__main__" and (held := Checkout.holding(Path(sys.argv[2]))):

@@ -12,9 +12,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
-from crystal_agents.instructions import IMPORT, NOTES_FOLDER, is_project_instructions
+from crystal_agents.instructions import IMPORT, NOTES_FOLDER, RULE_FOLDERS, is_project_instructions
 from crystal_host.util import git
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
@@ -74,10 +75,7 @@ def check(
     checkout.until = time.monotonic() + seconds
     checker = _Checker(checkout, since)
     names = _default_files(checker.now) if files is None else files
-    # CLAUDE.md is often a link to AGENTS.md.
-    places = {name: source.place(checkout, name) for name in names}
-    real = (at.relative_to(checkout.root).as_posix() if at else name for name, at in places.items())
-    report = Report(list(dict.fromkeys(real)), [], {})
+    report = Report(list(dict.fromkeys(source.real_name(checkout, name) for name in names)), [], {})
     references = {file: references_in(checker.now.read(file).text) for file in report.files}
     checker.words = {
         item.name for items in references.values() for item in items if item.kind == "name"
@@ -99,11 +97,17 @@ def _default_files(tree: Tree) -> list[str]:
         if is_project_instructions(path)
         or (posixpath.dirname(f"/{path}").endswith(f"/{NOTES_FOLDER}") and path.endswith(".md"))
     ]
+    # Clients often share one folder of rules through links.
+    for link in sorted(path for path in tree.files if path.endswith(tuple(RULE_FOLDERS))):
+        folder = f"{source.real_name(tree.checkout, link)}/"
+        rules = [path for path in sorted(tree.files) if path.startswith(folder)]
+        files += [rule for rule in rules if is_project_instructions(f"{link}/{rule}")]
     for file in files:
         imports = IMPORT.findall(tree.read(file).text)
         paths = {_beside(file, name) for name in imports}
         files += sorted((paths & tree.files).difference(files))
-    return [file for file in files if os.path.lexists(tree.checkout.root / file)]
+    places = {file: tree.checkout.root / file for file in files}
+    return [file for file, at in places.items() if os.path.lexists(at) and not os.path.isdir(at)]
 
 
 class _Checker:
@@ -115,8 +119,10 @@ class _Checker:
         self.words: set[str] = set()
 
     def findings(self, file: str, references: list[Reference]) -> Iterator[Finding]:
-        if not self.now.read(file).is_readable:
-            raise git.NoAnswer("it is not UTF-8 text of at most 1 MB inside the repository")
+        if not (found := source.read(self.checkout, file)):
+            raise git.NoAnswer("it leads to no file in the repository, or its name is not portable")
+        if not found.is_readable:
+            raise git.NoAnswer("it is not UTF-8 text of at most 1 MB")
         entries = _evidence_in(self.now.read(file).text)
         yield from self._by_evidence(file, entries)
         if parse_all(entries) and INCOMPLETE not in entries:
@@ -232,13 +238,12 @@ class _Checker:
         if not self.checkout.commit or file not in self.tree_at(self.checkout.commit).files:
             return {}
         options = ("--porcelain", "-w", "--no-textconv", "--no-ignore-revs-file")
-        commits, commit = {}, ""
-        for line in self.now.ask("blame", *options, "HEAD", "--", file).split("\n"):
-            if line.startswith("\t"):
-                commits[line.strip("\ufeff \t\r")] = commit
-            elif header := re.match(r"([0-9a-f]{40,64}) \d", line):
-                commit = header[1]
-        return commits
+        blamed = self.now.ask("blame", *options, "HEAD", "--", file)
+        commits = re.findall(r"(?m)^([0-9a-f]{40,64}) \d", blamed)
+        # Git ends a line only at LF, and does not decode it.
+        lines = self.tree_at(self.checkout.commit).stored(file).split("\n")
+        pairs = zip(lines, commits, strict=False)
+        return {part.strip(): commit for line, commit in pairs for part in line.split("\r")}
 
     def _was_dead(self, file: str, item: Reference) -> bool:
         if not self.base or file not in self.base.files:
@@ -257,8 +262,14 @@ class _Checker:
         if item.kind in ("path", "link"):
             commit = self._last_commit(tree, path, "--diff-filter=D")
             with suppress(git.NoAnswer):
-                new_path = listing.renames_in(self.checkout, commit).get(path, "")
-                return commit, new_path if new_path in self.now.files else ""
+                # A folder was renamed if all of its files that moved went to one place.
+                places = {
+                    new.removesuffix(old.removeprefix(path))
+                    for old, new in listing.renames_in(self.checkout, commit).items()
+                    if f"{old}/".startswith(f"{path}/") and new.endswith(old.removeprefix(path))
+                }
+                if len(places) == 1 and (place := places.pop()) in self.now.ending_with(place):
+                    return commit, place
             return commit, ""
         name = item.name.split()[-1]
         word = r"[\w:-]*\w" if item.kind == "task" else r"\w+"
@@ -291,6 +302,10 @@ class _Checker:
         paths = old_paths + [f"{other}/{name}" for other in self.now.ending_with(folder)[:5]]
         paths = paths or [_ending(item.name), _beside(file, item.name)]
         usable = [path for path in paths if not _is_out_of_sight(self.now, path)]
+        # An ignored link, such as `.venv`, is not among the files, and git refuses to look past it.
+        steps = (step for path in usable for step in accumulate(path.split("/"), posixpath.join))
+        if any(os.path.islink(self.checkout.root / step) for step in steps):
+            return True
         asked = [f"./{path}{end}" for path in usable for end in ("", "/")]
         command = ("--no-literal-pathspecs", "check-ignore", "--no-index")
         return bool(asked and self.now.ask(*command, *asked))

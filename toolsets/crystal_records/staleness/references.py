@@ -24,7 +24,8 @@ _LINK = re.compile(
     r"|^ *\[[^\]^]{1,100}\]: +([^\s<>]{1,300})$"
     f"|{IMPORT.pattern}"
 )
-_PATH = re.compile(r"(?!-|.{300})[\w.@+-]+(?:/[\w.@+-]+)*/?")
+# Web frameworks name routes `app/(shop)/[id]/page.tsx`. Only history tells those from placeholders.
+_PATH = re.compile(r"(?!-|.{300})[\w.@+-]+(?:/[\w.@+-]+|/[\[($][\w.\[\])-]+)*/?")
 _PLACE_IN_FILE = re.compile(r"(?::\d|::|#).*")
 _NAME = re.compile(
     r"(?:[A-Za-z_]\w*(?:\.|::))*([A-Za-z_]\w{4,80})(?:\(.*\))?(?: ?= ?\S+)?", re.ASCII
@@ -36,7 +37,7 @@ _TASK = re.compile(
 )
 _PLACEHOLDER = re.compile(
     r"(?i:(?<![a-z])(?:foo|bar|baz|xxx*|xyz|my|your|some|new|name|path/to|yyyy\w*|nnn*)(?![a-z]))"
-    r"|\b(?:[Mm]y|Your|Foo|Xxx)[A-Z]|Name(?:Here|\.|/)|[a-z][XY](?![a-z])|\.\.\.|\b[A-Z]\b"
+    r"|\b(?:[Mm]y|Your|Foo|Xxx)[A-Z]|Name(?:Here|\.|/)|[a-z][XY](?![a-z])|\.\.\.|\b[A-Z]\b|/[\[($]"
 )
 # A sentence about what has gone is right to name it.
 _ABSENT = re.compile(
@@ -88,28 +89,42 @@ def references_in(text: str) -> list[Reference]:
 
 def _blocks(text: str) -> Iterator[tuple[int, str, bool]]:
     """Each paragraph, list item, table row and line of shell code, with its line's number."""
-    fence, is_shell, is_silenced, in_comment = "", False, False, False
+    fence, is_shell, follows_silencer, in_comment = "", False, False, False
+    # The first line of what a comment silences, while that lasts.
+    silenced = ""
     held: list[str] = []
     for number, line in enumerate([*text.split("\n"), ""], 1):
         line = line[:MAX_LINE_CHARS]
         mark = _FENCE.fullmatch(line)
         opens_comment = line.lstrip().startswith("<!--")
         if held and (mark or opens_comment or _STARTS_BLOCK.match(line) or len(held) > 50):
-            if not is_silenced:
+            if not silenced:
                 yield number - len(held), "\n".join(held), False
-            held, is_silenced = [], False
+            held = []
+        if line.strip() and not (held or fence or opens_comment or in_comment):
+            if not _is_part_of(line, silenced):
+                silenced = line if follows_silencer else ""
+            follows_silencer = False
         if fence:
             if mark and mark[1].startswith(fence) and not mark[2]:
-                fence, is_silenced = "", False
-            elif is_shell and not is_silenced:
+                fence = ""
+            elif is_shell and not silenced:
                 yield number, line, True
         elif opens_comment or in_comment:
             in_comment = "-->" not in line
-            is_silenced = bool(_SILENCER.search(line))
+            follows_silencer |= bool(_SILENCER.search(line))
         elif mark:
             fence, is_shell = mark[1], mark[2].lower() in _SHELLS
         elif line.strip():
             held.append(line)
+
+
+def _is_part_of(line: str, first: str) -> bool:
+    """Whether it is a row of the table, or is nested in the list item, that starts with `first`."""
+    if first.lstrip().startswith("|"):
+        return line.lstrip().startswith("|")
+    is_deeper = len(line) - len(line.lstrip()) > len(first) - len(first.lstrip())
+    return is_deeper and bool(_ITEM.match(first))
 
 
 def _in_prose(line: str) -> Iterator[tuple[Kind, str, bool]]:

@@ -53,7 +53,7 @@ class Source:
     def __init__(self, suffix: str, text: str | None) -> None:
         self._suffix = suffix
         self.is_readable = text is not None
-        self.text = (text or "").replace("\r\n", "\n")
+        self.text = (text or "").replace("\r\n", "\n").replace("\r", "\n")
         self._definitions: dict[str, str] = {}
         self._tokens: dict[str, list[str]] = {}
         self._sketches: dict[str, str] = {}
@@ -150,6 +150,12 @@ def place(checkout: Checkout, path: str) -> Path | None:
     if path not in checkout.places:
         checkout.places[path] = _place(checkout, path)
     return checkout.places[path]
+
+
+def real_name(checkout: Checkout, path: str) -> str:
+    """CLAUDE.md is often a link to AGENTS.md. A link that leads nowhere keeps its own name."""
+    file = place(checkout, path)
+    return file.relative_to(checkout.root).as_posix() if file and os.path.exists(file) else path
 
 
 def _place(checkout: Checkout, path: str) -> Path | None:

@@ -7,6 +7,7 @@ from fnmatch import translate
 from functools import cached_property
 
 from crystal_host.util import git
+from crystal_host.util.text import decode_text
 from crystal_records.staleness import source, task_runners
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.source import Source
@@ -57,9 +58,17 @@ class Tree:
         if not self.commit:
             return source.read(self.checkout, path) or Source("", None)
         if path not in self._texts:
-            text = self.ask("cat-file", "blob", f"{self.commit}:{path}")
-            self._texts[path] = Source(posixpath.splitext(path)[1].lower(), text)
+            self._texts[path] = Source(posixpath.splitext(path)[1].lower(), self.stored(path))
         return self._texts[path]
+
+    def stored(self, path: str) -> str:
+        """A committed file's text, with the line ends that git has."""
+        blob = ("cat-file", "blob", f"{self.commit}:{path}")
+        data = git.run_for_bytes(self.checkout.root, self.checkout.until, *blob)
+        try:
+            return decode_text(data)[0]
+        except UnicodeError:
+            return data.decode(errors="replace")
 
     def search(self, words: Collection[str]) -> None:
         """Look for many words in one pass, so that `holding` has its answers ready."""
