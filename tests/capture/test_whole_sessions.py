@@ -5,13 +5,16 @@ import re
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
 
 from capture.agents import files_holding, listed, start_repository, turn_on
 from capture.test_every_reader import ANSWER, ERROR, REQUEST, conversation, warnings
+from capture.test_recordings import recording
 from capture.writers import cline, crystal_code, cursor, opencode
+from clients.steps import Signal
 from crystal_agents import whole_sessions
 from crystal_agents.whole_sessions import WholeReader
 from crystal_history import keeping
@@ -46,6 +49,31 @@ def in_use(agent, script):
 def files_beside(agent):
     files = agent.path.parent.parent.iterdir()
     return {file.name: (file.stat().st_mtime_ns, file.read_bytes()) for file in files}
+
+
+def recent(box, name, minutes_ago=30):
+    """A recording of OpenCode 1.19.5 or Cline 3.0.76, as if it had been made today."""
+    text, milliseconds = recording(box, name), r"\b1\d{12}\b"
+    shift = int(time.time() - 60 * minutes_ago) * 1000 - int(re.search(milliseconds, text)[0])
+    return re.sub(milliseconds, lambda found: str(int(found[0]) + shift), text)
+
+
+@pytest.mark.parametrize(("client", "ending"), [(opencode, "mid-turn"), (cline, "interrupted")])
+def test_real_runs_of_which_one_was_stopped(box, client, ending):
+    if client is opencode:
+        with closing(sqlite3.connect(write(opencode.Writer(box).path.parent, ""))) as db:
+            db.executescript(recent(box, "opencode.sql"))
+    else:
+        for name, age in (("answer", 30), ("ctrl-c", 20)):
+            write(cline.Writer(box).asked("").path, recent(box, f"cline.{name}.json", age))
+    answered, stopped = sorted(listed(), key=lambda session: session["title"])
+    assert answered["title"] == "Add retries to the answer code."
+    assert (answered["ending"], answered["changed_files"]) == ("answered", ["upload.py"])
+    summary = box.command("sessions", "show", answered["code"])
+    assert "FAILED test_timeout" in summary
+    assert "The backoff is in." in summary
+    assert (stopped["ending"], warnings(box)) == (ending, [])
+    assert f"Had started: {Signal.command}" in box.ok("agent-context")
 
 
 @pytest.mark.parametrize("state", ["closed", "open", "killed"])
@@ -127,6 +155,16 @@ def test_a_session_that_is_cut_back_repeats_nothing(box):
     whole = conversation(box)
     assert [whole.count(words) for words in (REQUEST, ANSWER, "Fourth")] == [1, 1, 1]
     assert box.command("sessions", "show", listed()[0]["code"]).count(ANSWER) == 1
+
+
+def test_without_times_what_happens_twice_is_kept_twice(box):
+    agent = crystal_code.Writer(box).asked(REQUEST)
+    for count in (1, 2):
+        agent.fails("pytest -x", ERROR)
+        assert conversation(box).count(ERROR) == count
+    agent.items = agent.items[:1]
+    agent.says(ANSWER)
+    assert conversation(box).count(REQUEST) == 1
 
 
 def test_an_opencode_subagent_is_part_of_its_session(box):

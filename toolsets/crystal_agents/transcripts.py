@@ -86,7 +86,7 @@ def unreadable_transcripts(workspace: Path, since: float) -> list[tuple[str, Pat
 def transcript_at(client: str, path: Path | str, *, subagents: bool = False) -> Transcript | None:
     """None if the client has no reader, or the file is missing or does not yet name its folder.
 
-    Without `subagents`, None for a subagent's too.
+    Without `subagents`, None for a subagent's too. Raises TimeoutError for a locked database.
     """
     path, module = Path(path), _reader_module(client)
     if os.path.isfile(path.parent):
@@ -155,6 +155,10 @@ def _shared_files(folders: set[Path], since: float) -> list[tuple[str, Path]]:
 def _sessions_in(client: str, file: Path, name: str = "") -> list[Transcript]:
     try:
         return _listing(client, file, name)
+    except TimeoutError:
+        if name:
+            raise  # Or a session whose database is locked would pass for deleted.
+        return []
     except (OSError, ValueError, Unreadable):
         return []
 

@@ -171,6 +171,6 @@ def database(path: Path) -> Iterator[Query]:
         with closing(sqlite3.connect(uri, timeout=LOCK_SECONDS, uri=True)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")
             yield lambda sql, *values: connection.execute(sql, values).fetchall()
-    except sqlite3.Error as error:
+    except (sqlite3.Error, OverflowError, UnicodeError) as error:
         is_locked = "locked" in str(error)
         raise OSError(errno.ETIMEDOUT if is_locked else errno.EIO, str(error), str(path)) from None

@@ -170,19 +170,22 @@ class Indexer:
             recording = Recording(source, cursor)
             recording.read(deadline)
             new = self._without_edited_out(session, recording.entries)
-            self._append(session.id, new, is_read_again=not cursor)
+            self._append(session.id, new, recording.is_from_start, is_read_again=not cursor)
             cursor, is_at_end = recording.cursor, recording.is_at_end
         size = bookmark.size if is_at_end else -1
         row = (path, bookmark.record_id, size, bookmark.modified, json.dumps(cursor))
         self._index.rows("REPLACE INTO transcripts VALUES (?, ?, ?, ?, ?)", *row)
         return is_at_end
 
-    def _append(self, record_id: str, new: list[Entry], is_read_again: bool) -> None:
+    def _append(
+        self, record_id: str, new: list[Entry], is_from_start: bool, is_read_again: bool
+    ) -> None:
         file = self._history.file_of(record_id)
         sql = "SELECT entries, stamp, last_active FROM sessions WHERE id = ?"
         count, stamp, last_active = next(iter(self._index.rows(sql, record_id)), (0, "", ""))
+        is_old = new[0].time <= last_active if new and new[0].time else is_from_start
         # After a kill, a lost index or a rewritten transcript, some of these are kept already.
-        if new and (stamp != str(file_stamp(file)) or new[0].time <= last_active):
+        if new and (stamp != str(file_stamp(file)) or is_old):
             kept = entries_in(file)
             count, new = kept[-1].n if kept else 0, _not_among(kept, new, is_read_again)
         if new:

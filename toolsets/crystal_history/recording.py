@@ -26,6 +26,7 @@ class Recording:
     def __init__(self, transcript: Transcript, cursor: Cursor) -> None:
         self.entries: list[Entry] = []
         self.cursor, self.is_at_end = cursor, False
+        self.is_from_start = not cursor
         self._transcript, self._folder = transcript, transcript.folder
         self._time: datetime | None = None
         self._plan = ""
@@ -38,6 +39,8 @@ class Recording:
                 self.cursor = event.cursor
                 if chars > BATCH_CHARS or not (deadline.remaining() or self.cursor == start):
                     return
+            elif isinstance(event, events.Restart):
+                self.is_from_start = True
             elif isinstance(event, events.Activity):
                 self._folder = event.folder or self._folder
             else:

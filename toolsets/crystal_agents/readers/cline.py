@@ -16,6 +16,7 @@ from crystal_agents.whole_sessions import WholeReader, json_file, json_object, t
 
 _TYPED = r"(?s)<(user_input|user_command)\b[^<>]{0,200}>(.*)</\1>"
 _EXIT_CODE = r"\A\[Command exited with code -?\d+\]\s*(\[stderr\]\n)?"
+_ABORTED = "Command failed: Command was aborted"
 _BLOCKS = ("text", "thinking", "redacted_thinking", "image", "file", "media")
 
 
@@ -53,9 +54,12 @@ class Reader(WholeReader):
             if kind == "tool_use":
                 yield from self._started(block)
             elif kind == "tool_result":
-                call_id = text(block, "tool_use_id")
+                call_id, results = text(block, "tool_use_id"), _results(block)
+                if any(result.get("error") == _ABORTED for result in results):
+                    yield events.TurnState(ending="interrupted")
+                    continue
                 if not block.get("is_error"):
-                    yield from self._outcome(self._calls.get(call_id, {}), _results(block))
+                    yield from self._outcome(self._calls.get(call_id, {}), results)
                 yield events.CallEnded(call_id=call_id)
             elif kind not in _BLOCKS:
                 yield events.Problem(reason=f"an unknown block '{kind}'")

@@ -41,7 +41,7 @@ class Reader(WholeReader):
         elif kind == "tool_result":
             yield from self._outcome(self._calls.get(call_id, {}), record)
         elif kind == "todos":
-            yield plan(record["todos"])
+            yield plan(tables(record, "todos"))
         elif kind not in ("message", "reasoning"):
             raise Unreadable(f"an unknown record '{kind}'")
 
