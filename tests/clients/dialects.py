@@ -40,9 +40,12 @@ class Anthropic:
         return self._load_and_use(f"mcp__crystal-host__{tool}", arguments)
 
     def shell(self, command):
-        return self._load_and_use("Bash", {"command": command})
+        name = "bash" if "bash" in self.offered else "Bash"
+        return self._load_and_use(name, {"command": command, "description": "Run it"})
 
     def write(self, path, text):
+        if "write" in self.offered:
+            return self._load_and_use("write", {"filePath": str(path), "content": text})
         return self._load_and_use("Write", {"file_path": str(path), "content": text})
 
     def plan(self, step):
@@ -146,6 +149,61 @@ class OpenAI:
             {"type": "response.output_item.done", "item": item},
             {"type": "response.completed", "response": response},
         ]
+
+
+class Chat:
+    """Copilot CLI, Qwen Code and Cline, which are told apart by the tools that they offer."""
+
+    path = "/chat/completions"
+    quota_error: ClassVar = {"code": "insufficient_quota", "message": "You exceeded your quota."}
+
+    def __init__(self, request):
+        self.offered = {tool["function"]["name"] for tool in request.get("tools", [])}
+        self.replies = {
+            message["tool_call_id"]: _text(message["content"])
+            for message in request["messages"]
+            if message["role"] == "tool"
+        }
+        self.results = _results(self.replies)
+        self.is_aside = not self.offered
+
+    def call(self, tool, arguments):
+        names = (f"crystal-host-{tool}", f"crystal-host__{tool}", f"mcp__crystal-host__{tool}")
+        return self._use(dict.fromkeys(names, arguments))
+
+    def shell(self, command):
+        calls = {
+            "bash": {"command": command, "description": "Run it"},
+            "run_commands": {"commands": [command]},
+            "run_shell_command": {"command": command},
+        }
+        return self._use(calls)
+
+    def write(self, path, text):
+        calls = {
+            "create": {"path": str(path), "file_text": text},
+            "editor": {"path": str(path), "new_text": text},
+            "write_file": {"file_path": str(path), "content": text},
+        }
+        return self._use(calls)
+
+    def finish(self, text=DONE):
+        return self._events({"content": text}, "stop")
+
+    def _use(self, calls):
+        """Make the one of these calls that is on offer, or else the last."""
+        name = next((name for name in calls if name in self.offered), list(calls)[-1])
+        function = {"name": name, "arguments": json.dumps(calls[name])}
+        call = {"index": 0, "id": f"call_{len(self.results)}", "type": "function"}
+        return self._events({"tool_calls": [{**call, "function": function}]}, "tool_calls")
+
+    def _events(self, delta, reason):
+        chunk = {"id": f"chat_{len(self.replies)}", "object": "chat.completion.chunk"}
+        chunk |= {"created": 1, "model": "scripted"}
+        usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+        choice = {"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": None}
+        last = {"index": 0, "delta": {}, "finish_reason": reason}
+        return [{**chunk, "choices": [choice]}, {**chunk, "choices": [last], "usage": usage}]
 
 
 class Gemini:

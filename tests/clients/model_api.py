@@ -8,9 +8,10 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from clients.dialects import Anthropic, Gemini, OpenAI
+from clients.dialects import Anthropic, Chat, Gemini, OpenAI
 from clients.steps import Plan, Quota, Say, Shell, Signal, Write
 
+DIALECTS = (Anthropic, OpenAI, Chat, Gemini)
 # Gemini CLI has a small model rate the task, and picks the session's model by the answer.
 ROUTING_PATH = ":generateContent"
 ROUTING = {"complexity_reasoning": "A short task.", "complexity_score": 1}
@@ -63,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = self.path.partition("?")[0]
-        dialect = next((d for d in (Anthropic, OpenAI, Gemini) if path.endswith(d.path)), None)
+        dialect = next((d for d in DIALECTS if path.endswith(d.path)), None)
         if dialect and (events := self.server.answer(dialect, json.loads(body))):
             self.reply("text/event-stream", "".join(map(_streamed, events)))
         elif dialect:

@@ -2,7 +2,7 @@
 
 An agent gets the scripted model's address and key, what a user has after logging in and trusting
 the folder, and what keeps it off the network. Nothing here allows a tool of ours: that is up to
-`setup`. A script that uses the client's own shell and editor is allowed those.
+`setup`, but for Copilot CLI. A script that uses the client's own shell and editor is allowed those.
 """
 
 import json
@@ -195,6 +195,61 @@ class Clients:
             "npm_config_offline": "true",
         }
         return self._session(script, env, "opencode", "run", prompt)
+
+    def copilot(self, prompt, *script):
+        env = {
+            "COPILOT_PROVIDER_BASE_URL": f"{self.api.url}/v1",
+            "COPILOT_MODEL": "scripted",
+            # Off the network.
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_AUTO_UPDATE": "false",
+        }
+        # As `setup` advises, since it can write no rule that would do this.
+        flags = [f"--allow-tool={SERVER}(remember)"]
+        if _uses_own_tools(script):
+            flags += ["--allow-tool=shell", "--allow-tool=write"]
+        return self._session(script, env, "copilot", *flags, "-p", prompt)
+
+    def qwen(self, prompt, *script):
+        # In the system's file, so that the user's stays as `setup` wrote it.
+        settings = {
+            # Off the network.
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False},
+            # It would ask the model what to remember, in a conversation of its own.
+            "memory": {"enableManagedAutoMemory": False},
+            # On a busy machine, its terminal loses the output of a short command.
+            "tools": {"shell": {"enableInteractiveShell": False}},
+        }
+        system = write(self.box.root / "qwen-system.json", json.dumps(settings))
+        env = {
+            "OPENAI_BASE_URL": f"{self.api.url}/v1",
+            "OPENAI_API_KEY": DUMMY_KEY,
+            "OPENAI_MODEL": "scripted",
+            "QWEN_CODE_SYSTEM_SETTINGS_PATH": str(system),
+        }
+        # In its own default mode, it would ask the model which calls to approve.
+        flags = ["--auth-type", "openai", "--approval-mode", "auto-edit"]
+        if _uses_own_tools(script):
+            flags += ["--allowed-tools", "run_shell_command"]
+        return self._session(script, env, "qwen", *flags, "-p", prompt)
+
+    def cline(self, prompt, *script):
+        env = {
+            # Off the network. Only the second keeps it from fetching feature flags.
+            "CLINE_NO_AUTO_UPDATE": "1",
+            "IS_TEST": "true",
+            # It starts no server that would outlive the test.
+            "CLINE_SESSION_BACKEND_MODE": "local",
+        }
+        settings = self.box.user / ".cline" / "data" / "settings"
+        if not (settings / "providers.json").exists():
+            off = {"telemetryOptOut": True, "autoUpdateEnabled": False}
+            write(settings / "global-settings.json", json.dumps(off))
+            login = ["--provider", "openai-compatible", "--baseurl", f"{self.api.url}/v1"]
+            self.run("cline", "auth", *login, "--apikey", DUMMY_KEY, "--modelid", "m", env=env)
+        # Without --act, a run ends only when the model calls a tool for that.
+        return self._session(script, env, "cline", "--act", "--json", prompt)
 
     def inspector(self, config, *arguments):
         """Run MCP Inspector on our entry in a client's `mcpServers` file."""

@@ -30,7 +30,9 @@ def server(tmp_path_factory):
         yield far
 
 
-@pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize(
+    "client", ["claude-code", "codex", "gemini", "opencode", "copilot", "qwen"]
+)
 def test_after_setup_an_agent_is_briefed_and_saves_in_the_headers_repo(
     box, clients, server, client
 ):
@@ -44,10 +46,9 @@ def test_after_setup_an_agent_is_briefed_and_saves_in_the_headers_repo(
 
     assert f'in "{repo}"' in session.results[0]
     assert content in server.ok("recall", query=client, repo=repo)
-    has_hooks = client != "opencode"
-    assert ("Deploy on Tuesdays" in session.opening) == has_hooks
+    assert "Deploy on Tuesdays" in session.opening
     [record] = server.call("recall", query="flush_queue", repo=repo).value
-    assert record.files == ["uploads.py"] * has_hooks
+    assert record.files == ["uploads.py"]
     for path in box.root.rglob("*"):
         assert not path.is_file() or server.token.encode() not in path.read_bytes(), path
 

@@ -36,10 +36,15 @@ DENY_RULES = {
         ".config/opencode/opencode.json",
         json.dumps({"permission": {"crystal-host_create_handoff": "deny"}}),
     ),
+    "qwen": (
+        ".qwen/settings.json",
+        json.dumps({"permissions": {"deny": ["mcp__crystal-host__create_handoff"]}}),
+    ),
 }
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+# `setup` writes no rules for Copilot CLI and Cline.
+@pytest.mark.parametrize("agent", [*AGENTS, "qwen"])
 def test_own_tools_removals_and_denied_tools_do_not_run(box, clients, agent):
     marker = box.root / "deployed"
     box.add_set("ship", OWN_SET, tools={"deploy": {}})

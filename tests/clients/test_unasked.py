@@ -8,7 +8,9 @@ from clients.steps import Write
 from support import write
 
 
-@pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini"])
+@pytest.mark.parametrize(
+    "agent", ["claude-code", "codex", "gemini", "opencode", "copilot", "qwen", "cline"]
+)
 def test_a_prompt_and_a_file_bring_their_memories(box, clients, agent):
     clients.setup(agent)
     file = write(box.workspace / "cones.txt", "6\n")

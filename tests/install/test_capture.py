@@ -101,5 +101,5 @@ def test_a_server_with_only_some_sets_gets_commands_and_the_persons_keys_stay(bo
 
 
 def test_capture_needs_hooks(box):
-    assert "added nothing" in run("install", "opencode", "--capture")
+    assert "added nothing" in run("install", "cursor", "--capture")
     assert enabled(box) is None

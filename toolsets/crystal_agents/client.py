@@ -27,7 +27,7 @@ _BEARER = r"Bearer \$?\{(?:env:)?(\w+)\}"
 
 def path_arguments(tool_input: Mapping[str, Any]) -> list[str]:
     """The file that a tool for reading or editing was given."""
-    values = map(tool_input.get, ("file_path", "notebook_path", "filePath"))
+    values = map(tool_input.get, ("file_path", "notebook_path", "filePath", "path"))
     return [value for value in values if isinstance(value, str)]
 
 
@@ -65,6 +65,7 @@ class Http(NamedTuple):
     """How a header refers to an environment variable."""
     token_key: str | None = None
     """The key that names the token's variable, where the client makes the header itself."""
+    url_key: str = "url"
 
     def token_env(self, entry: Mapping[str, Any]) -> str | None:
         if self.token_key:
@@ -154,10 +155,18 @@ class Client(NamedTuple):
     names none, or None if the input is not this client's."""
     hooks_also_run_by: Sequence[str] = ()
     """The other clients that run this one's hooks. Each has a `workspace_in_hook`."""
+    transcript_of: Callable[[str], Path] | None = None
+    """Where a session of this id is recorded, for a hook's input that does not say."""
+    nests_answer: bool = True
+    """Whether a hook's answer goes under `hookSpecificOutput`."""
+    script: str = ""
+    """Its file in `scripts`, if its hooks have to be a plugin."""
     hook_keys: Mapping[str, Any] = _NOTHING
     powershell: bool = False
     """Whether it is always PowerShell that runs its hooks on Windows."""
     rules: Rules | None = None
+    without_rules: str = "It asks before it runs a tool, until you allow it there."
+    """What `doctor` says where there are no `rules`."""
     off_switches: Callable[[Mapping[Path, Settings], Path], Iterable[OffSwitch]] = lambda *_: ()
     """Finds them for a workspace, given its files of rules, of which the user's come first."""
     hook_after_compaction: bool = True

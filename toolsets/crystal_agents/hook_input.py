@@ -59,7 +59,8 @@ class HookInput(NamedTuple):
         if not text or any(event in SILENT_EVENTS for event in self.events):
             return ""
         output = {"hookEventName": self.client_event, "additionalContext": text}
-        return json.dumps({"hookSpecificOutput": output})
+        is_nested = hook_format_of(self.client).nests_answer
+        return json.dumps({"hookSpecificOutput": output} if is_nested else output)
 
 
 def hook_format_of(client_name: str) -> Client:
@@ -89,13 +90,19 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
     if event == "file-touch" and not (files or own):
         # Most shell commands name no file, and then nothing has to be loaded.
         events = []
+    if event == "prompt" and given.get("prompt") == "":
+        # Qwen Code also sends this event after each round of tools.
+        events = []
+    session = _text(given, "session_id", "conversation_id", "sessionId")
     transcript = _text(given, "transcript_path")
+    if session and not transcript and client.transcript_of:
+        transcript = str(client.transcript_of(session))
     return HookInput(
         client_name,
         client_event,
         events,
         folder,
-        session=_text(given, "session_id", "conversation_id", "sessionId"),
+        session=session,
         subagent=_text(given, "agent_id"),
         transcript=Path(transcript) if os.path.isabs(transcript) else None,
         after_compaction=given.get("source") == "compact",
@@ -103,7 +110,7 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
         files=files,
         tool=own[1] if own else "",
         tool_arguments=dig(given, ["tool_input"], dict) if own else {},
-        tool_reply=json.dumps(given.get("tool_response")) if own else "",
+        tool_reply=json.dumps(given.get("tool_response", given.get("tool_result"))) if own else "",
         failure=failure,
     )
 

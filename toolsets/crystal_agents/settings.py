@@ -1,6 +1,6 @@
 """Looking into a client's settings, and the form of its permission rules."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
@@ -71,6 +71,12 @@ def deciding_file(files: Mapping[Path, Settings], keys: Sequence[str], value: bo
         if keys[-1] in (table := dig(settings, keys[:-1], dict)):
             return path if table[keys[-1]] is value else None
     return None
+
+
+def hooks_switch(files: Mapping[Path, Settings], workspace: Path) -> Iterator[OffSwitch]:
+    """The setting by which several clients turn all hooks off."""
+    if deciding := deciding_file(files, ["disableAllHooks"], True):
+        yield OffSwitch("hook", "disableAllHooks", deciding, "Set it to false.")
 
 
 def dig(settings: object, keys: Sequence[str], kind: type[Container]) -> Container:

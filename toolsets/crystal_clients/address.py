@@ -65,7 +65,7 @@ class ServerAddress:
                 f"{client.name} cannot use --url: its settings file holds only local commands. "
                 "Leave out --url, and share the vault with `crystal-host vault sync`."
             )
-        entry, headers = {"url": self.url, **http.keys}, self.headers
+        entry, headers = {http.url_key: self.url, **http.keys}, self.headers
         if http.token_key:
             entry[http.token_key] = self.token_env
         else:

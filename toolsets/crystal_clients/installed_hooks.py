@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from crystal_agents import scripts
 from crystal_agents.client import Client
+from crystal_agents.editing.script import SCRIPT
 from crystal_agents.editing.settings_file import SettingsFile
 from crystal_clients.hooks.events import all_handlers
 from crystal_clients.launch import hook_event, hook_server
@@ -79,7 +81,8 @@ def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str,
             ours = [{**keys, **client.hook_keys, **next(moved, {})}]
             matcher = {"matcher": matchers[event]} if event in matchers else {}
             if client.shell and name == client.shell.failure_event:
-                matcher = {"matcher": f"{client.shell.tools}|{client.shell.lookup_tools}"}
+                tools = filter(None, (client.shell.tools, client.shell.lookup_tools))
+                matcher = {"matcher": "|".join(tools)}
             groups = file.get((HOOKS, name), list) or []
             file.put((HOOKS, name), [*groups, {**matcher, HOOKS: ours[:]}])
         for hook in ours:
@@ -90,6 +93,10 @@ def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str,
     for name, hooks in present.items():
         if surplus := [hook for hook in hooks if not any(hook is other for other in kept)]:
             _remove(file, name, surplus)
+    if client.script and wanted:
+        file.value[SCRIPT] = scripts.source(client.script)
+    elif client.script:
+        file.value.clear()
 
 
 def _file_tools(client: Client, hook: object) -> str:

@@ -81,7 +81,7 @@ def permission_checks(host: Host, client: Client, profile: str, allow: str) -> I
     It warns only if the client refuses every tool.
     """
     if not (rules := client.rules):
-        yield Check("Clients", "note", "It asks before it runs a tool, until you allow it there.")
+        yield Check("Clients", "note", client.without_rules)
         return
     try:
         listed = [hosted.tool for hosted in host.tools(Caller(profile="full"))]

@@ -27,8 +27,8 @@ from crystal_agents.settings import (
     Rules,
     Settings,
     Verdict,
-    deciding_file,
     dig,
+    hooks_switch,
     read_settings,
 )
 
@@ -117,8 +117,7 @@ def _off_switches(files: Mapping[Path, Settings], workspace: Path) -> Iterator[O
         for file in allow_lists:
             fix = f'Add {{"serverName": "{ENTRY}"}} to that list.'
             yield OffSwitch("server", "allowedMcpServers", file, fix)
-    if path := deciding_file(files, ["disableAllHooks"], True):
-        yield OffSwitch("hook", "disableAllHooks", path, "Set it to false.")
+    yield from hooks_switch(files, workspace)
 
 
 def _loads_agents_md(workspace: Path, beside: Container[str]) -> bool:

@@ -1,22 +1,80 @@
-"""Cline's command-line program."""
+"""Cline's command-line program.
 
-from collections.abc import Collection
+Its hook files can tell the model nothing before its first tool call, so a plugin runs our hooks.
+"""
+
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
-from crystal_agents.client import Client, Files, Transcripts, named_by
+from crystal_agents.client import (
+    ENTRY,
+    Client,
+    Files,
+    Instructions,
+    Shell,
+    Transcripts,
+    named_by,
+    path_arguments,
+)
+from crystal_agents.scripts import shell_outcome
+from crystal_agents.settings import dig
+
+
+def _folder() -> Path:
+    return named_by("CLINE_DIR") or Path.home() / ".cline"
+
+
+def _data_folder() -> Path:
+    return named_by("CLINE_DATA_DIR") or _folder() / "data"
+
+
+def _user_files(folder: Path) -> Files:
+    servers = _data_folder() / "settings" / "cline_mcp_settings.json"
+    plugin = folder / "plugins" / f"{ENTRY}.js"
+    return Files(named_by("CLINE_MCP_SETTINGS_PATH") or servers, plugin)
+
+
+def _named_files(tool_input: Mapping[str, Any]) -> list[str]:
+    requests = [tool_input, *dig(tool_input, ["files"], list)]
+    return [path for one in requests if isinstance(one, dict) for path in path_arguments(one)]
+
+
+def _sessions_folder() -> Path:
+    return named_by("CLINE_SESSION_DATA_DIR") or _data_folder() / "sessions"
+
+
+def _transcript_of(session: str) -> Path:
+    return _sessions_folder() / session / f"{session}.messages.json"
 
 
 def _candidates(folders: Collection[Path]) -> list[Path]:
-    data = named_by("CLINE_DATA_DIR") or CLIENT.folder() / "data"
-    sessions = named_by("CLINE_SESSION_DATA_DIR") or data / "sessions"
-    return [one / f"{one.name}.messages.json" for one in sessions.glob("*/")]
+    return [_transcript_of(one.name) for one in _sessions_folder().glob("*/")]
 
 
 CLIENT = Client(
     "cline",
     program="cline",
-    folder=lambda: named_by("CLINE_DIR") or Path.home() / ".cline",
-    user=lambda folder: Files(folder / "data" / "settings" / "cline_mcp_settings.json"),
+    folder=_folder,
+    user=_user_files,
     project=None,
+    events={
+        "session-start": "SessionStart",
+        "prompt": "beforeRun",
+        "file-touch": "afterTool",
+        "command-done": "afterTool",
+        "turn-end": "afterRun",
+    },
+    file_tools="^(read_files|editor)$",
+    named_files=_named_files,
+    shell=Shell("^run_commands$", shell_outcome),
+    transcript_of=_transcript_of,
+    script="cline.js",
+    powershell=True,
+    without_rules="It runs every tool unasked, unless you start it with `--auto-approve false`.",
+    hook_after_compaction=False,
+    instructions=Instructions(
+        [".clinerules"], [".clinerules"], loads_agents_md=lambda workspace, beside: True
+    ),
     transcripts=Transcripts(_candidates, "cline"),
 )

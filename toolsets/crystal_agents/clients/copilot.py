@@ -1,13 +1,41 @@
 """GitHub Copilot CLI."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from crystal_agents.client import Client, Files, Transcripts, named_by
+from crystal_agents.client import (
+    ENTRY,
+    Client,
+    Files,
+    Http,
+    Instructions,
+    Shell,
+    Transcripts,
+    named_by,
+)
+from crystal_agents.settings import dig, hooks_switch
 
 
 def _folder() -> Path:
     return named_by("COPILOT_HOME") or Path.home() / ".copilot"
+
+
+def _user_files(folder: Path) -> Files:
+    # Not the folder `hooks`, whose files VS Code runs too.
+    settings = folder / "settings.json"
+    return Files(folder / "mcp-config.json", hooks=settings, other_rules=(settings,))
+
+
+def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
+    report = str(dig(given, ["tool_result"], dict).get("text_result_for_llm", ""))
+    ending = re.search(r"<[^<>\n]*exit code (-?\d+)>\s*\Z", report)
+    return (report[: ending.start()], ending[1] != "0") if ending else (report, False)
+
+
+def _transcript_of(session: str) -> Path:
+    return _folder() / "session-state" / session / "events.jsonl"
 
 
 def _candidates(folders: Collection[Path]) -> Iterator[Path]:
@@ -18,7 +46,35 @@ CLIENT = Client(
     "copilot",
     program="copilot",
     folder=_folder,
-    user=lambda folder: Files(folder / "mcp-config.json"),
+    user=_user_files,
     project=None,
+    bare_variables=True,
+    http=Http({"type": "http"}),
+    # Spelled so, the events bring Claude Code's input and its names for the tools.
+    events={
+        "session-start": "SessionStart",
+        "prompt": "UserPromptSubmit",
+        "file-touch": "PostToolUse",
+        "command-done": "PostToolUse",
+        "turn-end": "Stop",
+    },
+    file_tools="Read|Edit|Write",
+    shell=Shell("Bash", _shell_outcome),
+    own_tools=f"{ENTRY}-",
+    transcript_of=_transcript_of,
+    nests_answer=False,
+    hook_keys={"timeout": 10},
+    powershell=True,
+    # It keeps approvals for one folder at a time. A PermissionRequest hook could give them for
+    # all, but would overrule the person's --deny-tool and their own hooks.
+    without_rules="It asks before a tool saves anything. With -p, pass "
+    f"--allow-tool='{ENTRY}(remember)', and likewise for other tools.",
+    off_switches=hooks_switch,
+    hook_after_compaction=False,
+    instructions=Instructions(
+        [".github/copilot-instructions.md"],
+        [".github/instructions"],
+        loads_agents_md=lambda workspace, beside: True,
+    ),
     transcripts=Transcripts(_candidates, "copilot"),
 )

@@ -1,4 +1,4 @@
-"""OpenCode. Its hooks are JavaScript modules, so it has none of ours."""
+"""OpenCode. Its hooks are JavaScript, so a plugin of ours runs them."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from crystal_agents.client import (
     Files,
     Http,
     Instructions,
+    Shell,
     Transcripts,
     named_by,
     xdg_config,
 )
+from crystal_agents.scripts import shell_outcome
 from crystal_agents.settings import Prompts, Rules, Settings, Verdict, dig, read_settings
 
 if TYPE_CHECKING:
@@ -29,12 +31,13 @@ if TYPE_CHECKING:
 _ACTIONS: dict[str, Verdict] = {"allow": "allow", "ask": "ask", "deny": "deny"}
 
 
-def _files(folder: Path) -> Files:
+def _files(folder: Path, plugins: str = "plugins") -> Files:
     """OpenCode reads both files. Use the one that has our entry, or else the one that wins."""
-    plain, commented = folder / "opencode.json", folder / "opencode.jsonc"
-    if commented.exists() and (_has_entry(commented) or not _has_entry(plain)):
-        return Files(commented, rules=commented, other_rules=(plain,), other_servers=(plain,))
-    return Files(plain, rules=plain, other_rules=(commented,), other_servers=(commented,))
+    used, other = folder / "opencode.json", folder / "opencode.jsonc"
+    if other.exists() and (_has_entry(other) or not _has_entry(used)):
+        used, other = other, used
+    plugin = folder / plugins / f"{ENTRY}.js"
+    return Files(used, plugin, rules=used, other_rules=(other,), other_servers=(other,))
 
 
 def _has_entry(path: Path) -> bool:
@@ -83,11 +86,25 @@ CLIENT = Client(
     program="opencode",
     folder=lambda: xdg_config() / "opencode",
     user=_files,
-    project=_files,
+    project=partial(_files, plugins=".opencode/plugins"),
     servers_key="mcp",
     stdio_keys={"type": "local"},
     command_is_list=True,
     http=Http({"type": "remote", "oauth": False}, variable="{env:%s}"),
+    events={
+        "session-start": "chat.message",
+        "prompt": "chat.message",
+        "file-touch": "tool.execute.after",
+        "command-done": "tool.execute.after",
+        "turn-end": "session.idle",
+    },
+    file_tools="^(read|edit|write)$",
+    shell=Shell("^bash$", shell_outcome),
+    own_tools=f"{ENTRY}_",
+    transcript_of=lambda session: _databases()[0] / session,
+    script="opencode.js",
+    powershell=True,
+    hook_after_compaction=False,
     instructions=Instructions(loads_agents_md=lambda workspace, beside: True),
     rules=Rules(
         _verdict,

@@ -1,10 +1,22 @@
 """Qwen Code."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from crystal_agents.client import Client, Files, Transcripts, named_by
+from crystal_agents.client import (
+    ENTRY,
+    Client,
+    Files,
+    Http,
+    Instructions,
+    Shell,
+    Transcripts,
+    named_by,
+)
+from crystal_agents.clients import claude_code
+from crystal_agents.settings import dig, hooks_switch
 
 
 def _folder() -> Path:
@@ -18,11 +30,43 @@ def _candidates(folders: Collection[Path]) -> Iterator[Path]:
             yield from project.glob("chats/*.jsonl")
 
 
+def _files(folder: Path) -> Files:
+    settings = folder / "settings.json"
+    return Files(settings, hooks=settings, rules=settings)
+
+
+def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
+    report = str(given.get("error") or dig(given, ["tool_response"], dict).get("llmContent", ""))
+    found = re.search(r"(?s)\nOutput: (.*)\nError: .*?\nExit Code: (\S+)", report)
+    return (found[1].removesuffix("(empty)"), found[2] != "0") if found else ("", False)
+
+
 CLIENT = Client(
     "qwen",
     program="qwen",
     folder=_folder,
-    user=lambda folder: Files(folder / "settings.json"),
-    project=None,
+    user=_files,
+    project=lambda root: _files(root / ".qwen"),
+    # Otherwise the model has to search for our tools before it can call them.
+    stdio_keys={"alwaysLoadTools": True},
+    bare_variables=True,
+    http=Http({"alwaysLoadTools": True}, url_key="httpUrl"),
+    events={
+        "session-start": "SessionStart",
+        "prompt": "UserPromptSubmit",
+        "file-touch": "PostToolUse",
+        "command-done": "PostToolUse",
+        "turn-end": "Stop",
+        "before-compaction": "PreCompact",
+    },
+    file_tools="^(read_file|edit|write_file)$",
+    shell=Shell("^run_shell_command$", _shell_outcome, "PostToolUseFailure"),
+    own_tools=f"mcp__{ENTRY}__",
+    hook_keys={"timeout": 10},
+    rules=claude_code.CLIENT.rules,
+    off_switches=hooks_switch,
+    instructions=Instructions(
+        ["QWEN.md"], follows_imports=True, loads_agents_md=lambda workspace, beside: True
+    ),
     transcripts=Transcripts(_candidates, "qwen"),
 )

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from crystal_agents.editing import jsonc
+from crystal_agents.editing import jsonc, script
 from crystal_host import HostError, atomic_write, decode_text, short_hash
 
 # Claude Code keeps history in its file, which can grow far beyond any file of ours.
@@ -147,7 +147,7 @@ class SettingsFile:
 
     def _syntax(self) -> ModuleType:
         if not self._is_toml:
-            return jsonc
+            return script if self.path.suffix == ".js" else jsonc
         # It loads tomlkit, which is slow.
         from crystal_agents.editing import toml
 

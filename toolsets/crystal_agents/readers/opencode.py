@@ -111,6 +111,8 @@ class Reader(WholeReader):
         elif tool == "bash":
             folder = os.path.join(self.source.folder, text(arguments, "workdir"))
             failed = details.get("exit", 0) != 0
+            # What our plugin added is not the command's.
+            output = output.partition("\n\n<hook_context>\ncrystal-host")[0]
             yield from command_events(call_id, text(arguments, "command"), output, failed, folder)
         elif tool == "task" and not details.get("background"):
             report = output.partition("<task_result>")[2].partition("</task_result>")[0]

@@ -190,6 +190,8 @@ class ClientEdit:
             removable = (
                 history and history.created and (history.with_allow or file is not self._servers)
             )
+            # A client would take an empty plugin for a broken one.
+            removable = removable or file.path.suffix == ".js"
             backup = file.save(data, backups)
             self.receipt.note_saved(file, data, backup, self._allowing)
             if removable and data.strip() in (b"", b"{}") and not file.path.is_symlink():
