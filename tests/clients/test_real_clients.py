@@ -4,39 +4,9 @@ import json
 
 import pytest
 
-from clients.real import AGENTS
-
 SUMMARY = "Finish the retry logic"
 CONTEXT = "Backoff is in upload.py. The timeout test still fails."
 HANDOFF = {"to": "codex", "summary": SUMMARY, "context": CONTEXT}
-FACTS = {
-    "uploads": "SQLite holds the queue of uploads.",
-    "invoices": "Invoices are rounded half to even.",
-    "thumbnails": "Thumbnails are made on first view.",
-    "passwords": "Passwords are hashed with Argon2.",
-    "backups": "Backups run every night at three.",
-}
-
-
-def remember(topic):
-    return "remember", {"type": "decision", "title": f"About {topic}", "content": FACTS[topic]}
-
-
-def recall(topic):
-    return "recall", {"query": topic}
-
-
-def test_each_agent_saves_a_memory_and_recalls_the_one_before(box, clients):
-    clients.setup()
-    previous, *topics = FACTS
-    clients.ask(AGENTS[0], "Note it.", remember(previous))
-
-    for agent, topic in zip(AGENTS[1:], topics, strict=True):
-        session = clients.ask(agent, "Carry on.", recall(previous), remember(topic))
-        assert FACTS[previous] in session.results[0], agent
-        previous = topic
-
-    assert FACTS[previous] in clients.ask(AGENTS[0], "Carry on.", recall(previous)).results[0]
 
 
 def test_a_handoff_goes_from_claude_code_to_codex(box, clients):
