@@ -59,6 +59,12 @@ def test_every_file_that_the_client_loads_counts(box, form):
     assert briefing(box).count(f"{name}:5: {DEAD}") == 1
 
 
+def test_a_review_tells_of_claims_that_are_in_no_memory(box):
+    assert "dead claim" not in box.command("vault", "review")
+    delete(box)
+    assert "1 dead claim(s)" in box.command("vault", "review")
+
+
 def test_many_claims_take_one_line(box):
     commit(box.workspace, "CLAUDE.md", "".join(f"- Read `src/pot{n}.py`.\n" for n in range(30)))
     [line] = [line for line in briefing(box).splitlines() if "src/pot" in line]

@@ -83,7 +83,7 @@ class DeadClaims:
         if "adopted_from" not in record.fields or record.fields.keys() & {"git_commit", "evidence"}:
             return record
         files = {self._from_root(file_of(place)) for place in record.items("adopted_from")}
-        for claim in self._found.claims:
+        for claim in self.found.claims:
             if claim.file in files and claim.is_in(record):
                 return record.but(stale=claim.message.removesuffix("."))
         return record.but(was_compared=self._is_checked(files))
@@ -93,13 +93,13 @@ class DeadClaims:
         files = {file for file, names in self._loaders(self._own).items() if reaches(client, names)}
         if not files:
             return [], True
-        files |= {file for file, names in self._found.loaders.items() if reaches(client, names)}
-        claims = [claim for claim in self._found.claims if claim.file in files]
+        files |= {file for file, names in self.found.loaders.items() if reaches(client, names)}
+        claims = [claim for claim in self.found.claims if claim.file in files]
         claims.sort(key=lambda claim: claim.file.count("/"))
         return claims, self._is_checked(files)
 
     def _is_checked(self, files: set[str]) -> bool:
-        return self._found.state == self._state and files.isdisjoint(self._found.unchecked)
+        return self.found.state == self._state and files.isdisjoint(self.found.unchecked)
 
     @cached_property
     def _own(self) -> list[str]:
@@ -121,7 +121,7 @@ class DeadClaims:
         return short_hash(ascii([checkout.commit, checkout.is_shallow, stamps]))
 
     @cached_property
-    def _found(self) -> Found:
+    def found(self) -> Found:
         """While a newer check is under way, the last one's claims are still worth telling."""
         found = Found("", 0, [], {}, {})
         with suppress(OSError, ValueError, TypeError):

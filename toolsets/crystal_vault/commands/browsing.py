@@ -11,6 +11,7 @@ from crystal_host import Host, HostError, echo, echo_json, json_option, one_line
 from crystal_records import KINDS, Record, Vault, render
 from crystal_records.long_work import progress_bar
 from crystal_records.review import Review, checked_in_full
+from crystal_records.staleness.dead_claims import DeadClaims
 from crystal_vault import listings
 from crystal_vault.commands.common import namespace_option, open_vault
 
@@ -137,7 +138,10 @@ def review(host: Host, namespace: str | None, as_json: bool) -> None:
     echo(_NEXT_STEPS if stale or found.pairs else nothing)
     if vault.checkout is None or namespace != vault.namespace():
         echo("Staleness was not checked: run this in that repository's checkout.")
-    elif unchecked:
+        return
+    if claims := DeadClaims.of(vault.checkout, vault.context).found.claims:
+        echo(f"Instructions and notes make {len(claims)} dead claim(s): see `crystal-host check`.")
+    if unchecked:
         echo(f"{len(unchecked):,} could not be compared with the code, and are marked [unchecked].")
 
 
