@@ -70,14 +70,14 @@ def test_every_kind_of_source_is_found_with_the_clients_that_load_it(box):
         ".claude/CLAUDE.md": "claude-code",
         "CLAUDE.local.md": "claude-code",
         "api/CLAUDE.md": "claude-code",
-        "AGENTS.md": "cursor opencode vscode",
+        "AGENTS.md": "cline copilot cursor opencode qwen vscode",
         "AGENTS.override.md": "codex",
         "GEMINI.md": "gemini",
         ".claude/rules/deep/a.md": "claude-code",
         ".cursor/rules/b.mdc": "cursor",
         ".cursorrules": "cursor",
-        ".github/copilot-instructions.md": "vscode",
-        ".github/instructions/c.instructions.md": "vscode",
+        ".github/copilot-instructions.md": "copilot vscode",
+        ".github/instructions/c.instructions.md": "copilot vscode",
     }
     for name in [*loaders, "README.md", "vendor/x/AGENTS.md", "docs/adr/README.md"]:
         write(box.workspace / name, f"Words of {name}")

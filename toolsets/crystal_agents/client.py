@@ -157,6 +157,8 @@ class Client(NamedTuple):
     """The other clients that run this one's hooks. Each has a `workspace_in_hook`."""
     transcript_of: Callable[[str], Path] | None = None
     """Where a session of this id is recorded, for a hook's input that does not say."""
+    prompts_between_tools: bool = False
+    """Whether the "prompt" event also comes after each round of tools, with no prompt."""
     nests_answer: bool = True
     """Whether a hook's answer goes under `hookSpecificOutput`."""
     script: str = ""

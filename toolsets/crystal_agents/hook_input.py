@@ -90,8 +90,7 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
     if event == "file-touch" and not (files or own):
         # Most shell commands name no file, and then nothing has to be loaded.
         events = []
-    if event == "prompt" and given.get("prompt") == "":
-        # Qwen Code also sends this event after each round of tools.
+    if event == "prompt" and client.prompts_between_tools and not given.get("prompt"):
         events = []
     session = _text(given, "session_id", "conversation_id", "sessionId")
     transcript = _text(given, "transcript_path")

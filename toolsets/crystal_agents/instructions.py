@@ -13,17 +13,16 @@ IMPORT = re.compile(r"(?<!\S)@([^\s`@]+\.md)\b", re.IGNORECASE)
 OTHERS_CODE = {"node_modules", "vendor", "third_party", ".git"}
 
 INSTRUCTIONS = {client.name: client.instructions for client in all_clients()} | {
-    # We cannot set these clients up, but their files are worth adopting.
+    # We cannot set this client up, but its files are worth adopting.
     "windsurf": Instructions([".windsurfrules"], [".windsurf/rules"]),
-    "cline": Instructions([".clinerules"], [".clinerules"]),
 }
-FILES = {file: name for name, known in INSTRUCTIONS.items() for file in known.files}
-RULE_FOLDERS = {path: name for name, known in INSTRUCTIONS.items() for path in known.rule_folders}
+FILES = dict.fromkeys(file for known in INSTRUCTIONS.values() for file in known.files)
+RULE_FOLDERS = dict.fromkeys(path for known in INSTRUCTIONS.values() for path in known.rule_folders)
 FOLLOW_IMPORTS = {name for name, known in INSTRUCTIONS.items() if known.follows_imports}
 
 
 def is_instructions(name: str) -> bool:
-    return _is_agents_md(name) or _owner(name) is not None
+    return _is_agents_md(name) or bool(_owners(name))
 
 
 def is_project_instructions(name: str) -> bool:
@@ -39,8 +38,7 @@ def is_project_instructions(name: str) -> bool:
 def loaders_of(name: str, workspace: Path, names: Collection[str]) -> set[str]:
     """The clients that load a file. `names` holds the paths of all of the instruction files."""
     if not _is_agents_md(name):
-        owner = _owner(name)
-        return {owner} if owner else set()
+        return _owners(name)
     folder = name[: -len(AGENTS_MD)].lower()
     others = (other.lower() for other in names)
     beside = {other.removeprefix(folder) for other in others if other.startswith(folder)}
@@ -53,10 +51,13 @@ def _is_agents_md(name: str) -> bool:
     return name.rpartition("/")[2].lower() == AGENTS_MD.lower()
 
 
-def _owner(name: str) -> str | None:
-    """The client that this is a file of, at any depth of the workspace."""
+def _owners(name: str) -> set[str]:
+    """The clients that this is a file of, at any depth of the workspace."""
     path = f"/{name.lower()}"
-    for file, client in FILES.items():
-        if path.endswith(f"/{file.lower()}"):
-            return client
-    return next((client for folder, client in RULE_FOLDERS.items() if f"/{folder}/" in path), None)
+    files = {file for file in FILES if path.endswith(f"/{file.lower()}")}
+    folders = set() if files else {folder for folder in RULE_FOLDERS if f"/{folder}/" in path}
+    return {
+        client
+        for client, known in INSTRUCTIONS.items()
+        if files.intersection(known.files) or folders.intersection(known.rule_folders)
+    }

@@ -62,6 +62,7 @@ CLIENT = Client(
     file_tools="^(read_file|edit|write_file)$",
     shell=Shell("^run_shell_command$", _shell_outcome, "PostToolUseFailure"),
     own_tools=f"mcp__{ENTRY}__",
+    prompts_between_tools=True,
     hook_keys={"timeout": 10},
     rules=claude_code.CLIENT.rules,
     off_switches=hooks_switch,
