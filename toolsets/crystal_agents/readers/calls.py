@@ -8,6 +8,11 @@ from crystal_agents.json_lines import Record, is_saving_tool, lines_added, table
 from crystal_agents.readers.codex import patch_edits
 from crystal_agents.shell_edits import shell_edits
 
+_EDITORS = (
+    *("write", "writefile", "edit", "editor", "strreplace", "searchreplace"),
+    *("delete", "deletefile"),
+)
+
 
 def first_text(arguments: Record, *names: str) -> str:
     values = map(arguments.get, names)
@@ -33,7 +38,7 @@ def command_events(
 def outcomes(tool: str, arguments: Record) -> Iterator[Event]:
     """What a call that succeeded did, unless it ran a command."""
     name = tool.lower().replace("_", "")
-    if name in ("write", "edit", "editor", "strreplace", "searchreplace", "delete", "deletefile"):
+    if name in _EDITORS:
         yield _edit(path_in(arguments), arguments)
     elif name == "multiedit":
         for file in tables(arguments, "files") or [arguments]:

@@ -17,9 +17,9 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
+from crystal_agents.readers.calls import command_events, refusal
 from crystal_agents.readers.codex import patch_edits
 from crystal_agents.settings import dig
-from crystal_agents.shell_edits import shell_edits
 
 _SHELLS = ("bash", "powershell")
 _EDITORS = ("create", "edit", "str_replace_editor")
@@ -89,11 +89,8 @@ class Reader(LineReader):
         verdict = table(data, "result")
         if verdict.get("kind") == "denied-interactively-by-user":
             call = self._call(data)
-            arguments = dig(call, ["arguments"], dict)
-            subject = (
-                text(arguments, "command") or text(arguments, "path") or text(call, "toolName")
-            )
-            yield events.Refusal(subject=subject or "a tool", words=text(verdict, "feedback"))
+            tool, arguments = text(call, "toolName") or "a tool", dig(call, ["arguments"], dict)
+            yield refusal(tool, arguments, text(verdict, "feedback"))
 
     def _outcome(self, call: Record, result: Record) -> Iterator[Event]:
         tool, output = text(call, "toolName"), text(result, "content")
@@ -101,8 +98,8 @@ class Reader(LineReader):
         # A command that is still running has no exit code.
         if tool in _SHELLS and (end := re.search(_EXIT_CODE, output)):
             command, failed = text(arguments, "command"), end[1] != "0"
-            yield events.Command(text=command, output=output[: end.start()], failed=failed)
-            yield from shell_edits(command, self.source.folder, failed=failed)
+            printed, call_id = output[: end.start()], text(call, "toolCallId")
+            yield from command_events(call_id, command, printed, failed, self.source.folder)
         elif tool in _EDITORS and arguments.get("command") != "view":
             new = arguments.get("new_str") or arguments.get("file_text")
             added = lines_added(arguments.get("old_str"), new)

@@ -12,8 +12,6 @@ from crystal_agents.json_lines import (
     LineReader,
     Record,
     Unreadable,
-    is_saving_tool,
-    lines_added,
     opening_record,
     prose,
     table,
@@ -21,7 +19,7 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
-from crystal_agents.shell_edits import shell_edits
+from crystal_agents.readers.calls import command_events, outcomes, refusal
 
 _SHELL = "run_shell_command"
 _REFERENCED_FILES = "--- Content from referenced files ---"
@@ -92,14 +90,12 @@ class Reader(LineReader):
             yield events.TurnState(ending="interrupted")
             if "User did not allow" not in output:
                 return
-            subject = text(arguments, "command") or text(arguments, "file_path") or tool
-            yield events.Refusal(subject=subject)
+            yield refusal(tool, arguments)
         elif tool == _SHELL and (end := re.search(_SHELL_END, output)):
             command, failed = text(arguments, "command"), end[1] != "0"
             printed = output[: end.start()].partition("\nOutput: ")[2].removesuffix("(empty)")
-            yield events.Command(text=command, output=printed, failed=failed)
             folder = os.path.join(self.source.folder, text(arguments, "directory"))
-            yield from shell_edits(command, folder, failed=failed)
+            yield from command_events(call_id, command, printed, failed, folder)
         elif "error" not in response:
             yield from _outcome(tool, arguments, output)
         yield events.CallEnded(call_id=call_id)
@@ -110,17 +106,10 @@ def _parts(record: Record, kind: str) -> list[Record]:
 
 
 def _outcome(tool: str, arguments: Record, output: str) -> Iterator[Event]:
-    if tool in ("edit", "write_file"):
-        new = arguments.get("new_string") or arguments.get("content")
-        added = lines_added(arguments.get("old_string"), new)
-        yield events.Edit(path=text(arguments, "file_path"), added_lines=added)
-    elif tool == "todo_write":
-        todos = tables(arguments, "todos")
-        yield events.Plan(steps=[(text(todo, "content"), text(todo, "status")) for todo in todos])
-    elif tool == "exit_plan_mode":
+    if tool == "exit_plan_mode":
         is_approved = output.startswith("User approved")
         yield events.Proposal(text=text(arguments, "plan"), is_approved=is_approved)
     elif tool in ("agent", "task") and not arguments.get("run_in_background"):
         yield events.Report(text=output)
-    elif is_saving_tool(tool):
-        yield events.Save()
+    else:
+        yield from outcomes(tool, arguments)
