@@ -305,6 +305,23 @@ def test_any_text_comes_back_as_it_went_in(tmp_path):
     assert entries_in(file) == entries == [entry for _, entry in read_entries(file)]
 
 
+def test_the_first_format_keeps_opening(tmp_path):
+    file = tmp_path / "session.jsonl"
+    file.write_text(
+        '{"format": 1}\n[1, "2027-03-02T14:10:00Z", "edit", "CONE = 6", "a.py", true]\n'
+    )
+    assert entries_in(file) == [
+        Entry(
+            n=1,
+            time="2027-03-02T14:10:00Z",
+            kind="edit",
+            text="CONE = 6",
+            subject="a.py",
+            by_subagent=True,
+        )
+    ]
+
+
 def test_a_newer_format_is_refused_by_name(box):
     long_session(box)
     code = listed()[0]["code"]

@@ -1,4 +1,4 @@
-"""What a session is told unasked, and the hook that tells it without loading the host.
+"""Whole conversations, the lessons drawn from them, and what a session is told unasked.
 
-All but `full_host` is imported at every prompt, and must load nothing slow.
+Whatever `quick_hook` imports is loaded at every prompt, and must load nothing slow.
 """
