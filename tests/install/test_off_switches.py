@@ -44,6 +44,10 @@ def without_starting_a_server(box, monkeypatch):
             {"hooksConfig": {"disabled": [f"/bin/{US} hook session-start"]}},
             "hooksConfig.disabled",
         ),
+        ("qwen", ".qwen/settings.json", {"mcp": {"excluded": ["crystal*"]}}, "mcp.excluded"),
+        ("qwen", ".qwen/settings.json", {"mcp": {"allowed": ["other"]}}, "mcp.allowed"),
+        ("qwen", ".qwen/settings.json", {"mcp": {"allowed": ["*"]}}, None),
+        ("copilot", ".copilot/settings.json", {"disabledMcpServers": [US]}, "disabledMcpServers"),
         ("codex", ".codex/config.toml", "[features]\nhooks = false", "features.hooks"),
         ("codex", ".codex/config.toml", "[features]\ncodex_hooks = false", "features.codex_hooks"),
         ("codex", ".codex/config.toml", "[features]\nhooks = true\ncodex_hooks = false", None),
@@ -53,6 +57,13 @@ def test_a_switch_is_named_with_its_file(box, client, file, keys, named):
     run("install", client)
     path = add_keys(box.user / file, keys)
     assert f"`{named}` in {path}" in warnings(box) if named else "switched" not in warnings(box)
+
+
+def test_an_entry_that_cline_has_disabled_is_named(box):
+    run("install", "cline")
+    path = box.user / ".cline" / "data" / "settings" / "cline_mcp_settings.json"
+    write(path, path.read_text().replace('"command"', '"disabled": true, "command"'))
+    assert f"`disabled` in {path}" in warnings(box)
 
 
 def test_claude_codes_choice_for_a_repository_holds_in_its_worktrees_only(box, monkeypatch):

@@ -3,7 +3,7 @@
 Its hook files can tell the model nothing before its first tool call, so a plugin runs our hooks.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from crystal_agents.client import (
     path_arguments,
 )
 from crystal_agents.scripts import shell_outcome
-from crystal_agents.settings import dig
+from crystal_agents.settings import OffSwitch, Settings, dig
 
 
 def _folder() -> Path:
@@ -30,9 +30,15 @@ def _data_folder() -> Path:
 
 
 def _user_files(folder: Path) -> Files:
-    servers = _data_folder() / "settings" / "cline_mcp_settings.json"
-    plugin = folder / "plugins" / f"{ENTRY}.js"
-    return Files(named_by("CLINE_MCP_SETTINGS_PATH") or servers, plugin)
+    usual = _data_folder() / "settings" / "cline_mcp_settings.json"
+    servers = named_by("CLINE_MCP_SETTINGS_PATH") or usual
+    return Files(servers, folder / "plugins" / f"{ENTRY}.js", other_rules=(servers,))
+
+
+def _off_switches(files: Mapping[Path, Settings], workspace: Path) -> Iterator[OffSwitch]:
+    for path, settings in files.items():
+        if dig(settings, ("mcpServers", ENTRY), dict).get("disabled") is True:
+            yield OffSwitch("server", "disabled", path, "Remove that from our entry.")
 
 
 def _named_files(tool_input: Mapping[str, Any]) -> list[str]:
@@ -72,6 +78,7 @@ CLIENT = Client(
     script="cline.js",
     powershell=True,
     without_rules="It runs every tool unasked, unless you start it with `--auto-approve false`.",
+    off_switches=_off_switches,
     hook_after_compaction=False,
     instructions=Instructions(
         [".clinerules"], [".clinerules"], loads_agents_md=lambda workspace, beside: True

@@ -15,7 +15,7 @@ from crystal_agents.client import (
     Transcripts,
     named_by,
 )
-from crystal_agents.settings import dig, hooks_switch
+from crystal_agents.settings import OffSwitch, Settings, dig, hooks_switch
 
 
 def _folder() -> Path:
@@ -40,6 +40,13 @@ def _transcript_of(session: str) -> Path:
 
 def _candidates(folders: Collection[Path]) -> Iterator[Path]:
     return _folder().glob("session-state/*/events.jsonl")
+
+
+def _off_switches(files: Mapping[Path, Settings], workspace: Path) -> Iterator[OffSwitch]:
+    for path, settings in files.items():
+        if ENTRY in dig(settings, ["disabledMcpServers"], list):
+            yield OffSwitch("server", "disabledMcpServers", path, f'Remove "{ENTRY}" from it.')
+    yield from hooks_switch(files, workspace)
 
 
 CLIENT = Client(
@@ -69,7 +76,7 @@ CLIENT = Client(
     # all, but would overrule the person's --deny-tool and their own hooks.
     without_rules="It asks before a tool saves anything. With -p, pass "
     f"--allow-tool='{ENTRY}(remember)', and likewise for other tools.",
-    off_switches=hooks_switch,
+    off_switches=_off_switches,
     hook_after_compaction=False,
     instructions=Instructions(
         [".github/copilot-instructions.md"],

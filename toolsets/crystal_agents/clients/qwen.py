@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from crystal_agents.client import (
     named_by,
 )
 from crystal_agents.clients import claude_code
-from crystal_agents.settings import dig, hooks_switch
+from crystal_agents.settings import OffSwitch, Settings, dig, hooks_switch
 
 
 def _folder() -> Path:
@@ -39,6 +40,19 @@ def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
     report = str(given.get("error") or dig(given, ["tool_response"], dict).get("llmContent", ""))
     found = re.search(r"(?s)\nOutput: (.*)\nError: .*?\nExit Code: (\S+)", report)
     return (found[1].removesuffix("(empty)"), found[2] != "0") if found else ("", False)
+
+
+def _off_switches(files: Mapping[Path, Settings], workspace: Path) -> Iterator[OffSwitch]:
+    for path, settings in files.items():
+        allowed, excluded = (
+            [fnmatchcase(ENTRY, str(pattern)) for pattern in dig(settings, ("mcp", key), list)]
+            for key in ("allowed", "excluded")
+        )
+        if allowed and not any(allowed):
+            yield OffSwitch("server", "mcp.allowed", path, f'Add "{ENTRY}" to that list.')
+        if any(excluded):
+            yield OffSwitch("server", "mcp.excluded", path, f'Remove "{ENTRY}" from that list.')
+    yield from hooks_switch(files, workspace)
 
 
 CLIENT = Client(
@@ -65,7 +79,7 @@ CLIENT = Client(
     prompts_between_tools=True,
     hook_keys={"timeout": 10},
     rules=claude_code.CLIENT.rules,
-    off_switches=hooks_switch,
+    off_switches=_off_switches,
     instructions=Instructions(
         ["QWEN.md"], follows_imports=True, loads_agents_md=lambda workspace, beside: True
     ),
