@@ -227,3 +227,11 @@ def test_a_transcript_of_cursors_cli(box):
 def test_a_chat_that_cursor_keeps_twice_is_read_once(box):
     cursor_transcript(box, cursor.Writer(box).asked(REQUEST).says(ANSWER).id)
     assert (conversation(box).count(ANSWER), warnings(box)) == (1, [])
+
+
+@pytest.mark.parametrize("column", ["directory", "time_updated"])
+def test_a_session_with_an_empty_column_costs_no_other(box, column):
+    odd, _ = (opencode.Writer(box).asked(words) for words in ("Another", REQUEST))
+    with closing(sqlite3.connect(odd.path.parent)) as db, db:
+        db.execute(f"UPDATE session SET {column} = NULL WHERE id = ?", [odd.id])
+    assert [session["title"] for session in listed()] == [REQUEST]

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from hashlib import sha256
 from importlib import import_module
 from itertools import islice
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from crystal_agents.cleaning import without_blocks
+from crystal_agents.command_templates import Template, as_typed, templates_in
 from crystal_agents.events import (
     CallStarted,
     Checkpoint,
@@ -55,6 +57,9 @@ class Unreadable(Exception):
 class BaseReader:
     """One pass over a transcript. A client's subclass supplies `events_in`."""
 
+    command_files: tuple[str, ...] = ()
+    """Where a project keeps slash commands whose text the client records as the person's."""
+
     def __init__(self, source: Transcript) -> None:
         self.source = source
         # These three are put on each event. `events_in` sets those that a record names.
@@ -83,7 +88,15 @@ class BaseReader:
             # A subagent's task is worded by the agent that started it.
             return Message(role="agent", text=words)
         self._requests = [*self._requests, short_key(place)][-MOST_REQUESTS:]
+        if self.command_files and (typed := as_typed(words, self._templates)) != words:
+            # What is private in the part that is left out stays so.
+            self._finished(Message(role="user", text=words))
+            words = typed
         return Message(role="user", text=words)
+
+    @cached_property
+    def _templates(self) -> list[Template]:
+        return list(templates_in(self.source.folder, self.command_files))
 
     def take_back(self, place: str) -> int:
         """Forget the request at that place and the later ones. Returns how many they were."""

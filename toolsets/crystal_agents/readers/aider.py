@@ -23,6 +23,8 @@ _HEADING = r"(?m)^# aider chat started at (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\n"
 _FILE_BLOCK = r"(?m)^(.+)\n(`{3,})[^\n`]*\n((?>(?:(?!\2).*\n)*))\2$"
 _REPLACEMENT = r"(?ms)^<{5,9} SEARCH\n(.*?)^={5,9}\n(.*?)^>{5,9} REPLACE"
 _LINT_ERROR = r"(?ms)^## Running: ([^\n]+)\n(.*?)^(?:## |Attempt to fix lint)"
+# What `/lint` and `/help` ask of the model.
+_OWN_REQUEST = r"# Fix any errors below|# Question: (?s:.*)\n# Relevant docs:"
 _QUOTA = r"(?i)quota|RateLimit|credit"
 
 
@@ -89,8 +91,13 @@ def _steps(text: str) -> list[Record]:
     return steps
 
 
+def _plain_lines(text: str) -> list[str]:
+    """Without quotations, some of which pass for Aider's own lines."""
+    return [line for line in map(str.strip, text.splitlines()) if line and line[0] != ">"]
+
+
 class Reader(WholeReader):
-    _failed_lint = ""
+    _failed_lint = _last_reply = ""
 
     def records(self) -> Iterator[tuple[str, Record]]:
         started, text = _sessions(self.source.path.parent).get(self.source.path.name, (0, ""))
@@ -104,20 +111,25 @@ class Reader(WholeReader):
         self.time = record["time"]
         commits = re.findall(r"(?m)^Commit ([0-9a-f]{7,40}) ", notices)
         yield events.Activity(commit=commits[-1] if commits else "")
-        # These are Aider's own commands. The words after `/ask` and its like come again alone.
-        if request.startswith(("/", "!")) or request == "<blank>":
-            return
-        if request:
+        if request and self._is_typed(request):
             yield self.request(request, "")
         if re.search(r"(?m)^Tokens: ", notices):
             yield from self._reply(record["reply"], notices)
         elif errors := re.findall(r"(?m)^litellm\..*", notices):
             yield events.TurnState(ending="quota" if re.search(_QUOTA, errors[-1]) else "error")
-        elif "^C again to exit" in notices:
+        elif "^C again to exit" in notices and not request.startswith(("/", "!")):
             yield events.TurnState(ending="interrupted")
 
+    def _is_typed(self, request: str) -> bool:
+        # These are Aider's own commands. The words after `/ask` and its like come again alone.
+        if request.startswith(("/", "!")) or request == "<blank>":
+            return False
+        # In architect mode, one model's reply is logged as the request to the next.
+        is_reply = _plain_lines(request) == _plain_lines(self._last_reply) != []
+        return not (is_reply or re.match(_OWN_REQUEST, request))
+
     def _reply(self, reply: str, notices: str) -> Iterator[Event]:
-        reply = without_elements(reply, r"thinking-content-\w+")
+        self._last_reply = reply = without_elements(reply, r"thinking-content-\w+")
         added: dict[str, list[str]] = {
             file: [] for file in re.findall(r"(?m)^Applied edit to (.+)", notices)
         }

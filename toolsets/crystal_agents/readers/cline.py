@@ -27,6 +27,8 @@ def header(path: Path) -> tuple[str, str, str]:
 
 
 class Reader(WholeReader):
+    command_files = (".clinerules/workflows/*", ".cline/workflows/*")
+
     def __init__(self, source: Transcript) -> None:
         super().__init__(source)
         self._calls: dict[str, Record] = {}

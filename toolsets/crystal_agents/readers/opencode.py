@@ -15,8 +15,8 @@ from crystal_agents.whole_sessions import Query, WholeReader, database, json_obj
 
 # A session's own time lags behind its last message. Looking at more would read the whole file.
 _SESSIONS = """
-    SELECT s.id, directory, coalesce(parent_id, ''), count(p.id),
-        max(s.time_updated, m.time_updated, coalesce(max(p.time_updated), 0)) / 1000.0
+    SELECT s.id, coalesce(directory, '') || '', coalesce(parent_id, ''), count(p.id),
+        coalesce(max(s.time_updated, m.time_updated, coalesce(max(p.time_updated), 0)), 0) / 1000.0
     FROM session s
     JOIN message m ON m.id = (
         SELECT id FROM message WHERE session_id = s.id ORDER BY time_created DESC, id DESC LIMIT 1
@@ -64,11 +64,13 @@ def _subagents_messages(query: Query, message: Record) -> Iterator[Record]:
 
 
 class Reader(WholeReader):
+    command_files = (".opencode/command*/**/*.md",)
+
     def records(self) -> Iterator[tuple[str, Record]]:
         with database(self.source.path.parent) as query:
             for message in _messages(query, self.source.session):
                 for one in (message, *_subagents_messages(query, message)):
-                    yield one["id"], one
+                    yield str(one["id"]), one
 
     def events_in(self, record: Record) -> Iterator[Event]:
         self.time = time_at(record["at"])

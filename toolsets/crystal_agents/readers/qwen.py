@@ -31,6 +31,8 @@ def header(path: Path) -> tuple[str, str, str]:
 
 
 class Reader(LineReader):
+    command_files = (".qwen/commands/**/*.md", ".qwen/commands/**/*.toml")
+
     def events_in(self, record: Record) -> Iterator[Event]:
         kind, message = text(record, "type"), table(record, "message")
         self.time = time_of(text(record, "timestamp"))
