@@ -177,7 +177,7 @@ def test_doctor_names_what_could_not_be_read(box):
     claude = captured(box).append(type="hologram", uuid="1")
     claude.hook("turn-end")
     records(box)[0].write_text("---\nid: [\n---\n")
-    on, *_, unread, broken = (check.message for check in checks(box.host))
+    on, *_, unread, broken, _ = (check.message for check in checks(box.host))
     assert on.startswith("On.")
     assert str(claude.path) in unread and "an unknown record 'hologram' (1)" in unread
     assert "cannot be used" in broken

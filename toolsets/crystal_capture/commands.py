@@ -163,7 +163,6 @@ def checks(host: Host) -> Iterator[Check]:
         return
     place = "the vault, and any --url server" if settings.share else sessions_folder(context)
     yield Check(AREA, "ok", f"On. Sessions are kept for {settings.keep_days} days in {place}.")
-    yield from history_commands.checks(context)
     if is_excluded(context, context.workspace):
         yield Check(AREA, "note", "This workspace is in settings.vault.capture.exclude.")
     try:
@@ -178,6 +177,7 @@ def checks(host: Host) -> Iterator[Check]:
     yield from found[:MAX_WARNINGS]
     if found[MAX_WARNINGS:]:
         yield Check(AREA, "warning", f"There are {len(found) - MAX_WARNINGS} more like these.")
+    yield from history_commands.checks(context)
 
 
 def _client_checks(context: Context, since: float) -> tuple[list[Check], list[Check]]:
@@ -189,9 +189,8 @@ def _client_checks(context: Context, since: float) -> tuple[list[Check], list[Ch
         if is_of_project(context, one) and not is_excluded(context, one.folder):
             bookmark = state.bookmark(one.path)
             is_read = bookmark.is_at_end(one.size, one.modified)
-            (read if is_read or state.is_forgotten(bookmark.record_id) else waiting)[
-                one.client
-            ] += 1
+            counts = read if is_read or state.is_forgotten(bookmark.record_id) else waiting
+            counts[one.client] += 1
     missed = unreadable_transcripts(top, since)
     unread = Counter(client for client, _, _ in missed)
     lines = []

@@ -56,11 +56,16 @@ def commit_keys(commit: str, subject: str) -> set[int]:
     return {key_of("commit", commit[:7]), *by_subject}
 
 
-def index_new_entries(index: Index, file: Path, session: Session | None, home: Path) -> None:
+def index_new_entries(
+    index: Index, file: Path, session: Session | None, home: Path, only_grew: bool = False
+) -> None:
     """Index what was appended to the file, or all of it if it was changed in another way."""
-    stamp, data = str(file_stamp(file)), file.read_bytes()
-    data = data[: data.rfind(b"\n") + 1]
-    number, size = _indexed_part(index, file, data)
+    stamp = str(file_stamp(file))
+    number, size, checksum = _indexed_part(index, file, only_grew)
+    with file.open("rb") as opened:
+        opened.seek(size)
+        added = opened.read()
+    added = added[: added.rfind(b"\n") + 1]
     if not size:
         index.rows("DELETE FROM sessions WHERE id = ?", file.stem)
         index.rows("INSERT INTO sessions VALUES (NULL, ?, '', '', '', 0, 0, 0, 0, '')", file.stem)
@@ -87,8 +92,8 @@ def index_new_entries(index: Index, file: Path, session: Session | None, home: P
         max((entry.time for _, entry in new), default=""),
         new[-1][1].n if new else 0,
         len(passages),
-        len(data),
-        zlib.crc32(data),
+        size + len(added),
+        zlib.crc32(added, checksum),
         stamp,
         number,
     )
@@ -96,7 +101,7 @@ def index_new_entries(index: Index, file: Path, session: Session | None, home: P
 
 def remove_session(index: Index, file: Path) -> None:
     """Call it while the file is still there: the search table must be told which terms to drop."""
-    number, size = _indexed_part(index, file, file.read_bytes() if file.exists() else b"")
+    number, size, _ = _indexed_part(index, file, is_trusted=False)
     indexed = [(Place(number, at), entry) for at, entry in read_entries(file) if at < size]
     sql = "INSERT INTO passages (passages, rowid, text) VALUES ('delete', ?, ?)"
     index.many(sql, _passage_rows(indexed))
@@ -116,12 +121,13 @@ def erase_removed(index: Index) -> None:
             index.set_note("has removed", False)
 
 
-def _indexed_part(index: Index, file: Path, data: bytes) -> tuple[int, int]:
-    """The session's number, and how many of these bytes its rows stand for."""
+def _indexed_part(index: Index, file: Path, is_trusted: bool) -> tuple[int, int, int]:
+    """The session's number, how many of the file's bytes its rows stand for, and their checksum."""
     sql = "SELECT number, size, checksum FROM sessions WHERE id = ?"
     for number, size, checksum in index.rows(sql, file.stem):
-        return number, size if zlib.crc32(data[:size]) == checksum else 0
-    return 0, 0
+        is_same = is_trusted or (file.exists() and zlib.crc32(file.read_bytes()[:size]) == checksum)
+        return (number, size, checksum) if is_same else (number, 0, 0)
+    return 0, 0, 0
 
 
 def _passage_rows(entries: Iterable[tuple[Place, Entry]]) -> Iterator[tuple[int, str]]:

@@ -152,45 +152,42 @@ class Indexer:
         with _locked(self._history, deadline), self._index.transaction():
             # Looked up under the lock, since it may have been forgotten meanwhile.
             session = self._sessions.get(record_id)
-            if bookmarks and self._add_batch(session, bookmarks[0], deadline):
+            stamp = self._index.value("SELECT stamp FROM sessions WHERE id = ?", record_id)
+            is_intact = stamp == str(file_stamp(file))
+            if bookmarks and self._add_batch(session, bookmarks[0], is_intact, deadline):
                 del bookmarks[0]
             if file.exists():
-                indexing.index_new_entries(self._index, file, session, self._home)
+                indexing.index_new_entries(self._index, file, session, self._home, is_intact)
             else:
                 indexing.remove_session(self._index, file)
         return not bookmarks
 
-    def _add_batch(self, session: Session | None, bookmark: Bookmark, deadline: Deadline) -> bool:
-        """Returns whether it came to the transcript's end."""
-        path = os.fsencode(bookmark.transcript)
+    def _add_batch(
+        self, session: Session | None, bookmark: Bookmark, is_intact: bool, deadline: Deadline
+    ) -> bool:
+        """Returns whether it came to the end. `is_intact`: the file is as the index last saw it."""
+        path, file = os.fsencode(bookmark.transcript), self._history.file_of(bookmark.record_id)
         stored = self._index.value("SELECT cursor FROM transcripts WHERE path = ?", path)
-        cursor, is_at_end = json.loads(stored or "{}"), True
+        (cursor, is_repeating), is_at_end = json.loads(stored or "[{}, false]"), True
         is_wanted = session and self._history.is_within_limits(session)
         if session and is_wanted and (source := transcript_at(session.agent, bookmark.transcript)):
             recording = Recording(source, cursor)
             recording.read(deadline)
             new = self._without_edited_out(session, recording.entries)
-            self._append(session.id, new, recording.is_from_start, is_read_again=not cursor)
+            # After a kill, a lost index or a rewritten transcript, some of these are kept already.
+            is_repeating |= file.exists() and (recording.is_from_start or not is_intact)
+            if new and is_repeating:
+                kept = entries_in(file)
+                _append(file, _not_among(kept, new, by_time=not cursor), kept[-1].n if kept else 0)
+            elif new:
+                count = self._index.value("SELECT entries FROM sessions WHERE id = ?", session.id)
+                _append(file, new, count if is_intact else 0)
             cursor, is_at_end = recording.cursor, recording.is_at_end
         size = bookmark.size if is_at_end else -1
-        row = (path, bookmark.record_id, size, bookmark.modified, json.dumps(cursor))
+        place = json.dumps([cursor, is_repeating and not is_at_end])
+        row = (path, bookmark.record_id, size, bookmark.modified, place)
         self._index.rows("REPLACE INTO transcripts VALUES (?, ?, ?, ?, ?)", *row)
         return is_at_end
-
-    def _append(
-        self, record_id: str, new: list[Entry], is_from_start: bool, is_read_again: bool
-    ) -> None:
-        file = self._history.file_of(record_id)
-        sql = "SELECT entries, stamp, last_active FROM sessions WHERE id = ?"
-        count, stamp, last_active = next(iter(self._index.rows(sql, record_id)), (0, "", ""))
-        is_old = new[0].time <= last_active if new and new[0].time else is_from_start
-        # After a kill, a lost index or a rewritten transcript, some of these are kept already.
-        if new and (stamp != str(file_stamp(file)) or is_old):
-            kept = entries_in(file)
-            count, new = kept[-1].n if kept else 0, _not_among(kept, new, is_read_again)
-        if new:
-            make_dirs(file.parent)
-            append(file, [entry._replace(n=n) for n, entry in enumerate(new, count + 1)])
 
     def _follow_summaries(self, written: list[Session]) -> None:
         """A summary may have been moved to another namespace, or edited or deleted by hand."""
@@ -228,6 +225,12 @@ class Indexer:
             return entries
         erase = eraser(bookmark.progress, session, (entry.text for entry in entries))
         return [one._replace(text=erase(one.text), subject=erase(one.subject)) for one in entries]
+
+
+def _append(file: Path, new: list[Entry], count: int) -> None:
+    if new:
+        make_dirs(file.parent)
+        append(file, [entry._replace(n=n) for n, entry in enumerate(new, count + 1)])
 
 
 def _not_among(kept: list[Entry], new: list[Entry], by_time: bool) -> list[Entry]:

@@ -38,7 +38,7 @@ KIND_WEIGHTS = {
     "edit": 0.8,
     "command": 0.9,
 }
-CLOSE_SHARE, CLOSE_AMONG = 0.43, 10
+CLOSE_SHARE, CLOSE_AMONG = 0.455, 10
 # A word that a large history never used says much: the question is about something else.
 LARGE_PASSAGES, UNKNOWN_WEIGHT, UNKNOWN_NAME_WEIGHT = 20_000, 1.5, 4
 

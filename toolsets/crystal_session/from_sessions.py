@@ -53,7 +53,7 @@ class FromSessions(NamedTuple):
 
 
 def answering(view: RepoView, query: str, all_repos: bool, room: int) -> FromSessions:
-    """`room` is in characters. What matches only loosely gets half of it."""
+    """`room` is in characters."""
     history = History(view.vault.context)
     room -= len(QUOTES_HEAD + fenced("")) + 1
     if _asks_for_the_latest(query):
@@ -90,7 +90,7 @@ def _from_history(
         others = [pair for pair in matching if not history.file_of(pair[0].id).exists()]
     summaries = _summaries(others, query, room // 2 if ranking.is_close else room)
     room -= len(summaries.text)
-    quotes = quoting.best_quotes(history, ranking, room if ranking.is_close else room // 2)
+    quotes = quoting.best_quotes(history, ranking, room)
     if not quotes and ranking.is_close and room < quoting.BEST_CHARS and not summaries.text:
         return FromSessions(is_close=True, caveat=NO_ROOM)
     if not quotes:
