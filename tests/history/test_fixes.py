@@ -121,6 +121,12 @@ def test_hiding_an_error_or_checking_other_files_is_no_fix(box, step, rerun):
     assert fix(TSC[0]) == NOTHING
 
 
+def test_giving_up_is_no_fix(box):
+    conflict = "CONFLICT (content): Merge conflict in kiln.py"
+    indexed(Claude(box).asked("Merge").runs("git merge main", conflict).runs("git merge --abort"))
+    assert fix(conflict) == NOTHING
+
+
 def test_pytest(box):
     def run(code, name="test_cone", options=""):
         write(box.workspace / "test_kiln.py", f"def {name}():\n    {code}\n")

@@ -144,6 +144,8 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
         has_acted = bool(acts)
         is_rerun = entry.kind in COMMANDS and _runs_the_same(failure.subject, entry.subject)
         may_reword = place < RETRY_STEPS and not error.is_in_code
+        if entry.kind in COMMANDS and "--abort" in entry.subject and not repair:
+            break  # Giving up is no fix.
         if entry.kind not in COMMANDS:
             if entry.kind == "said" or (entry.kind == "edit" and not _is_echo(entry, steps)):
                 steps.append(entry)

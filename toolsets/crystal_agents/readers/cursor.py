@@ -110,7 +110,7 @@ class Reader(WholeReader):
         for place, (key, bubble) in enumerate(bubbles, 1):
             if place < len(bubbles):
                 yield key, bubble | {"ends_turn": bubbles[place][1].get("type") == 1}
-            elif chat.get("status") != "generating" or bubble.get("type") == 1:
+            elif chat.get("status") != "generating" or bubble.get("type") == 1 or key != keys[-1]:
                 yield key, bubble | {"ends_turn": chat.get("status") == "completed"}
             else:
                 yield key, bubble | {"ends_turn": False, "text": ""}  # It may still grow.
