@@ -1,12 +1,15 @@
 """The tools that several clients have, under much the same names and arguments."""
 
+import re
 from collections.abc import Iterator
 
 from crystal_agents import events
+from crystal_agents.cleaning import without_blocks
 from crystal_agents.events import Event
 from crystal_agents.json_lines import Record, is_saving_tool, lines_added, tables, text
-from crystal_agents.readers.codex import patch_edits
 from crystal_agents.shell_edits import shell_edits
+
+PATCHED_FILE = r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+)"
 
 _EDITORS = (
     *("write", "writefile", "edit", "editor", "strreplace", "searchreplace"),
@@ -29,7 +32,7 @@ def refusal(tool: str, arguments: Record, words: str = "") -> Event:
 
 
 def command_events(
-    call_id: str, command: str, output: str, failed: bool, folder: str
+    call_id: str | None, command: str, output: str, failed: bool, folder: str
 ) -> Iterator[Event]:
     yield events.Command(call_id=call_id, text=command, output=output, failed=failed)
     yield from shell_edits(command, folder, failed=failed)
@@ -53,6 +56,18 @@ def outcomes(tool: str, arguments: Record) -> Iterator[Event]:
 
 def plan(todos: list[Record]) -> Event:
     return events.Plan(steps=[(text(todo, "content"), text(todo, "status")) for todo in todos])
+
+
+def patch_edits(patch: str) -> Iterator[Event]:
+    _, *parts = re.split(PATCHED_FILE, patch)
+    for file, diff in zip(parts[::2], parts[1::2], strict=True):
+        moved_to = diff.partition("\n*** Move to: ")[2].partition("\n")[0]
+        yield diff_edit(file.strip(), diff, moved_to.strip())
+
+
+def diff_edit(file: str, diff: str, moved_to: str) -> Event:
+    added = [line[1:] for line in without_blocks(diff).splitlines() if line.startswith("+")]
+    return events.Edit(path=file, added_lines=added, moved_to=moved_to)
 
 
 def _edit(path: str, change: Record) -> Event:

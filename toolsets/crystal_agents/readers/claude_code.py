@@ -27,8 +27,8 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
+from crystal_agents.readers.calls import command_events
 from crystal_agents.settings import dig
-from crystal_agents.shell_edits import shell_edits
 
 _SHELLS = ("Bash", "PowerShell")
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
@@ -319,9 +319,8 @@ def _command(call: Record, output: str, failed: bool, details: Record) -> Iterat
     has_ended = exit_code or not (failed or details.get("backgroundTaskId"))
     if call.get("name") in _SHELLS and has_ended:
         output = output[exit_code.end() :] if exit_code else output
-        command = _subject(call)
-        yield events.Command(call_id=text(call, "id"), text=command, output=output, failed=failed)
-        yield from shell_edits(command, text(call, "cwd"), failed=failed)
+        call_id, folder = text(call, "id"), text(call, "cwd")
+        yield from command_events(call_id, _subject(call), output, failed, folder)
 
 
 def _agent_and_report(output: str, details: Record) -> tuple[str, str]:

@@ -17,7 +17,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from crystal_agents import events
-from crystal_agents.cleaning import without_blocks
 from crystal_agents.events import Event
 from crystal_agents.json_lines import (
     LineReader,
@@ -34,8 +33,8 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
+from crystal_agents.readers.calls import PATCHED_FILE, command_events, diff_edit, patch_edits
 from crystal_agents.settings import dig
-from crystal_agents.shell_edits import shell_edits
 
 _SHELLS = ("exec_command", "shell_command", "shell")
 _CALLS = ("function_call", "custom_tool_call")
@@ -49,7 +48,6 @@ _NOT_TYPED = (
 _BEFORE_REQUEST = ("# Context from my IDE setup", "# Files mentioned by the user")
 _REQUEST_HEADING = r"(?m)^## My request(?: for \w+)?:"
 _EXIT_CODE = r"(?m)^(?:Process exited with code|Exit code:) (-?\d{1,10})$"
-_PATCHED_FILE = r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+)"
 _QUOTA_ERRORS = ("usage_limit_exceeded", "rate_limit_exceeded")
 _SCRIPT_FIELD = r"""(?s)\b(cmd|step|status)["']?\s*:\s*(["'`])((?>(?:\\.|(?!\2)[^\\])*))\2"""
 _SHELL_OPTION = r"(?i)-[a-z]*c|-command|/c"
@@ -199,8 +197,8 @@ class Reader(LineReader):
             yield from self._ran(command, text(item, "aggregated_output"), exit_code != 0, folder)
 
     def _ran(self, command: str, output: str, failed: bool, folder: str) -> Iterator[Event]:
-        yield events.Command(text=command, output=output, failed=failed)
-        yield from shell_edits(command, os.path.join(self.source.folder, folder), failed=failed)
+        folder = os.path.join(self.source.folder, folder)
+        yield from command_events(None, command, output, failed, folder)
         yield events.CallEnded(command=command)
 
     def _raw_item(self, item: Record) -> Iterator[Event]:
@@ -239,7 +237,7 @@ class Reader(LineReader):
         call = self._call(call_id)
         tool = text(call, "name")
         if is_refused and tool in (*_SHELLS, "apply_patch", "exec"):
-            files = re.findall(_PATCHED_FILE, text(call, "input"))
+            files = re.findall(PATCHED_FILE, text(call, "input"))
             yield events.Refusal(subject=_command_of(call) or ", ".join(files) or tool)
         elif exit_code:
             yield from self._outcome(call, printed, failed=exit_code[1] != "0")
@@ -306,19 +304,7 @@ def _answers(questions: list[Record], result: Record) -> Iterator[Event]:
 def _edit(file: str, change: Record) -> Event:
     if change.get("type") == "add":
         return events.Edit(path=file, added_lines=lines_added(None, change.get("content")))
-    return _diff_edit(file, text(change, "unified_diff"), text(change, "move_path"))
-
-
-def patch_edits(patch: str) -> Iterator[Event]:
-    _, *parts = re.split(_PATCHED_FILE, patch)
-    for file, diff in zip(parts[::2], parts[1::2], strict=True):
-        moved_to = diff.partition("\n*** Move to: ")[2].partition("\n")[0]
-        yield _diff_edit(file.strip(), diff, moved_to.strip())
-
-
-def _diff_edit(file: str, diff: str, moved_to: str) -> Event:
-    added = [line[1:] for line in without_blocks(diff).splitlines() if line.startswith("+")]
-    return events.Edit(path=file, added_lines=added, moved_to=moved_to)
+    return diff_edit(file, text(change, "unified_diff"), text(change, "move_path"))
 
 
 def _script(call_id: str, script: str) -> Iterator[Event]:

@@ -17,8 +17,7 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
-from crystal_agents.readers.calls import command_events, refusal
-from crystal_agents.readers.codex import patch_edits
+from crystal_agents.readers.calls import command_events, patch_edits, refusal
 from crystal_agents.settings import dig
 
 _SHELLS = ("bash", "powershell")

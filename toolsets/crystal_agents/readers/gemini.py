@@ -29,8 +29,8 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
+from crystal_agents.readers.calls import command_events
 from crystal_agents.settings import small_file
-from crystal_agents.shell_edits import shell_edits
 
 _SHELL = "run_shell_command"
 _EDITORS = ("replace", "write_file")
@@ -212,5 +212,4 @@ def _outcome(tool: str, arguments: Record, output: str, folder: str) -> Iterator
 def _command(command: str, report: str, folder: str) -> Iterator[Event]:
     if "Output: " in report:
         output, failed = shell_result(report)
-        yield events.Command(text=command, output=output, failed=failed)
-        yield from shell_edits(command, folder, failed=failed)
+        yield from command_events(None, command, output, failed, folder)

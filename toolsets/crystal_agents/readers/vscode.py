@@ -19,8 +19,8 @@ from crystal_agents.json_lines import (
     tables,
     text,
 )
+from crystal_agents.readers.calls import command_events
 from crystal_agents.settings import dig
-from crystal_agents.shell_edits import shell_edits
 from crystal_agents.whole_sessions import LARGEST_FILE, HalfWritten, WholeReader, json_file, time_at
 
 _WHOLE, _SET, _APPEND, _DELETE = range(4)
@@ -123,9 +123,8 @@ class Reader(WholeReader):
             return
         else:
             output = text(table(details, "terminalCommandOutput"), "text")
-            yield events.Command(text=command, output=output, failed=exit_code != 0)
             folder = _path(dig(details, ["cwd"], dict)) or self.source.folder
-            yield from shell_edits(command, folder, failed=exit_code != 0)
+            yield from command_events(None, command, output, exit_code != 0, folder)
         yield events.CallEnded(call_id=call_id)
 
 
