@@ -1,6 +1,15 @@
 """The function behind each address: `PAGES` are fetched, and `ACTIONS` are posted to."""
 
-from crystal_dashboard.pages import changes, notes, overviews, records, review, trash
+from crystal_dashboard.pages import (
+    changes,
+    notes,
+    overviews,
+    records,
+    review,
+    sessions,
+    trash,
+    work,
+)
 
 PAGES = {
     "/": records.listing,
@@ -9,12 +18,12 @@ PAGES = {
     "/record/new": changes.new_form,
     "/review": review.page,
     "/review/progress": review.progress,
-    "/sessions": overviews.timeline,
-    "/session": overviews.session,
+    "/sessions": sessions.timeline,
+    "/session": sessions.session,
     "/notes": notes.listing,
     "/note": notes.note,
-    "/handoffs": overviews.handoffs,
-    "/tasks": overviews.tasks,
+    "/handoffs": work.handoffs,
+    "/tasks": work.tasks,
     "/trash": trash.listing,
     "/briefing": overviews.briefing,
     "/activity": overviews.activity,
@@ -27,11 +36,11 @@ ACTIONS = {
     "/record/move": changes.move,
     "/record/forget": changes.forget,
     "/review": review.settle,
-    "/session/forget": overviews.forget_session,
+    "/session/forget": sessions.forget_session,
     "/note": notes.save,
     "/note/forget": notes.forget,
-    "/handoffs/mark": overviews.mark_handoff,
-    "/tasks/move": overviews.move_task,
+    "/handoffs/mark": work.mark_handoff,
+    "/tasks/move": work.move_task,
     "/trash/restore": trash.restore,
     "/trash/purge": trash.purge,
     "/undo": changes.undo,

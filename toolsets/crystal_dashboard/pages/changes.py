@@ -10,7 +10,7 @@ from starlette.responses import Response
 from crystal_dashboard import editing
 from crystal_dashboard.editing import Stored, as_line, as_text
 from crystal_dashboard.pages.notes import change_note
-from crystal_dashboard.pages.overviews import findings_of, session_named
+from crystal_dashboard.pages.sessions import findings_of, session_named
 from crystal_dashboard.visit import EVERY_NAMESPACE, Fields, Notice, Visit, url
 from crystal_host import HostError, Result
 from crystal_records import REDACTED, Record

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from crystal_dashboard.pages.overviews import STATUSES
 from crystal_dashboard.pages.review import stale_memories
+from crystal_dashboard.pages.work import STATUSES
 from crystal_dashboard.rendering import plain, record_body
 from crystal_dashboard.visit import PAGE_SIZE, Visit, url
 from crystal_records import KINDS, Record, Vault, Where, history, link_targets, replies

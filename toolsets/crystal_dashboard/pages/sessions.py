@@ -1,0 +1,89 @@
+"""The sessions that agents had, and the page of one."""
+
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from crystal_dashboard.rendering import rendered
+from crystal_dashboard.visit import EVERY_NAMESPACE, NotFound, Notice, Visit, url
+from crystal_host import one_line
+from crystal_records import Record
+from crystal_records.sessions.session import ENDINGS, Session
+from crystal_records.sessions.store import Sessions
+from crystal_records.writing.writer import Outdated, version_of
+
+
+class Finding(NamedTuple):
+    title: str
+    text: str
+    type: str
+
+
+def timeline(visit: Visit) -> Response:
+    kept = Sessions(visit.vault)
+    namespaces = sorted({*kept.namespaces(), visit.vault.namespace()})
+    chosen = namespaces if visit.namespace == EVERY_NAMESPACE else [visit.namespace]
+    found = [session for name in chosen for session in kept.latest(name)]
+    branches = sorted({session.branch for session in found} - {""})
+    found = [session for session in found if visit.query.get("branch", "") in ("", session.branch)]
+    found.sort(key=lambda session: session.last_active, reverse=True)
+    on_page = found[visit.offset : visit.page_end]
+    return visit.render(
+        "sessions.html",
+        sessions=[(session, _offered(visit, session)) for session in on_page],
+        total=len(found),
+        more=len(found) > visit.page_end,
+        namespaces=sorted({*namespaces, visit.namespace} - {EVERY_NAMESPACE}),
+        branches=branches,
+        endings=ENDINGS,
+    )
+
+
+def session(visit: Visit) -> Response:
+    shown = session_named(visit, visit.query.get("id", ""))
+    return visit.render(
+        "session.html",
+        session=shown,
+        version=_version(shown),
+        body=rendered(shown.record.content),
+        findings=findings_of(shown),
+        offered=_offered(visit, shown),
+        endings=ENDINGS,
+    )
+
+
+def forget_session(visit: Visit) -> Response:
+    shown = session_named(visit, visit.form.get("id", ""))
+    if visit.form.get("version") != _version(shown):
+        raise Outdated("This session went on while you had it open, so it was not forgotten.")
+    reply = visit.call("forget-session", id=shown.id).text
+    return visit.tell(Notice(reply), url("/sessions", namespace=shown.namespace))
+
+
+def session_named(visit: Visit, key: str) -> Session:
+    if found := Sessions(visit.vault).get(key):
+        return found
+    raise NotFound("That session is not kept. It may have been forgotten, or have expired.")
+
+
+def findings_of(session: Session) -> dict[str, Finding]:
+    """What might be worth a memory: each failed command with its fix, and each conclusion."""
+    found = {}
+    for number, failed in enumerate(session.failures, 1):
+        output = "\n".join(f"    {line}" for line in failed.output.splitlines())
+        text = f"`{failed.command}` failed:\n\n{output}\n\n{failed.fix}".strip()
+        title = f"{one_line(failed.command, 80)} failed"
+        found[f"failure-{number}"] = Finding(title, text, "mistake")
+    for number, text in enumerate(session.conclusions, 1):
+        title = one_line(text.partition(". ")[0].partition("\n")[0], 100)
+        found[f"conclusion-{number}"] = Finding(title, text, "code_fact")
+    return found
+
+
+def _offered(visit: Visit, session: Session) -> list[Record | None]:
+    """None stands for a memory that has been forgotten since."""
+    return list(map(visit.vault.get, session.record.items("offered")))
+
+
+def _version(session: Session) -> str:
+    return version_of(ascii([session.record.fields, session.record.content]).encode())
