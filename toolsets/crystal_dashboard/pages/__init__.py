@@ -4,6 +4,7 @@ from crystal_dashboard.pages import (
     changes,
     notes,
     overviews,
+    record,
     records,
     review,
     sessions,
@@ -13,7 +14,7 @@ from crystal_dashboard.pages import (
 
 PAGES = {
     "/": records.listing,
-    "/record": records.page,
+    "/record": record.page,
     "/record/edit": changes.form,
     "/record/new": changes.new_form,
     "/review": review.page,
