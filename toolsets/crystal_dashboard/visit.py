@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -25,7 +25,6 @@ from crystal_host import CallRecord, Context, Deadline, Host, HostError, Result
 from crystal_records import Record, Vault, Where, iso_time
 from crystal_records.backend import Change
 from crystal_records.model.reach import SESSIONS_PREFIX
-from crystal_records.note_scopes import NoteChange
 from crystal_records.review import Review
 from crystal_records.writing.writer import Editor, Outdated, version_of
 
@@ -38,6 +37,7 @@ GONE = "That record is not in the vault. If it was forgotten, the Trash has it."
 
 T = TypeVar("T")
 Fields = dict[str, str]
+Step = Callable[["Visit"], object]
 
 
 class NotFound(HostError):
@@ -66,7 +66,10 @@ class Notice:
 
     text: str
     files: Sequence[Change] = ()
-    note: NoteChange | None = None
+    undo: Step | None = None
+    """Takes back what is not a record's file, and `redo` makes it again."""
+
+    redo: Step | None = None
     pages: tuple[str, str] = ("/", "/")
     """Where to go when the change is undone, and where when it is made again."""
 
@@ -212,10 +215,16 @@ class Visit:
         return page.partition("#")[0] if is_ours else otherwise
 
     def done(
-        self, text: str, page: str, undone_at: str = "", note: NoteChange | None = None
+        self,
+        text: str,
+        page: str,
+        undone_at: str = "",
+        undo: Step | None = None,
+        redo: Step | None = None,
     ) -> Response:
         """Go to a page that tells what was done, and offers to undo all that this visit wrote."""
-        return self.tell(Notice(text, self.editor.committed, note, (undone_at or page, page)), page)
+        notice = Notice(text, self.editor.committed, undo, redo, (undone_at or page, page))
+        return self.tell(notice, page)
 
     def tell(self, notice: Notice, page: str) -> Response:
         self.is_done = not notice.is_problem

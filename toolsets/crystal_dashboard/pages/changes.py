@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from crystal_dashboard import editing
 from crystal_dashboard.editing import Stored, as_line, as_text
-from crystal_dashboard.pages.notes import change_note
 from crystal_dashboard.pages.sessions import findings_of, session_named
 from crystal_dashboard.visit import EVERY_NAMESPACE, Fields, Notice, Visit, url
 from crystal_host import HostError, Result
@@ -135,21 +134,21 @@ def undo(visit: Visit) -> Response:
     """Undoing is a change like any other, and its own undoing is called Redo."""
     key = visit.form.get("done", "")
     notice = visit.state.notices.get(key)
-    if notice is None or not (notice.files or notice.note):
+    if notice is None or not (notice.files or notice.undo):
         raise HostError("That was already undone, or can no longer be undone from here.")
-    note = notice.note and notice.note.reversed()
     try:
-        if note:
-            change_note(visit, note, "undo")
-        else:
+        if notice.files:
             with visit.logged("undo"), visit.vault.writing(alone=True) as writer:
                 stage_undo(writer, visit.vault.backend, notice.files)
+        if notice.undo:
+            notice.undo(visit)
     except Outdated:
         raise HostError("It has changed again since, so nothing was undone.") from None
     text, button = ("Undone.", "Redo") if notice.button == "Undo" else ("Done again.", "Undo")
     visit.state.notices[key] = Notice(text)
     page, other = notice.pages
-    return visit.tell(Notice(text, visit.editor.committed, note, (other, page), button), page)
+    again = Notice(text, visit.editor.committed, notice.redo, notice.undo, (other, page), button)
+    return visit.tell(again, page)
 
 
 def _update(visit: Visit, record: Record, changes: dict[str, Any]) -> Result:

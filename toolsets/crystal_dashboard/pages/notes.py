@@ -59,12 +59,12 @@ def save(visit: Visit) -> Response:
         before = _as_seen(visit)
         after = edited(name, before, changed.get("title"), changed.get("body"))
         change = NoteChange(scope, name, before, after)
-        change_note(visit, change, "edit note")
         kept = Note.of_file(name, after)
         has_lost_secrets = any(
             redact(text) != text and getattr(kept, field) != text for field, text in changed.items()
         )
-        return visit.done(f"Saved. {REDACTED}" if has_lost_secrets else "Saved.", page, note=change)
+        text = f"Saved. {REDACTED}" if has_lost_secrets else "Saved."
+        return change_note(visit, change, "edit note", text, page)
 
     return editing.save(visit, partial(_stored, visit), write, page, page)
 
@@ -73,12 +73,20 @@ def forget(visit: Visit) -> Response:
     scope, name = _named(visit)
     before = _as_seen(visit)
     change = NoteChange(scope, name, before, None)
-    change_note(visit, change, "forget note")
     page = url("/note", name=name, scope=scope)
-    return visit.done(f"Forgot “{Note.of_file(name, before).title}”.", "/notes", page, change)
+    text = f"Forgot “{Note.of_file(name, before).title}”."
+    return change_note(visit, change, "forget note", text, "/notes", page)
 
 
-def change_note(visit: Visit, change: NoteChange, logged_as: str) -> None:
+def change_note(
+    visit: Visit, change: NoteChange, logged_as: str, text: str, page: str, undone_at: str = ""
+) -> Response:
+    _apply(change, logged_as, visit)
+    undo, redo = partial(_apply, change.reversed(), "undo"), partial(_apply, change, "undo")
+    return visit.done(text, page, undone_at, undo, redo)
+
+
+def _apply(change: NoteChange, logged_as: str, visit: Visit) -> None:
     context = visit.context("memory")
     with visit.logged(logged_as):
         change.apply(notes_in(change.scope, context), context.deadline)

@@ -49,8 +49,7 @@ def restore(visit: Visit) -> Response:
         if visit.form.get("version") != version_of(present):
             raise Outdated(f"The note “{name}” has changed since you opened this page.")
         change = NoteChange(old.scope, name, present, data)
-        change_note(visit, change, "restore note")
-        return visit.done(f"Restored the note “{name}”.", page, note=change)
+        return change_note(visit, change, "restore note", f"Restored the note “{name}”.", page)
     record = _as_seen(visit).record
     visit.call("restore_record", id=record.id)
     return visit.done(f"Restored “{record.title}”.", page)
