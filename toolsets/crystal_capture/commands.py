@@ -13,9 +13,10 @@ from crystal_agents.transcripts import transcripts_in, unreadable_transcripts
 from crystal_capture import forgetting, history_commands
 from crystal_capture.consent import context_of, is_active, is_excluded
 from crystal_capture.event_handlers import capture_workspace, is_of_project
+from crystal_capture.sharing import withdraw_deleted
 from crystal_capture.state import CaptureState
 from crystal_capture.thread import Progress
-from crystal_capture.tools import withdraw_deleted
+from crystal_capture.tools import CAPTURE_SECONDS
 from crystal_history.quoting import whole
 from crystal_host import (
     Check,
@@ -39,7 +40,6 @@ from crystal_records.sessions.store import Sessions, all_sent
 from crystal_records.staleness.checkout import SECONDS, Checkout
 from crystal_records.storage.opening import sessions_folder
 
-CAPTURE_SECONDS = 10
 AREA = "Capture"
 MAX_WARNINGS = 10
 TURN_ON = "Capture is off. `crystal-host config set settings.vault.capture.enabled true` starts it."

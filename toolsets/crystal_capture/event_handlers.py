@@ -16,8 +16,8 @@ from crystal_agents.transcripts import (
 from crystal_capture.carrying_on import beside_briefing, own_thread, where_work_stopped
 from crystal_capture.consent import has_own_transcript, is_excluded, is_on
 from crystal_capture.forgetting import is_tidying_due, tidy_if_due
+from crystal_capture.sharing import send_changed, withdraw_deleted
 from crystal_capture.state import CaptureState
-from crystal_capture.tools import send_changed, withdraw_deleted
 from crystal_host import (
     ClientEvent,
     Context,

@@ -1,28 +1,25 @@
 """The set as the host loads it, which shares the vault's settings and store.
 
-Its tools keep the sessions that the hooks of remote clients send, and serve a person. The hooks'
-side of that, sending shared sessions and taking them back, is here too.
+Its tools keep the sessions that the hooks of remote clients send, and serve a person.
 """
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from crystal_capture.forgetting import forget, tidy
-from crystal_host import Context, HostError, Result, ToolError, describe, short_hash, tool
-from crystal_records import Settings, Value, Vault, iso_time, open_store, parse_time
+from crystal_capture.sharing import FORGET, SHARE, withdraw_deleted
+from crystal_host import Context, Deadline, Result, ToolError, tool
+from crystal_records import Settings, Value, Vault, open_store, parse_time
 from crystal_records.model.record import CREATED_BY
-from crystal_records.sessions.session import SHOWN_FOR, Session, record_id
-from crystal_records.sessions.store import Sent, Sessions, all_sent
+from crystal_records.sessions.session import record_id
+from crystal_records.sessions.store import Sessions
 from crystal_records.writing.writer import Editor
 
 __all__ = [
     "Settings",
+    "capture_for_person",
     "forget_for_person",
     "forget_session",
     "open_store",
@@ -30,12 +27,9 @@ __all__ = [
     "tidy_for_person",
 ]
 
-SHARE, FORGET = "hook-share-session", "hook-forget-session"
-MAX_SENT_AT_ONCE = 3
+CAPTURE_SECONDS = 10
 
 Line = Annotated[str, Field(max_length=5000)]
-
-log = logging.getLogger(__name__)
 
 
 @tool(name=SHARE)
@@ -93,6 +87,15 @@ def forget_for_person(call: Context, id: Line) -> str:
     return " ".join(["Forgot the session.", *withdraw_deleted(call)])
 
 
+@tool(name="capture-sessions", available=lambda call: isinstance(call.caller, Editor))
+def capture_for_person(call: Context) -> str:
+    """Capture what no hook has, such as a session that was cut off. Says so if any is left."""
+    from crystal_capture.event_handlers import capture_workspace
+
+    capture_workspace(call, deadline := Deadline(CAPTURE_SECONDS))
+    return "" if deadline.remaining() else "Some sessions are not read yet. Reload to go on."
+
+
 @tool(name="tidy-sessions", available=lambda call: isinstance(call.caller, Editor))
 def tidy_for_person(call: Context) -> str:
     """Remove what remains of sessions that have expired, or were edited or deleted by hand."""
@@ -104,61 +107,3 @@ def _token(call: Context) -> str:
     if not call.caller.remote:
         raise ToolError("This tool serves only the hooks of clients that connect over HTTP.")
     return call.caller.remote.token
-
-
-def send_changed(context: Context) -> None:
-    """Send this workspace's latest shared sessions. What fails is sent at a later event."""
-    if not ((server := context.caller.server) and context.settings.capture.share):
-        return
-    vault, repo = Vault(context), server.repo or context.repository or ""
-    digests = {sent.digest for sent in all_sent(context.host) if sent.url == server.url}
-    latest = Sessions(vault).latest(vault.namespace(), since=datetime.now(UTC) - SHOWN_FOR)
-    # A sync may have brought other machines' sessions, which are not ours to pass on.
-    ours = (
-        session
-        for session in latest
-        if session.is_shared and Path(session.folder).is_relative_to(context.workspace)
-    )
-    changed = [session for session in ours if _digest(session) not in digests]
-    try:
-        for session in changed[:MAX_SENT_AT_ONCE]:
-            code = context.ask_server(SHARE, _arguments(session)).data["code"]
-            here = (session.id, session.record.path, _digest(session))
-            Sent(*here, code, server.url, server.token_env, repo).keep(context.host)
-    except HostError as error:
-        log.warning("A session was not shared this time: %s", describe(error))
-
-
-def withdraw_deleted(context: Context) -> list[str]:
-    """Remove the servers' copies of sessions that are gone here. Returns why any had to stay."""
-    sessions, failures = Sessions(Vault(context)), {}
-    for sent in all_sent(context.host):
-        if sent.url in failures or not sessions.is_deleted(sent.record_id, sent.record_path):
-            continue
-        linked = replace(context, caller=replace(context.caller, server=sent.server))
-        try:
-            linked.ask_server(FORGET, {"code": sent.server_code})
-            sent.drop(context.host)
-        except ToolError as refusal:
-            # A refusal concerns only this session, so the server is still asked about the others.
-            failures[sent.server_code] = describe(refusal)
-        except HostError as error:
-            failures[sent.url] = describe(error)
-    return list(failures.values())
-
-
-def _arguments(session: Session) -> dict[str, Any]:
-    """The folder stays here: it says nothing on another machine but the user's name."""
-    record = session.record
-    texts = ("title", "agent", "session", "branch", "commit", "unfinished_command")
-    return {name: record.text(name) for name in texts} | {
-        "content": record.content,
-        "ending": session.ending,
-        "started": iso_time(session.started),
-        "last_active": iso_time(session.last_active),
-        "changed_files": session.changed_files,
-    }
-
-
-def _digest(session: Session) -> str:
-    return short_hash(ascii(_arguments(session)))

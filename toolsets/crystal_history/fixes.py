@@ -166,6 +166,16 @@ class Fixes(NamedTuple):
                     return fix.hint
         return ""
 
+    def with_id(self, kind: int, fix_id: int) -> Fix | None:
+        """One that a session was told, unless the session that found it is gone."""
+        ids = self.database.sessions_in(Scope(self.namespaces))
+        sql = f"SELECT {', '.join(_Row._fields)} FROM errors WHERE kind = ? AND id = ?"
+        for row in map(_Row._make, self.database.rows(sql, kind, fix_id)):
+            record_id = ids.get(Place.of(row.place).session)
+            if row.steps and record_id and self.code_of(record_id):
+                return self._read(row, record_id)
+        return None
+
     def _best(self, ids: Mapping[int, str], exact: int, kind: int) -> Fix | None:
         def session_of(row: _Row) -> str:
             return ids.get(Place.of(row.place).session, "")
@@ -185,17 +195,10 @@ class Fixes(NamedTuple):
         ranked = sorted(worked, key=lambda row: (misses(row), row.doubt + 3 * (row.exact != exact)))
         found: list[Fix] = []
         for row in [row for row in ranked if misses(row) < MAX_MISSES][:MAX_TRIED]:
-            file = conversation_file(self.folder, session_of(row))
-            entries = [entry_at(file, offset) for offset in json.loads(row.steps)]
-            if None in entries:
-                continue
-            failure, *steps, rerun = filter(None, entries)
-            error = next((e for e in errors_in(failure.text) if e.exact == row.exact), None)
-            if error:
-                code, count = self.code_of(session_of(row)), len(set(map(session_of, worked)))
-                fix = Fix(row.id, error, code, failure, steps, rerun, count, worked[0].time)
-                if not (self.workspace and _is_gone(fix, self.workspace)):
-                    found.append(fix)
+            fix = self._read(row, session_of(row))
+            if fix and not (self.workspace and _is_gone(fix, self.workspace)):
+                count = len(set(map(session_of, worked)))
+                found.append(fix._replace(sessions=count, last_worked=worked[0].time))
         if not found:
             return None
         best = found[0]
@@ -207,6 +210,16 @@ class Fixes(NamedTuple):
         ]
         others.sort(key=lambda fix: not fix.remedy & named)
         return best._replace(others=others)
+
+    def _read(self, row: _Row, record_id: str) -> Fix | None:
+        file = conversation_file(self.folder, record_id)
+        entries = [entry_at(file, offset) for offset in json.loads(row.steps)]
+        if None in entries:
+            return None
+        failure, *steps, rerun = filter(None, entries)
+        error = next((e for e in errors_in(failure.text) if e.exact == row.exact), None)
+        code = self.code_of(record_id)
+        return Fix(row.id, error, code, failure, steps, rerun, 1, row.time) if error else None
 
 
 def _is_gone(fix: Fix, workspace: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from crystal_dashboard.pages import (
     changes,
+    conversation,
     notes,
     overviews,
     record,
@@ -20,7 +21,7 @@ PAGES = {
     "/review": review.page,
     "/review/progress": review.progress,
     "/sessions": sessions.timeline,
-    "/session": sessions.session,
+    "/session": conversation.page,
     "/notes": notes.listing,
     "/note": notes.note,
     "/handoffs": work.handoffs,

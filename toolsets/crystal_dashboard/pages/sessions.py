@@ -1,12 +1,13 @@
-"""The sessions that agents had, and the page of one."""
+"""The sessions that agents had, and what a memory can be made of."""
 
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from crystal_dashboard.rendering import rendered
 from crystal_dashboard.visit import EVERY_NAMESPACE, NotFound, Notice, Visit, url
-from crystal_host import one_line
+from crystal_history.history import History
+from crystal_history.keeping import keep_up
+from crystal_host import HostError, describe, one_line
 from crystal_records import Record
 from crystal_records.sessions.session import ENDINGS, Session
 from crystal_records.sessions.store import Sessions
@@ -20,7 +21,7 @@ class Finding(NamedTuple):
 
 
 def timeline(visit: Visit) -> Response:
-    kept = Sessions(visit.vault)
+    caveat, kept = capture(visit), Sessions(visit.vault)
     namespaces = sorted({*kept.namespaces(), visit.vault.namespace()})
     chosen = namespaces if visit.namespace == EVERY_NAMESPACE else [visit.namespace]
     found = [session for name in chosen for session in kept.latest(name)]
@@ -30,34 +31,42 @@ def timeline(visit: Visit) -> Response:
     on_page = found[visit.offset : visit.page_end]
     return visit.render(
         "sessions.html",
-        sessions=[(session, _offered(visit, session)) for session in on_page],
+        sessions=[(session, offered_to(visit, session)) for session in on_page],
         total=len(found),
         more=len(found) > visit.page_end,
         namespaces=sorted({*namespaces, visit.namespace} - {EVERY_NAMESPACE}),
         branches=branches,
         endings=ENDINGS,
-    )
-
-
-def session(visit: Visit) -> Response:
-    shown = session_named(visit, visit.query.get("id", ""))
-    return visit.render(
-        "session.html",
-        session=shown,
-        version=_version(shown),
-        body=rendered(shown.record.content),
-        findings=findings_of(shown),
-        offered=_offered(visit, shown),
-        endings=ENDINGS,
+        caveat=caveat,
     )
 
 
 def forget_session(visit: Visit) -> Response:
     shown = session_named(visit, visit.form.get("id", ""))
-    if visit.form.get("version") != _version(shown):
+    if visit.form.get("version") != session_version(shown):
         raise Outdated("This session went on while you had it open, so it was not forgotten.")
     reply = visit.call("forget-session", id=shown.id).text
     return visit.tell(Notice(reply), url("/sessions", namespace=shown.namespace))
+
+
+def capture(visit: Visit) -> str:
+    """Read what no hook has, as the `sessions` commands do. Returns what may still be missing."""
+    if not (found := visit.host.catalog().named("capture-sessions")):
+        return ""
+    try:
+        # Not a call, since looking at a page does not belong in the activity log.
+        return found.tool.run({}, visit.context("vault")).text
+    except (HostError, OSError) as error:
+        return f"The latest sessions could not be read. {describe(error)}"
+
+
+def caught_up(visit: Visit) -> tuple[History, str]:
+    """The history as `sessions search` sees it, and what may still be missing from it."""
+    caveat, history = capture(visit), History(visit.vault.context)
+    try:
+        return history, keep_up(history) or caveat
+    except (HostError, OSError) as error:
+        return history, describe(error)
 
 
 def session_named(visit: Visit, key: str) -> Session:
@@ -80,10 +89,10 @@ def findings_of(session: Session) -> dict[str, Finding]:
     return found
 
 
-def _offered(visit: Visit, session: Session) -> list[Record | None]:
+def offered_to(visit: Visit, session: Session) -> list[Record | None]:
     """None stands for a memory that has been forgotten since."""
     return list(map(visit.vault.get, session.record.items("offered")))
 
 
-def _version(session: Session) -> str:
+def session_version(session: Session) -> str:
     return version_of(ascii([session.record.fields, session.record.content]).encode())

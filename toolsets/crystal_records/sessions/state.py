@@ -260,6 +260,21 @@ class Offered:
     def add_fix(self, error: int, fix: int) -> None:
         self._append(_FIX, [f"{error} {fix}"])
 
+    def memories_with_times(self) -> list[tuple[float, str]]:
+        """When the session or a subagent of it was offered each memory, and the memory's id."""
+        return self._with_subagents(_OFFERED)
+
+    def fixes_with_times(self) -> list[tuple[float, int, int]]:
+        """Likewise, with each kind of error and the id of its fix."""
+        rows = ((noted, value.split()) for noted, value in self._with_subagents(_FIX))
+        return [(noted, int(error), int(fix)) for noted, (error, fix) in rows]
+
+    def _with_subagents(self, kind: str) -> list[tuple[float, str]]:
+        sql = """SELECT noted, value FROM offered
+            WHERE kind = ? AND (session = ? OR instr(session, ?) = 1) ORDER BY rowid"""
+        rows = self._state.read(sql, kind, self._session, f"{self._session[:-1]}/")
+        return [(noted, value.decode()) for noted, value in rows]
+
     def note_compaction(self, transcript: Path | None) -> None:
         size = transcript.stat().st_size if transcript and transcript.is_file() else 0
         self._append(_COMPACTED, [str(size)])
