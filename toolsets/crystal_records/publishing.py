@@ -14,6 +14,7 @@ from crystal_records.model.record import SESSION_TYPE, TASK_ARCHIVE_TYPE, Record
 from crystal_records.model.where import marks
 from crystal_records.note_scopes import (
     REPLACED_BY_NOTES,
+    NoteChange,
     bytes_of,
     fields_of,
     notes_in,
@@ -46,6 +47,10 @@ class Published(NamedTuple):
     kept: list[str]
     """Those of them that stay, since a person has edited them."""
 
+    changes: list[NoteChange]
+    new_files: list[Path]
+    """What else had to be made for the project's first note."""
+
 
 def publish(vault: Vault, key: str) -> Published:
     """Write or renew the memory's note. What a person has edited in that note is never replaced."""
@@ -69,6 +74,7 @@ def publish(vault: Vault, key: str) -> Published:
     is_on = read_json(switch := switch_file(context)).get("enabled")
     if is_on is False:
         raise HostError("Project notes are off here. Run `crystal-host memory enable` first.")
+    new_files = [] if switch.exists() else [switch]
     if is_on is None:
         with update_json(switch) as keys:
             keys["enabled"] = True
@@ -85,21 +91,63 @@ def publish(vault: Vault, key: str) -> Published:
                 "Edit it by hand, or delete it and publish again."
             )
         # Git may have checked it out with other line ends.
-        differs = (bytes_of(notes, file) or b"").replace(b"\r\n", b"\n") != data
+        before, changes = bytes_of(notes, file), []
+        differs = (before or b"").replace(b"\r\n", b"\n") != data
         if is_changed := differs and not is_edited:
+            changes.append(NoteChange("project", name, before, data))
             notes.write(name, data, context.deadline)
         removed, kept = list[str](), list[str]()
         for earlier in _predecessors(vault, record):
             if (outdated := _note_of(earlier, notes)) and _is_edited(outdated):
                 kept.append(notes.place_of(file_for(outdated.name)))
             elif outdated:
+                before = bytes_of(notes, file_for(outdated.name))
+                changes.append(NoteChange("project", outdated.name, before, None))
                 notes.forget(outdated.name, context.deadline)
                 removed.append(notes.place_of(file_for(outdated.name)))
     path = notes.place_of(file)
     # Otherwise the lock and every replaced text would be committed with the notes.
-    with suppress(FileExistsError), Path(path).with_name(".gitignore").open("xb") as ignored:
+    ignore_file = Path(path).with_name(".gitignore")
+    with suppress(FileExistsError), ignore_file.open("xb") as ignored:
         ignored.write(b".lock\n.trash/\n")
-    return Published(path, is_changed, listing.is_ignored(vault.checkout, path), removed, kept)
+        new_files += [ignore_file, ignore_file.with_name(".lock")]
+    is_ignored = listing.is_ignored(vault.checkout, path)
+    return Published(path, is_changed, is_ignored, removed, kept, changes, new_files)
+
+
+def take_back(vault: Vault, published: Published) -> bool:
+    """Leave the checkout as `publish` found it. False, with no change, if a note was edited."""
+    context = replace(vault.context, data_name="memory")
+    if not switch_file(context).exists():
+        return not Path(published.path).exists()
+    notes = notes_in("project", context)
+    with notes.held(context.deadline):
+        present = {one: bytes_of(notes, file_for(one.name)) for one in published.changes}
+        if any(data not in (one.before, one.after) for one, data in present.items()):
+            return False
+        for change in (one for one, data in present.items() if data == one.after):
+            if change.before is None:
+                notes.purge(file_for(change.name), context.deadline)
+            else:
+                change.reversed().apply(notes, context.deadline)
+    for file in () if notes.names() else published.new_files:
+        file.unlink(missing_ok=True)
+    return True
+
+
+def published_ids(vault: Vault) -> set[str]:
+    """Of the memories that have a note in this checkout."""
+    ids = set()
+    with suppress(HostError, OSError):
+        notes = notes_in("project", replace(vault.context, data_name="memory"))
+        for note in filter(None, map(notes.read, notes.names())):
+            ids.add(str(fields_of(note).get(PUBLISHED_FROM)))
+    return ids
+
+
+def without_citation(text: str) -> str:
+    """A lesson's text without the list of its sessions."""
+    return re.sub(_CITATION, "", text)
 
 
 def yields_to_memory(note: Note, vault: Vault) -> bool:
@@ -139,7 +187,7 @@ def _text_of(record: Record, vault: Vault) -> tuple[str, str]:
 
 def _for_others(text: str, root: Path) -> str:
     """The text without what only this machine may know: its paths, sessions and other records."""
-    text = re.sub(_CITATION, "", without_private(text))
+    text = without_citation(without_private(text))
     text = re.sub(_CODE, _NOT_SHARED, text)
     # `[[ -f x ]]` and `[[1, 2]]` are code. Our own links are paths in the vault.
     text = replace_wikilinks(text, lambda link: _NOT_SHARED if _is_ours(link.text) else link.text)

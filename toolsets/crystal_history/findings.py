@@ -1,0 +1,183 @@
+"""What a project's sessions suggest, before anyone has decided on it: rules, commands and fixes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+from crystal_history import checks
+from crystal_history.conversation import Entry, entry_at
+from crystal_history.corrections import QUOTES, Group, corrections
+from crystal_history.dismissals import id_of
+from crystal_history.fixes import Fix
+from crystal_history.full_host import known_fixes
+from crystal_history.history import History
+from crystal_history.index import Place, Scope
+from crystal_host import one_line
+from crystal_records.render import inert_lines
+from crystal_records.sessions.session import Session
+
+STRONG = 2.0
+"""The score from which a proposed rule is said to wait."""
+
+LEADING_RULES, LEADING_FIXES, STEP_CHARS = 30, 3, 160
+
+_STEPS = {"said": "The agent said:", "edit": "It edited"}
+
+
+class Quote(NamedTuple):
+    session: Session
+    text: str
+    n: int = 0
+    """The number of its entry, from which `recall` can read on."""
+
+    refused: str = ""
+    place: Place = Place(0, 0)
+
+    @property
+    def line(self) -> str:
+        source = self.session.record.code + (f"#{self.n}" if self.n else "")
+        refused = f" (refusing {one_line(self.refused, 40)})" if self.refused else ""
+        return f"  {source}: {self.text}{refused}"
+
+
+class Lesson(NamedTuple):
+    ids: list[str]
+    """A rule has one for each sentence, the oldest first, so that it keeps its id as it grows."""
+
+    kind: Literal["rule", "command", "fix"]
+    text: str
+    reason: str
+    quotes: list[Quote]
+    is_strong: bool = True
+    """Whether it is among the few of its kind that lead the list."""
+
+    @property
+    def id(self) -> str:
+        return self.ids[0]
+
+    @property
+    def codes(self) -> list[str]:
+        """Of its sessions."""
+        return list(dict.fromkeys(quote.session.record.code for quote in self.quotes))
+
+    @property
+    def different_quotes(self) -> list[Quote]:
+        first = {quote.text.lower(): quote for quote in reversed(self.quotes)}
+        return [quote for quote in self.quotes if first[quote.text.lower()] is quote]
+
+    def is_among(self, ids: set[str]) -> bool:
+        return self.id in ids or 2 * len(ids.intersection(self.ids)) >= len(self.ids)
+
+    def lines(self) -> list[str]:
+        """A heading and the best different quotes, safe to show inside the fence."""
+        heading = f"[{self.id}] {self.kind}, {self.reason}"
+        heading += f", in {len(self.codes)} sessions" if self.codes[1:] else ""
+        best = self.different_quotes
+        return inert_lines("\n".join([heading, *(quote.line for quote in best[:QUOTES])]))
+
+    def described(self) -> dict[str, object]:
+        quotes = [{"code": quote.session.record.code, "text": quote.text} for quote in self.quotes]
+        about = {"id": self.id, "kind": self.kind, "text": self.text, "reason": self.reason}
+        return about | {"sessions": self.codes, "quotes": quotes}
+
+
+class Findings:
+    """Of the workspace's project, or of another namespace. Each kind is found on first use."""
+
+    def __init__(self, history: History, namespace: str | None = None) -> None:
+        self._history, own = history, history.own_namespaces
+        self.is_own = namespace in (None, own[0])
+        """Commands and fixes are checked against the code, so another project has only rules."""
+
+        self.namespaces = own if self.is_own else [str(namespace)]
+
+    @cached_property
+    def sessions(self) -> dict[int, Session]:
+        """Those that may be shown, by their number in the index."""
+        if not self._history.exists:
+            return {}
+        with self._history.index() as index:
+            ids = index.sessions_in(Scope(self.namespaces))
+        shown = self._history.shown_in(self.namespaces)
+        return {number: shown[record_id] for number, record_id in ids.items() if record_id in shown}
+
+    @property
+    def all(self) -> list[Lesson]:
+        return [*self.rules, *(lesson for _, lesson in self.commands), *self.fixes]
+
+    @cached_property
+    def fixes(self) -> list[Lesson]:
+        if not self.sessions or not self.is_own:
+            return []
+        by_code = {session.record.code: session for session in self.sessions.values()}
+        with known_fixes(self._history) as fixes:
+            found = [fix for fix in fixes.all() if fix.code in by_code]
+        return [self._fix(fix, by_code[fix.code], n < LEADING_FIXES) for n, fix in enumerate(found)]
+
+    def _fix(self, fix: Fix, session: Session, is_strong: bool) -> Lesson:
+        said = [f"After `{one_line(fix.error.line, STEP_CHARS)}`:"]
+        for step in fix.steps:
+            label = _STEPS.get(step.kind, "It ran")
+            said.append(f"{label} {one_line(step.subject or step.text, STEP_CHARS)}")
+        entries = [fix.failure, *fix.steps]
+        if fix.rerun.kind == "command" and fix.rerun.subject != fix.failure.subject:
+            said.append(f"Then `{one_line(fix.rerun.subject, STEP_CHARS)}` passed")
+            entries.append(fix.rerun)
+        quotes = [Quote(session, text, e.n) for text, e in zip(said, entries, strict=True)]
+        reason = f"worked in {fix.sessions} session(s)"
+        return Lesson([self._id(fix.error.kind)], "fix", "\n".join(said), reason, quotes, is_strong)
+
+    def _id(self, key: int) -> str:
+        return id_of(key, self.namespaces[0])
+
+    @cached_property
+    def rules(self) -> list[Lesson]:
+        if not self.sessions:
+            return []
+        with self._history.index() as index:
+            groups = corrections(self._history, index, self.sessions)
+        return [_rule(group, n < LEADING_RULES) for n, group in enumerate(groups)]
+
+    @cached_property
+    def commands(self) -> list[tuple[checks.Check, Lesson]]:
+        return list(self._find_commands()) if self.sessions and self.is_own else []
+
+    def _find_commands(self) -> Iterator[tuple[checks.Check, Lesson]]:
+        with self._history.index() as index:
+            passing = checks.passing(index, self.sessions)
+        most, forms = dict[str, int](), set[str]()
+        for key, places in passing.items():
+            session = self.sessions[places[0].session]
+            if not (check := checks.check_at(self._history, session, places[0], key)):
+                continue
+            usual = most.setdefault(check.purpose, len(places))
+            if len(places) < checks.MIN_SHARE * usual or check.form in forms:
+                continue
+            forms.add(check.form)
+            quotes = [
+                Quote(self.sessions[place.session], check.text, place=place) for place in places
+            ]
+            if latest := entry_at(self._history.file_of(session.id), places[0].offset):
+                quotes[0] = quotes[0]._replace(n=latest.n)
+            text = f"To {check.purpose}, run `{check.text}`."
+            yield (
+                check,
+                Lesson([self._id(key)], "command", text, f"passed as {check.purpose}", quotes),
+            )
+
+
+def _rule(group: Group, is_leading: bool) -> Lesson:
+    ids = [saying.id for saying in sorted(group.sayings, key=lambda saying: saying.entry.time)]
+    quotes = [
+        Quote(session, text, entry.n, _refused(entry), place)
+        for session, place, entry, text, _ in group.sayings
+    ]
+    is_strong = is_leading and group.score >= STRONG
+    return Lesson(ids, "rule", quotes[0].text, group.reason, quotes, is_strong)
+
+
+def _refused(entry: Entry) -> str:
+    """The command or tool, or of a file only its name."""
+    subject = entry.subject if entry.kind == "refusal" else ""
+    return subject if " " in subject else PurePath(subject).name
