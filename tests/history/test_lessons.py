@@ -231,3 +231,11 @@ def test_an_accepted_lesson_is_published_without_its_sessions(box):
     assert note.read_text().partition("\n---\n")[2].strip() == f"# {RULE}"
     command("trust")
     assert briefing(box).count(RULE) == 1
+
+
+def test_a_rule_that_older_sessions_bring_back_can_be_settled_again(box):
+    said(box, RULE)
+    command("lessons", "accept", proposed()[0]["id"])
+    said(box, RULE, RULE, minutes_ago=600)
+    command("lessons", "accept", proposed()[0]["id"])
+    assert proposed() == [] and briefing(box).count(RULE) == 1

@@ -21,6 +21,7 @@ from jinja2 import Environment
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from crystal_history.findings import Findings
 from crystal_host import CallRecord, Context, Deadline, Host, HostError, Result
 from crystal_records import Record, Vault, Where, iso_time
 from crystal_records.backend import Change
@@ -97,6 +98,7 @@ class State:
     answers: Latest[str] = field(default_factory=Latest)
     """Where each form that has had its effect led."""
 
+    findings: Latest[Findings] = field(default_factory=Latest)
     reviews: Latest[Review] = field(default_factory=Latest)
     reviewing: threading.Lock = field(default_factory=threading.Lock)
 

@@ -1,5 +1,6 @@
 """What a project's sessions suggest, before anyone has decided on it: rules, commands and fixes."""
 
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
@@ -13,6 +14,7 @@ from crystal_history.fixes import Fix
 from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_history.index import Place, Scope
+from crystal_history.repeats import Week, repeats_by_week
 from crystal_host import one_line
 from crystal_records.render import inert_lines
 from crystal_records.sessions.session import Session
@@ -51,6 +53,9 @@ class Lesson(NamedTuple):
     quotes: list[Quote]
     is_strong: bool = True
     """Whether it is among the few of its kind that lead the list."""
+
+    error: str = ""
+    """The line of output that a fix is for."""
 
     @property
     def id(self) -> str:
@@ -91,6 +96,12 @@ class Findings:
         """Commands and fixes are checked against the code, so another project has only rules."""
 
         self.namespaces = own if self.is_own else [str(namespace)]
+        self.begun = time.monotonic()
+
+    def still_hold(self, later: "Findings") -> bool:
+        """Whether no session has been forgotten, hidden or edited since. It may have grown."""
+        before, now = ({(n, s.id) for n, s in f.sessions.items()} for f in (self, later))
+        return self.namespaces == later.namespaces and before <= now
 
     @cached_property
     def sessions(self) -> dict[int, Session]:
@@ -101,6 +112,19 @@ class Findings:
             ids = index.sessions_in(Scope(self.namespaces))
         shown = self._history.shown_in(self.namespaces)
         return {number: shown[record_id] for number, record_id in ids.items() if record_id in shown}
+
+    @cached_property
+    def weeks(self) -> list[Week]:
+        return repeats_by_week(self._history, self.sessions)
+
+    @cached_property
+    def indexed(self) -> object:
+        """Differs once more has been indexed."""
+        if not self.sessions:
+            return None
+        with self._history.index() as index:
+            rows = index.rows("SELECT number, size FROM sessions")
+        return {number: size for number, size in rows if number in self.sessions}
 
     @property
     def all(self) -> list[Lesson]:
@@ -126,7 +150,8 @@ class Findings:
             entries.append(fix.rerun)
         quotes = [Quote(session, text, e.n) for text, e in zip(said, entries, strict=True)]
         reason = f"worked in {fix.sessions} session(s)"
-        return Lesson([self._id(fix.error.kind)], "fix", "\n".join(said), reason, quotes, is_strong)
+        ids, text = [self._id(fix.error.kind)], "\n".join(said)
+        return Lesson(ids, "fix", text, reason, quotes, is_strong, fix.error.line)
 
     def _id(self, key: int) -> str:
         return id_of(key, self.namespaces[0])

@@ -55,7 +55,7 @@ class Lessons:
             if ids := sorted(_ids_of(record)):
                 unquoted = Lesson(ids, "rule", "", "its sessions are not kept", [])
                 lesson = next((by_id[one] for one in ids if one in by_id), unquoted)
-                pairs.append((lesson._replace(text=_wording_of(record)), record))
+                pairs.append((lesson._replace(ids=ids, text=_wording_of(record)), record))
         return pairs
 
     def commands(self) -> list[tuple[checks.Check, Lesson]]:
@@ -103,8 +103,12 @@ class Lessons:
         fields: dict[str, Value] = {"title": title, "pinned": True}
         fields[QUOTES_SESSION] = True if lesson.kind != "command" and text is None else None
         with self._vault.writing(alone=True) as writer:
-            same = (record for record in self._accepted() if _ids_of(record) & set(lesson.ids))
-            if (found := next(same, None)) and (record := writer.load(found.id)):
+            same = [record for record in self._accepted() if _ids_of(record) & set(lesson.ids)]
+            same.sort(key=lambda record: lesson_id.lower() not in _ids_of(record))
+            if same and (record := writer.load(same[0].id)):
+                # Older sessions that were adopted since give a rule another first id.
+                if not lesson.is_among(_ids_of(record)):
+                    record = writer.update(record, {"tags": [*record.tags, f"{TAG}-{lesson.id}"]})
                 record = record if text is None else writer.update(record, fields, content)
             else:
                 fields |= {"agent": "user", "memory_type": "pattern", "importance": 4}

@@ -3,6 +3,7 @@
 from crystal_dashboard.pages import (
     changes,
     conversation,
+    lessons,
     notes,
     overviews,
     record,
@@ -20,6 +21,7 @@ PAGES = {
     "/record/new": changes.new_form,
     "/review": review.page,
     "/review/progress": review.progress,
+    "/lessons": lessons.inbox,
     "/sessions": sessions.timeline,
     "/session": conversation.page,
     "/notes": notes.listing,
@@ -38,6 +40,7 @@ ACTIONS = {
     "/record/move": changes.move,
     "/record/forget": changes.forget,
     "/review": review.settle,
+    "/lessons": lessons.settle,
     "/session/forget": sessions.forget_session,
     "/note": notes.save,
     "/note/forget": notes.forget,

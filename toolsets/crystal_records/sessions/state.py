@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 WAIT_SECONDS = 1
 SUBSTANTIAL_ACTIONS = 12
 OFFERED_KEEP_SECONDS = 30 * 24 * 60 * 60
+HINTS_KEEP_SECONDS = 3 * OFFERED_KEEP_SECONDS
 MAX_SEARCHED_BYTES = 8 * 2**20
 # An id that a person wrote may be an everyday word.
 UNMISTAKABLE_CHARS = 20
@@ -287,7 +288,8 @@ class Offered:
     def _append(self, kind: str, values: Iterable[str]) -> None:
         state, now = self._state, time.time()
         with state.transaction():
-            state.write("DELETE FROM offered WHERE noted < ?", now - OFFERED_KEEP_SECONDS)
+            sql = "DELETE FROM offered WHERE noted < ? AND (kind != ? OR noted < ?)"
+            state.write(sql, now - OFFERED_KEEP_SECONDS, _FIX, now - HINTS_KEEP_SECONDS)
             for value in values:
                 row = (self._session, now, kind, value.encode(errors="replace"))
                 state.write("INSERT INTO offered VALUES (?, ?, ?, ?)", *row)
