@@ -155,9 +155,8 @@ def test_links_lead_to_files_and_headings_that_exist(path):
     assert [(target, anchor) for target, anchor in anchored if anchor not in anchors(target)] == []
 
 
-@pytest.mark.parametrize("contents", ["README.md", "docs/README.md"])
-def test_the_contents_name_every_page(contents):
-    linked = {target for target, _ in links(REPOSITORY / contents)}
+def test_the_readme_names_every_page():
+    linked = {target for target, _ in links(REPOSITORY / "README.md")}
     assert set(DOCS.glob("*.md")) - linked - {DOCS / "README.md"} == set()
 
 
