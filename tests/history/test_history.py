@@ -274,6 +274,20 @@ def test_indexing_resumes_batch_by_batch(box, monkeypatch):
     assert len(entries_in(conversations(box)[0])) == 120
 
 
+@pytest.mark.parametrize("batch_chars", [10, 1000])
+def test_adopt_keeps_each_turn_once_and_in_order(box, monkeypatch, batch_chars):
+    monkeypatch.setattr(recording, "BATCH_CHARS", batch_chars)
+    Claude(box).asked("Fire the kiln").says("The saggar cracked.")
+    moved = Claude(box, 60).asked("One").says("1")
+    moved.age_transcript()
+    elsewhere = moved.path.parent.with_name(f"{moved.path.parent.name}-moved")
+    moved.path.parent.rename(elsewhere)
+    moved.asked("Two").says("2")
+    command("adopt")
+    kept = sorted([entry.text for entry in entries_in(file)] for file in conversations(box))
+    assert kept == [["Fire the kiln", "The saggar cracked."], ["One", "1", "Two", "2"]]
+
+
 def test_a_hook_leaves_indexing_to_another_process(box):
     claude = Claude(box).asked("Fire it").says("The saggar cracked.")
     given = {

@@ -1,7 +1,7 @@
 """What a shell command ran, and whether it failed, for any language or tool."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 
 # Only this much of a line is judged, which bounds every pattern's time.
 LINE_CHARS = 300
@@ -84,7 +84,7 @@ def has_failed(command: str, output: str, exit_failed: bool) -> bool:
     """A pipe hides a failure's exit code, and a search that finds nothing has not failed."""
     if not (exit_failed or re.search(r"[|;\n]", command)):
         return False
-    parts = list(_parts(command))
+    parts = _parts(command)
     if exit_failed and not (parts and re.match(_SEARCH, _from_program(parts[-1][1]))):
         return True
     if not exit_failed and all(before in ("", "&&") for before, _ in parts):
@@ -158,10 +158,12 @@ def excerpt(output: str, limit: int) -> str:
     return gap.join([output[:quarter], middle, output[-quarter:]])[:limit]
 
 
-def _parts(command: str) -> Iterator[tuple[str, str]]:
+@lru_cache(256)
+def _parts(command: str) -> list[tuple[str, str]]:
     """Each simple command without its redirections, after the operator that leads to it."""
     text = re.sub(_JOINED_STREAMS, " ", _without_heredocs(command)) + "\n"
     words: list[str] = []
+    parts = []
     before, previous, end, depth = "", "", 0, 0
     for match in re.finditer(TOKEN, text):
         token, space = match[0], " " * (match.start() > end)
@@ -169,7 +171,7 @@ def _parts(command: str) -> Iterator[tuple[str, str]]:
         depth += token == "(" and (depth > 0 or previous.endswith(("$", "<")))
         if not depth and token in "\n;&|()":
             if step := re.sub(_KEYWORDS, "", " ".join("".join(words).split())):
-                yield before, step
+                parts.append((before, step))
                 before = ""
             words = []
             before += token.strip("()") if token != "\n" or not before else ""
@@ -179,6 +181,7 @@ def _parts(command: str) -> Iterator[tuple[str, str]]:
             words.pop()
         depth -= token == ")" and depth > 0
         previous, end = token, match.end()
+    return parts
 
 
 def _without_heredocs(command: str) -> str:
@@ -210,6 +213,7 @@ def _lines(output: str) -> list[str]:
     return [line[:LINE_CHARS].rstrip() for line in lines if line.strip()]
 
 
+@lru_cache(4096)
 def _rank(line: str) -> int | None:
     if not re.search(_WORTH_A_LOOK, line.lower()):
         return None

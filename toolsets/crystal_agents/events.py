@@ -4,9 +4,12 @@ An event's text is whole, but for what is private. Pass it through `cleaning` be
 stored or shown.
 """
 
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, dataclass_transform
+
+from crystal_agents.commands import has_failed
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -33,6 +36,8 @@ class Transcript(NamedTuple):
     session: str = ""
     parent: str = ""
     """For a subagent, the session that started it."""
+    events: "list[Event] | None" = None
+    """If it is a list, a whole reading fills it, and so spares the next from the start."""
 
 
 # Not dataclasses: every hook imports this module, and would spend milliseconds making them.
@@ -141,7 +146,12 @@ class Command(Outcome):
     text: str
     output: str
     failed: bool
-    """By its exit code alone. `commands.has_failed` also sees a failure behind a pipe."""
+    """By its exit code alone."""
+
+    @cached_property
+    def went_wrong(self) -> bool:
+        """This also sees a failure behind a pipe."""
+        return has_failed(self.text, self.output, self.failed)
 
 
 class Edit(Outcome):

@@ -17,6 +17,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pydantic_core import from_json
+
 from crystal_agents.cleaning import without_blocks
 from crystal_agents.command_templates import Template, as_typed, templates_in
 from crystal_agents.events import (
@@ -342,6 +344,11 @@ def _is_complete(line: bytes) -> bool:
 
 def _records_in(line: bytes) -> Iterator[Record]:
     """Usually one. A client that is stopped before a line's end puts its next record there too."""
+    with suppress(ValueError):
+        # Nearly twice as fast, but strict about encodings.
+        if isinstance(record := from_json(line, cache_strings="keys"), dict):
+            yield record
+            return
     rest = line.decode("utf-8-sig", "replace").strip()
     while rest:
         try:

@@ -54,6 +54,7 @@ _LIKELY_CREDENTIALS = re.compile(
 _VARIABLE = re.compile(
     r"""(\b[A-Z][A-Z\d]*+_\w++=(?!=)|^[ \t]++["']?[A-Z][A-Z\d]*+_\w++["']?: ).+""", re.MULTILINE
 )
+_MAY_NAME_A_VARIABLE = re.compile(r"_(?<=[A-Z\d]_)")
 _FILE_IN_DIFF = re.compile(r"(?m)^(diff --git \S++ (\S++)).*+\n(?>(?:(?!diff --git ).*+\n|.++\Z)*)")
 _CODE_THAT_PRINTS = re.compile(
     r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)[),]"
@@ -63,7 +64,8 @@ _CODE_THAT_PRINTS = re.compile(
 
 def without_variables(output: str) -> str:
     """Any command may print the environment, so no value of such a variable is kept."""
-    return _VARIABLE.sub(r"\1...", _FILE_IN_DIFF.sub(_unless_credentials, output))
+    output = _FILE_IN_DIFF.sub(_unless_credentials, output)
+    return _VARIABLE.sub(r"\1...", output) if _MAY_NAME_A_VARIABLE.search(output) else output
 
 
 def without_credentials(command: str) -> str:

@@ -8,7 +8,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -30,6 +30,8 @@ __all__ = [
     "unreadable_transcripts",
 ]
 
+MAX_HELD_BYTES = 16 * 2**20
+
 
 class Candidate(NamedTuple):
     modified: float
@@ -45,8 +47,19 @@ def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> I
     Private text is taken out, also where it is repeated. With `last_bytes`, it skips to that
     far from the end. Raises OSError.
     """
-    if module := _reader_module(source.client):
-        yield from module.Reader.read(source, cursor, last_bytes)
+    if not (module := _reader_module(source.client)):
+        return
+    found = module.Reader.read(source, cursor, last_bytes)
+    if source.events is not None and source.size <= MAX_HELD_BYTES and not (cursor or last_bytes):
+        found = source.events or _filling(source.events, found)
+    yield from found
+
+
+def _filling(held: list[Event], events: Iterator[Event]) -> Iterator[Event]:
+    """`held` stays empty if the reading fails or is given up."""
+    events, copy = tee(events)
+    yield from events
+    held.extend(copy)
 
 
 def transcripts_in(

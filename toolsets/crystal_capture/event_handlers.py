@@ -145,11 +145,12 @@ def lesson_sections(context: Context, namespace: str) -> list[Section]:
 
 
 def capture_workspace(
-    context: Context, deadline: Deadline, progress: Callable[[int], None] | None = None
+    context: Context, deadline: Deadline, then: Callable[[Transcript], None] | None = None
 ) -> list[Session]:
     """Capture every client's sessions here, newest first. Returns those that had changed.
 
     `context` has the vault's data. What the deadline cuts off is captured the next time.
+    `then` is called with each transcript, which holds its events if it was read from the start.
     """
     if not is_on(context):
         return []
@@ -168,14 +169,15 @@ def capture_workspace(
 
     saved: dict[str, Session] = {}
     since = Sessions(vault).kept_since.timestamp()
-    for count, transcript in enumerate(transcripts_in(top, since, has_changed)):
-        if progress:
-            progress(count)
+    for found in transcripts_in(top, since, has_changed):
+        transcript = found._replace(events=[]) if then else found
         try:
             saved |= {one.id: one for one in _news_in(transcript, context, state, deadline)}
         except (HostError, OSError) as error:
             del stamps[transcript.path]
             log.warning("%s was not captured: %s", transcript.path, describe(error))
+        if then:
+            then(transcript)
         if not deadline.remaining():
             stamps.pop(transcript.path, None)
             break

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import both_ends_of, start_of, without_injected
-from crystal_agents.commands import has_failed
 from crystal_agents.events import Ending, Transcript
 from crystal_agents.json_lines import short_key
 from crystal_agents.secret_output import prints_secrets
@@ -165,7 +164,7 @@ class _Builder:
             case events.Edit():
                 self._changed(event.path)
                 self._changed(event.moved_to)
-            case events.Command() if not has_failed(event.text, event.output, event.failed):
+            case events.Command() if not event.went_wrong:
                 note_success(self.thread, event.text, event.output)
             case events.Refusal() if event.words:
                 self._refused(event)
@@ -305,7 +304,7 @@ class _Builder:
 
     def _ran(self, call: PendingCall, event: events.Command) -> None:
         self.thread.actions_since_save += 1
-        if has_failed(event.text, event.output, event.failed):
+        if event.went_wrong:
             self.thread.last_passed = ""
             note_failure(self.thread, call, event.output)
             return

@@ -51,6 +51,10 @@ COMMIT;
 """
 
 
+DatabaseError = sqlite3.DatabaseError
+"""Raised while the index is open. `open_index` makes an `OSError` of it."""
+
+
 class DamagedIndex(OSError):
     """The index has been deleted, so opening it again makes a new one."""
 

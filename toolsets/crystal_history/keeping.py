@@ -15,11 +15,11 @@ from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from crystal_agents.transcripts import transcript_at
+from crystal_agents.transcripts import Transcript, transcript_at
 from crystal_history import indexing
 from crystal_history.conversation import Entry, append, entries_in, whole_file
 from crystal_history.history import History
-from crystal_history.index import DamagedIndex, Index, Scope
+from crystal_history.index import DamagedIndex, DatabaseError, Index, Scope
 from crystal_history.recording import Recording
 from crystal_host import (
     Context,
@@ -134,6 +134,14 @@ class Indexer:
             indexing.erase_removed(index)
         return failed
 
+    def add_captured(self, transcript: Transcript) -> None:
+        """Add one whose events are at hand. What fails is left to `catch_up`, which says why."""
+        with suppress(HostError, OSError, DatabaseError):
+            bookmark = self._state.bookmark(transcript.path)
+            left = [bookmark] if bookmark.record_path else []
+            while left:
+                self._read_on(bookmark.record_id, left, Deadline(), transcript)
+
     def behind(self) -> dict[str, list[Bookmark]]:
         """The sessions that have more to index, the newest first, each with its transcripts."""
         found: dict[str, list[Bookmark]] = {}
@@ -146,7 +154,13 @@ class Indexer:
         changed = set(self._index.rows("SELECT id, stamp FROM sessions")) ^ stamps.items()
         return found | {record_id: found.get(record_id, []) for record_id, _ in changed}
 
-    def _read_on(self, record_id: str, bookmarks: list[Bookmark], deadline: Deadline) -> bool:
+    def _read_on(
+        self,
+        record_id: str,
+        bookmarks: list[Bookmark],
+        deadline: Deadline,
+        source: Transcript | None = None,
+    ) -> bool:
         """Add one batch to a session. Returns whether that was the last."""
         file = self._history.file_of(record_id)
         with _locked(self._history, deadline), self._index.transaction():
@@ -154,7 +168,7 @@ class Indexer:
             session = self._sessions.get(record_id)
             stamp = self._index.value("SELECT stamp FROM sessions WHERE id = ?", record_id)
             is_intact = stamp == str(file_stamp(file))
-            if bookmarks and self._add_batch(session, bookmarks[0], is_intact, deadline):
+            if bookmarks and self._add_batch(session, bookmarks[0], source, is_intact, deadline):
                 del bookmarks[0]
             if file.exists():
                 indexing.index_new_entries(self._index, file, session, self._home, is_intact)
@@ -163,14 +177,23 @@ class Indexer:
         return not bookmarks
 
     def _add_batch(
-        self, session: Session | None, bookmark: Bookmark, is_intact: bool, deadline: Deadline
+        self,
+        session: Session | None,
+        bookmark: Bookmark,
+        source: Transcript | None,
+        is_intact: bool,
+        deadline: Deadline,
     ) -> bool:
         """Returns whether it came to the end. `is_intact`: the file is as the index last saw it."""
         path, file = os.fsencode(bookmark.transcript), self._history.file_of(bookmark.record_id)
         stored = self._index.value("SELECT cursor FROM transcripts WHERE path = ?", path)
         (cursor, is_repeating), is_at_end = json.loads(stored or "[{}, false]"), True
         is_wanted = session and self._history.is_within_limits(session)
-        if session and is_wanted and (source := transcript_at(session.agent, bookmark.transcript)):
+        if (
+            session
+            and is_wanted
+            and (source := source or transcript_at(session.agent, bookmark.transcript))
+        ):
             recording = Recording(source, cursor)
             recording.read(deadline)
             new = self._without_edited_out(session, recording.entries)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import both_ends_of, cleaned, start_of
-from crystal_agents.commands import excerpt, has_failed
+from crystal_agents.commands import excerpt
 from crystal_agents.events import Cursor, Transcript
 from crystal_agents.secret_output import holds_credentials, prints_secrets, without_variables
 from crystal_agents.transcripts import read
@@ -97,7 +97,7 @@ class Recording:
 
 
 def _command(event: events.Command) -> tuple[Kind, str, str]:
-    failed = has_failed(event.text, event.output, event.failed)
+    failed = event.went_wrong
     output = "" if prints_secrets(event.text) else event.output
     output = without_variables(output)
     output = (

@@ -126,9 +126,8 @@ def _kind_words(message: str) -> list[str]:
 
 def words_in(text: str) -> set[str]:
     """In lower case, without numbers and hashes, but with error codes."""
-    words = re.findall(r"\w+", text)
-    kept = (w for w in words if not re.fullmatch(r"\d\w*|(?=.*\d)[0-9a-f]{7,}", w))
-    return {word.lower() for word in kept} - _FILLERS
+    words = re.findall(r"\b(?!\d|(?=\w*\d)[0-9a-f]{7,}\b)\w+", text)
+    return set(map(str.lower, words)) - _FILLERS
 
 
 def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repair:

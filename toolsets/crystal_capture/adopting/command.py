@@ -1,17 +1,20 @@
 """The `adopt` command with its report, and the step of `setup` that does the same."""
 
+import itertools
 import time
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
-from crystal_agents.transcripts import transcripts_in
+from crystal_agents.transcripts import Transcript, transcripts_in
 from crystal_capture.adopting.adoption import Adopted, Adoption
 from crystal_capture.adopting.sources import find_sources, real
 from crystal_capture.consent import SET, context_of, is_excluded, is_on
 from crystal_capture.event_handlers import capture_workspace
 from crystal_capture.history_commands import caught_up
+from crystal_history.keeping import Indexer
 from crystal_history.lessons import Lessons
 from crystal_host import Context, Deadline, Host, HostError, SetupStep, echo, pass_host, redact
 from crystal_records import Vault
@@ -55,7 +58,7 @@ def setup_steps(host: Host) -> list[SetupStep]:
     names = list(map(redact, sources))[:MAX_NAMES_IN_PLAN]
     if more := len(sources) - len(names):
         names.append(f"{more} more file(s)")
-    if count := _count_recent_sessions(context):
+    if count := len(_recent_transcripts(context)):
         names.append(f"{count} recent session(s) if capture is on")
     if not names:
         return []
@@ -85,29 +88,43 @@ def _is_project(host: Host) -> bool:
     return not real(Path.home()).is_relative_to(host.places.workspace)
 
 
-def _count_recent_sessions(context: Context) -> int:
+def _recent_transcripts(context: Context) -> list[Transcript]:
     since = time.time() - context.settings.capture.keep_days * _DAY
     found = transcripts_in(context.workspace, since)
-    return sum(not is_excluded(context, transcript.folder) for transcript in found)
+    return [transcript for transcript in found if not is_excluded(context, transcript.folder)]
 
 
 def _adopt_sessions(context: Context, dry_run: bool) -> list[str]:
     """Capture the recent sessions if capture is on. Returns their line in the report, if any."""
     if is_excluded(context, context.workspace):
         return ["  sessions: not read. Take this folder out of settings.vault.capture.exclude."]
-    if not (count := _count_recent_sessions(context)):
+    if not (recent := _recent_transcripts(context)):
         return []
     if not is_on(context):
         outcome = "not imported, as capture is off. `crystal-host install --capture` turns it on"
     elif dry_run:
         outcome = "would be captured"
     else:
-        with progress_bar("Reading sessions") as progress:
-            saved = capture_workspace(context, Deadline(), lambda done: progress(done, count))
-        outcome = f"{len(saved)} new or updated"
+        outcome = f"{_capture(context, recent)} new or updated"
         if (history := caught_up(context)).is_kept:
             outcome += f", kept whole\n{_learnt(Lessons(history))}"
-    return [f"  {count} recent session(s): {outcome}"]
+    return [f"  {len(recent)} recent session(s): {outcome}"]
+
+
+def _capture(context: Context, recent: list[Transcript]) -> int:
+    """One reading of a transcript serves its summary and the history. Returns how many changed."""
+    history, done = caught_up(context), itertools.count(1)
+    files = Counter(transcript.session for transcript in recent)
+    opening = history.index() if history.is_kept else nullcontext()
+    with opening as index, progress_bar("Reading sessions") as progress:
+
+        def keep_whole(transcript: Transcript) -> None:
+            # A session's files come newest first, and the history needs them in order.
+            if index and transcript.events and files[transcript.session] == 1:
+                Indexer(history, index).add_captured(transcript)
+            progress(next(done), len(recent))
+
+        return len(capture_workspace(context, Deadline(), keep_whole))
 
 
 def _learnt(lessons: Lessons) -> str:

@@ -16,6 +16,8 @@ _INDIC = "\u0900-\u0963\u0966-\u0dff"
 _SIGNS = r"(?:(?:\+\+|#)(?![\w#+]))?"  # as in C++ and C#
 _ASCII_WORD = lazy_pattern(f"[a-z0-9]++{_SIGNS}")
 _ANY_WORD = lazy_pattern(f"([{_UNSPACED}]++)|((?>(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+){_SIGNS})")
+# Dashes, quotes, arrows, boxes and ticks: all that keeps most English text from being ASCII.
+_SYMBOLS = lazy_pattern("[\u2010-\u2027\u2190-\u21ff\u2500-\u2775]")
 _HUMP = lazy_pattern("[A-Z](?:(?<=[a-z0-9][A-Z])|(?<=[A-Z][A-Z])[a-z]{2})")
 _CAMEL_PART = lazy_pattern("[A-Z]?[a-z]+[0-9]*|[A-Z]+(?![a-z])[0-9]*")
 _CASED_WORD = lazy_pattern("(?<![A-Za-z0-9])[a-z0-9]*+[A-Z][A-Za-z0-9]*+")
@@ -134,7 +136,7 @@ def _stem(word: str) -> str:
 
 
 def _words(text: str, for_query: bool) -> list[str]:
-    if text.isascii():
+    if text.isascii() or (text := _SYMBOLS.sub(" ", text)).isascii():
         return _ASCII_WORD.findall(text.lower())
     unaccented = normalised("NFKD", text).casefold().translate(_BARE_LETTERS)
     words: list[str] = []

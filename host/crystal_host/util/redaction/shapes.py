@@ -1,6 +1,7 @@
 """Secrets known by their shape, as tokens and private keys are, or by their place in a login."""
 
 import re
+from functools import lru_cache
 
 from crystal_host.util.redaction import values
 from crystal_host.util.redaction.values import SECRET, TOKEN, compiled, replace, replace_tails
@@ -38,9 +39,7 @@ _TOKENS = r"""(?ax)
       | (?:ABSK|EAA[MC](?=\w{100})|glc_|fm2_|ops_(?=eyJ)|sntrys_) (?P<base64>[\w+/=]{40,}+)
     )
 """
-# No token is shorter than this run, and few words are as long.
-_LONG_RUN = b"x" * 15
-_RUNS = bytes(ord("x" if chr(b).isalnum() or chr(b) in "_-./" else " ") for b in range(256))
+_SHORTEST_TOKEN, _LONGEST_CACHED = 15, 200
 
 _KEY_MARK = r"-{4,5} ?(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?(?: ?-{1,5})?"
 # What follows the first line of a key. Line ends may be JSON-escaped.
@@ -95,14 +94,17 @@ _LOGIN_PAIR = r"""(?x)
 
 
 def redact_tokens(text: str) -> str:
-    return "\n".join(map(_without_tokens, text.split("\n")))
-
-
-def _without_tokens(line: str) -> str:
-    if _LONG_RUN not in line.encode("ascii", "replace").translate(_RUNS):
-        return line
+    words = [word for word in text.split() if len(word) >= _SHORTEST_TOKEN]
+    if not any(len(word) > _LONGEST_CACHED or _looks_like_token(word) for word in words):
+        return text
     tokens: re.Pattern[str] = compiled(_TOKENS)
-    return tokens.sub(_token_marker, line)
+    return tokens.sub(_token_marker, text)
+
+
+@lru_cache(10_000)
+def _looks_like_token(word: str) -> bool:
+    """Most long words are paths and names, which come again and again."""
+    return bool(compiled(_TOKENS).search(word))
 
 
 def _token_marker(match: re.Match[str]) -> str:
