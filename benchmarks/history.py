@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import urljoin
 
 from click.testing import CliRunner
 
@@ -39,6 +41,8 @@ subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 unit = 1 if sys.platform == "darwin" else 1024
 print(used.ru_utime + used.ru_stime, used.ru_maxrss * unit)"""
+_DRAWN = """new Promise(done => requestAnimationFrame(() => setTimeout(done)))
+    .then(() => document.querySelector(".talk").isConnected && performance.now())"""
 _SESSION_ID = re.compile(rb'("sessionId": ?"[^"]*)([0-9a-f])"')
 
 
@@ -155,6 +159,24 @@ class Crystal(Program):
             "Session among the first three": right / len(authors),
         }
 
+    def open_longest(self) -> Row:
+        """In a new dashboard and a new tab, from asking for the page until it is drawn."""
+        from playwright.sync_api import sync_playwright
+
+        files = (self.machine.user / "home").rglob("history/*.jsonl")
+        longest = max(files, key=lambda file: file.stat().st_size)
+        command, env = [*self.command, "dashboard", "--port=0", "--no-open"], os.environ | self.env
+        with ExitStack() as stack:
+            server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, env=env))
+            stack.callback(server.terminate)
+            chromium = stack.enter_context(sync_playwright()).chromium
+            page = chromium.launch(executable_path=shutil.which("chromium")).new_page()
+            assert server.stdout
+            page.goto(link := server.stdout.readline().decode().strip())
+            page.goto(urljoin(link, "/sessions"))
+            page.goto(urljoin(link, f"/session?id={longest.stem}"))
+            return self.label | {"Opening, ms": page.evaluate(_DRAWN)}
+
     def run(self, *words: str) -> str:
         done = CliRunner().invoke(root, [*self._places, *words], env=self.env)
         if done.exit_code:
@@ -201,7 +223,10 @@ def measure(
             for half, start in HALVES.items()
         ]
         yield "History: answers", scores
-        yield "History: `sessions why`", [p.why() for p in programs if isinstance(p, Crystal)]
+        ours = [program for program in programs if isinstance(program, Crystal)]
+        yield "History: `sessions why`", [program.why() for program in ours]
+        if shutil.which("chromium"):
+            yield "History: the longest session in the dashboard", [ours[0].open_longest()]
     yield "History: capturing and indexing one more turn", _one_more_turn()
 
 

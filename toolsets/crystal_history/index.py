@@ -6,7 +6,7 @@ It holds hashes and numbers, and no text, so that deleting a session's file dele
 import json
 import sqlite3
 from _blake2 import blake2b  # The same as hashlib's, without loading OpenSSL.
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -88,6 +88,9 @@ class Scope(NamedTuple):
     namespaces: Sequence[str] = ()
     agent: str = ""
     since: str = ""
+    before: str = "9"
+    among: Container[str] | None = None
+    """The ids of the only sessions that count."""
 
     def admits(self, namespace: str) -> bool:
         """A session's summary has the last word on its namespace, since the index may lag."""
@@ -123,7 +126,8 @@ class Index:
         """The id of each, by its number."""
         sql = """SELECT number, id FROM sessions WHERE last_active >= ?1 AND ?2 IN ('', agent)
             AND (?3 = '[]' OR namespace IN (SELECT value FROM json_each(?3)))"""
-        return dict(self.rows(sql, scope.since, scope.agent, json.dumps(list(scope.namespaces))))
+        rows = self.rows(sql, scope.since, scope.agent, json.dumps(list(scope.namespaces)))
+        return {number: key for number, key in rows if scope.among is None or key in scope.among}
 
     def passage_count(self, numbers: Iterable[int]) -> int:
         sql = (

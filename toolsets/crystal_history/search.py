@@ -86,7 +86,7 @@ def rank(history: History, scope: Scope, query: str) -> Ranking:
         place = Place.of(row)
         record_id = ids.get(place.session)
         entry = record_id and entry_at(history.file_of(record_id), place.offset)
-        if record_id and entry and entry.time >= scope.since:
+        if record_id and entry and scope.since <= entry.time < scope.before:
             hits.append(scorer.hit(record_id, entry, place.part, near))
     hits = _in_context(_best_first(hits))
     return Ranking(

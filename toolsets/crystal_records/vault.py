@@ -22,7 +22,7 @@ from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.evidence import INCOMPLETE
 from crystal_records.storage.folder.store import Store
 from crystal_records.storage.opening import connect, open_store
-from crystal_records.writing.writer import Writer, operation
+from crystal_records.writing.writer import Editor, Writer, operation
 
 REDACTED = "Secrets were redacted before saving."
 _NO_EVIDENCE = "It cites no single file that git sees here, so it will never be marked stale."
@@ -134,10 +134,17 @@ class Vault:
         repo = self.projects.name
         fields: dict[str, Value] = {}
         is_remote = self.context.caller.remote is not None
+        caller = self.context.caller
+        origin = caller.origin if isinstance(caller, Editor) else None
+        is_away = is_remote or origin or (old and "git_repo" in old.fields)
         if checkout and repo and self.projects.saves_about_us(namespace, self.namespace(), old):
+            checkout = gathering.as_left_by(checkout, origin.session) if origin else checkout
             fields = gathering.evidence_fields(checkout, repo, text, files, old)
-        elif (is_remote or (old and "git_repo" in old.fields)) and not self.is_user_wide(namespace):
+        elif is_away and not self.is_user_wide(namespace):
             fields = {"evidence": gathering.evidence_without_checkout(text, files, old) or None}
+        if origin:
+            fields |= {"refs": [origin.citation], "git_branch": origin.session.text("branch")}
+            fields["git_commit"] = origin.session.text("commit")[:12] or fields.get("git_commit")
         evidence = strings(fields.get("evidence"))
         # A remote caller's hook sends the evidence next.
         if INCOMPLETE in evidence and not is_remote:

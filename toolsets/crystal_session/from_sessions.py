@@ -1,7 +1,6 @@
 """What earlier sessions add to `recall`: passages of their history, or else their summaries."""
 
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from crystal_history import quoting
@@ -115,14 +114,7 @@ def changing(view: RepoView, path: str, room: int) -> FromSessions:
     entries = [(author.session, quoting.listed(author.quotes())) for author in authors]
     if not authors:
         latest = history.sessions.latest(view.namespace)
-        file = view.vault.context.workspace / path
-        changers = [
-            session
-            for session in latest
-            if any(
-                name == path or Path(session.folder, name) == file for name in session.changed_files
-            )
-        ]
+        changers = [one for one in latest if one.has_changed(path, history.context.workspace)]
         entries = [(session, in_recall(session, "", "")) for session in changers[:MAX_SESSIONS]]
     found = _fitted(entries, room)
     return found._replace(caveat=caveat or found.caveat)

@@ -3,6 +3,7 @@
 from crystal_dashboard.pages import (
     changes,
     conversation,
+    files,
     lessons,
     notes,
     overviews,
@@ -24,6 +25,7 @@ PAGES = {
     "/lessons": lessons.inbox,
     "/sessions": sessions.timeline,
     "/session": conversation.page,
+    "/file": files.page,
     "/notes": notes.listing,
     "/note": notes.note,
     "/handoffs": work.handoffs,

@@ -1,20 +1,26 @@
-"""The list of records, with its search and filters."""
+"""The list of records, with the filters and the one search over them and the sessions."""
 
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from typing import Any
 
 from starlette.responses import Response
 
+from crystal_dashboard.pages import passages
 from crystal_dashboard.pages.review import stale_memories
 from crystal_dashboard.pages.work import STATUSES
 from crystal_dashboard.rendering import plain
 from crystal_dashboard.visit import PAGE_SIZE, Visit
+from crystal_host import HostError
 from crystal_records import KINDS, Record, Vault, Where, history, replies
 from crystal_records.search.terms import query_terms, terms
 
 MAX_COUNTED = 200
 """A search says "200+" beyond this, since counting its matches means loading them."""
+
+MAX_CLOSEST = 10
+FIRST_DAY, LAST_DAY = date(1970, 1, 1), date(9000, 1, 1)
 
 STATES: dict[str, tuple[str, dict[str, Any]]] = {
     "current": ("current", {"current": True, "not_statuses": ["archived"]}),
@@ -32,20 +38,29 @@ def listing(visit: Visit) -> Response:
     vault, end = visit.vault, visit.page_end
     text, where = visit.query.get("q", "").strip()[:500], _filtered(visit)
     review, is_closest, is_cut = None, False, False
-    if "stale" in (visit.query.get("state"), text.lower()):
-        found, review = stale_memories(visit, partial(_passes_filters, where, text))
+    is_of_memories = any(visit.query.get(name) for name in ("kind", "type", "tag", "state"))
+    searches_sessions = text and not (is_of_memories or visit.offset)
+    in_sessions = passages.search(visit, text, where) if searches_sessions else None
+    if visit.query.get("state") == "stale":
+        found, review = stale_memories(visit, partial(_is_among, visit, where, text))
     elif text:
         limit = max(MAX_COUNTED, end)
         found = _searched(vault, where, text, limit + 1)
+        if text.lower() == "stale":
+            stale, review = stale_memories(visit, partial(_is_among, visit, where, ""))
+            found = list({record.id: record for record in found + stale}.values())
         is_closest = not found
         if is_closest:
-            found = [hit.record for hit in vault.rank(where, text, PAGE_SIZE)]
+            found = [hit.record for hit in vault.rank(where, text, MAX_CLOSEST)]
         found, is_cut = found[:limit], len(found) > limit
     if review or text:
         records, total = found[visit.offset : end], len(found)
     else:
         total = vault.count(where)
         records = vault.newest(where, PAGE_SIZE, visit.offset) if total else []
+    sessions = [quotes[0].session for quotes in in_sessions.quoted] if in_sessions else []
+    shown = [*records, *(session.record for session in sessions)]
+    branches = {record.text("branch") or record.text("git_branch") for record in shown}
     return visit.render(
         "memories.html",
         rows=[(record, _excerpt(record, text)) for record in records],
@@ -54,12 +69,17 @@ def listing(visit: Visit) -> Response:
         more=is_cut or total > end,
         is_closest=is_closest,
         review=review,
+        text=text,
+        in_sessions=in_sessions,
+        is_of_memories=is_of_memories,
         filtered=bool(text or review) or where != visit.where,
         kinds=KINDS,
         types=vault.count_by_type(visit.where),
         states=STATES,
         tags=sorted({tag for record in records for tag in record.tags}),
-        agents=sorted({record.agent for record in records}),
+        agents=sorted({record.agent for record in shown}),
+        branches=sorted(branches - {""}),
+        **passages.QUOTING,
     )
 
 
@@ -72,26 +92,31 @@ def _excerpt(record: Record, text: str) -> str:
 
 
 def _filtered(visit: Visit) -> Where:
-    kind, type, tag, agent, state = (
+    kind, type, tag, agent, branch, state = (
         visit.query.get(name, "").strip()[:200]
-        for name in ("kind", "type", "tag", "agent", "state")
+        for name in ("kind", "type", "tag", "agent", "branch", "state")
     )
     where = replace(
         visit.where,
         kinds=[kind] if kind else None,
         types=[type] if type else None,
         agent=agent or None,
-        tags=[_as_written(visit.vault, visit.where, tag)] if tag else (),
+        tags=[tag] if tag else (),
+        in_any_case=bool(agent or tag),
+        branch=branch or None,
+        created_within=_period(visit),
     )
     return replace(where, **STATES.get(state, ("", {}))[1])
 
 
-def _as_written(vault: Vault, where: Where, tag: str) -> str:
-    """The tag in the letter case that the records use."""
-    tag = tag.lstrip("#")
-    near = [own.lstrip("#") for record in vault.matching(where, tag, 50) for own in record.tags]
-    alike = [own for own in near if own.casefold() == tag.casefold()]
-    return alike[0] if alike and tag not in alike else tag
+def _period(visit: Visit) -> tuple[date, date] | None:
+    since, until = visit.query.get("since"), visit.query.get("until")
+    try:
+        first = date.fromisoformat(since) if since else FIRST_DAY
+        last = date.fromisoformat(until) if until else LAST_DAY
+    except ValueError:
+        raise HostError("Write a date as year, month and day, such as 2027-03-02.") from None
+    return (first, min(last, LAST_DAY)) if since or until else None
 
 
 def _searched(vault: Vault, where: Where, text: str, limit: int) -> list[Record]:
@@ -108,23 +133,19 @@ def _searched(vault: Vault, where: Where, text: str, limit: int) -> list[Record]
     if as_stored in vault.count_by_type(where):
         found += vault.newest(replace(where, types=[as_stored]), limit)
     for label, conditions in STATES.values():
-        if word in label.split(" or ") and word != "current":
+        if word in label.split(" or ") and word not in ("current", "stale"):
             found += vault.newest(replace(where, **conditions), limit)
     if as_stored in STATUSES:
         found += vault.newest(replace(where, statuses=[as_stored]), limit)
     found += vault.matching(where, text, limit, still_typing=True)
     if not (found or where.agent):
-        found = vault.newest(replace(where, agent=text), limit)
+        found = vault.newest(replace(where, agent=text, in_any_case=True), limit)
     return list({record.id: record for record in found}.values())
 
 
-def _passes_filters(where: Where, text: str, record: Record) -> bool:
-    """The filters, for the stale memories. No index knows which those are."""
-    shown = [record.title, record.content, record.code, *record.tags, "stale"]
-    return (
-        record.kind in (where.kinds or KINDS)
-        and record.type in (where.types or [record.type])
-        and where.agent in (None, record.agent)
-        and {*where.tags} <= {tag.lstrip("#") for tag in record.tags}
-        and (not text or {*query_terms(text)} <= {*terms(" ".join(shown))})
-    )
+def _is_among(visit: Visit, where: Where, text: str, record: Record) -> bool:
+    """The filters and the words, for the stale memories. No index knows which those are."""
+    shown = " ".join([record.title, record.content, record.code, *record.tags])
+    if text and not {*query_terms(text)} <= {*terms(shown)}:
+        return False
+    return where == visit.where or bool(visit.vault.count(replace(where, id=record.id)))

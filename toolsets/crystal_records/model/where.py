@@ -69,6 +69,9 @@ class Where(Frozen):
     only: Literal["private", "retired"] | None = None
     """Only private records, or only superseded and rejected ones."""
 
+    in_any_case: bool = False
+    """Compare `agent` and `tags` without regard to letter case."""
+
     @property
     def namespaces(self) -> list[str]:
         return list(dict.fromkeys([self.namespace, *self.also_in]))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from crystal_agents.commands import failing_lines
@@ -144,6 +145,11 @@ class Session:
     def changed_files(self) -> list[str]:
         """From the top of `folder`, if they are inside it."""
         return self.record.items("changed_files")
+
+    def has_changed(self, path: str, top: Path) -> bool:
+        """`path` starts at `top`. The session may have run below that, or in another worktree."""
+        names = self.changed_files
+        return path in names or any(Path(self.folder, name) == top / path for name in names)
 
     @property
     def earlier_files(self) -> int:

@@ -51,6 +51,8 @@ class Checkout:
         self.prefix = prefix
         """For a submodule, its folder within the outermost checkout, with a slash at the end."""
         self.git_dir = git_dir_of(root)
+        self.revision = ""
+        """A commit whose files give a new memory its evidence, in place of those on the disk."""
         self.places: dict[str, Path | None] = {}
         """Where paths have led in this call. Following a path's links is slow."""
 

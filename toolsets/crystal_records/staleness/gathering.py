@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from crystal_host import redact
@@ -12,7 +13,7 @@ from crystal_host.util import git
 from crystal_records.markdown.frontmatter import Value
 from crystal_records.model.record import Record
 from crystal_records.staleness import checking, listing, source
-from crystal_records.staleness.checkout import SECONDS, Checkout
+from crystal_records.staleness.checkout import COMMIT, SECONDS, Checkout
 from crystal_records.staleness.evidence import (
     INCOMPLETE,
     MAX_FILES,
@@ -64,10 +65,29 @@ def evidence_fields(
     return {
         "git_repo": repo,
         "git_branch": checkout.branch,
-        "git_commit": checkout.commit[:12],
+        "git_commit": (checkout.revision or checkout.commit)[:12],
         "git_author": listing.author(checkout),
         "evidence": entries,
     }
+
+
+def as_left_by(checkout: Checkout, session: Record) -> Checkout:
+    """The code that a session spoke of, as nearly as this repository still has it."""
+    branch, commit = session.text("branch"), session.text("commit")
+    folder = Path(session.text("folder"))
+    worktree = Checkout.holding(folder) if folder.is_absolute() and folder.is_dir() else None
+    is_ours = worktree and worktree.common_dir == checkout.common_dir
+    at_work = worktree if worktree and is_ours and worktree.branch == branch else checkout
+    committed = Checkout(checkout.root, checkout.workspace)
+    if COMMIT.fullmatch(commit) and not at_work.commit.startswith(commit):
+        with suppress(git.NoAnswer):
+            verify = ("rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}")
+            committed.revision = git.run(checkout.root, checkout.until, *verify).strip()
+    # What a session changed may have been committed only after it, or not at all.
+    if session.items("changed_files") or not committed.revision:
+        tip = checkout.tip(branch) or committed.revision
+        committed.revision = "" if branch in ("", at_work.branch) else tip
+    return committed if committed.revision else at_work
 
 
 def evidence_without_checkout(text: str, cited: Sequence[str], old: Record | None) -> list[str]:

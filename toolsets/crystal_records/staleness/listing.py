@@ -30,8 +30,11 @@ def with_name(checkout: Checkout, ending: str) -> list[str]:
     """The files, tracked or new, whose path ends with these whole parts."""
     name = ending.rpartition("/")[2]
     listings = [("--cached", "--recurse-submodules")]
-    # Finding new files means visiting every folder.
-    listings += [] if checkout.is_large else [("--others", "--exclude-standard")]
+    if checkout.revision:
+        listings = [("--cached", f"--with-tree={checkout.revision}")]
+    elif not checkout.is_large:
+        # Finding new files means visiting every folder.
+        listings += [("--others", "--exclude-standard")]
     namesakes = (
         path
         for options in listings
@@ -42,6 +45,8 @@ def with_name(checkout: Checkout, ending: str) -> list[str]:
 
 def is_ignored(checkout: Checkout, path: str) -> bool:
     """False if git cannot say."""
+    if checkout.revision:
+        return False
     with suppress(git.NoAnswer):
         owner, path = checkout.owner_of(path)
         options = ("-z", "--cached", "--others", "--exclude-standard", "--", path)
@@ -52,7 +57,7 @@ def is_ignored(checkout: Checkout, path: str) -> bool:
 def defining(checkout: Checkout, name: str, near: list[str]) -> set[str]:
     """The files that seem to define the name. A large checkout is searched only `near` these."""
     if not (checkout.is_large and near):
-        return _definitions(checkout.root, state(checkout)).get(name, set())
+        return _definitions(checkout.root, state(checkout), checkout.revision).get(name, set())
     others = (other for path in near for other in _siblings(checkout, path))
     return {path for path in others if (file := source.read(checkout, path)) and file.defines(name)}
 
@@ -125,11 +130,11 @@ def _by_name(root: Path, _state: object, *options: str) -> dict[str, list[str]]:
 
 
 @lru_cache(maxsize=2)
-def _definitions(root: Path, _state: object) -> dict[str, set[str]]:
+def _definitions(root: Path, _state: object, revision: str) -> dict[str, set[str]]:
     by_name = defaultdict(set)
     options = ("-ozIE", "--no-color", "--no-textconv", "--no-line-number", "--no-column")
-    search = ("grep", "--recurse-submodules", *options, "-e", _DEFINITION)
+    search = ("grep", "--recurse-submodules", *options, "-e", _DEFINITION, *revision.split())
     for line in git.run(root, time.monotonic() + SECONDS, *search).split("\n"):
-        path, _, opening = line.partition("\0")
+        path, _, opening = line.removeprefix(f"{revision}:").partition("\0")
         by_name[opening.rstrip(" =:").rpartition(" ")[2]].add(path)
     return by_name

@@ -4,15 +4,17 @@ import hashlib
 import os
 import re
 import struct
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
 
+from crystal_host.util import git
 from crystal_host.util.text import decode_text
 from crystal_records.light import lazy_pattern
-from crystal_records.staleness.checkout import MAX_FILE_BYTES, Checkout, Stamp, stamp
+from crystal_records.staleness.checkout import MAX_FILE_BYTES, SECONDS, Checkout, Stamp, stamp
 
 KEYWORDS = "def|class|function|func|fn|fun|struct|enum|trait|interface|type|module"
 MAX_CHARS = 30_000
@@ -133,7 +135,17 @@ def _squashed(text: str) -> str:
 def read(checkout: Checkout, path: str) -> Source | None:
     """None unless it is a file in the workspace."""
     file = place(checkout, path)
+    if file and checkout.revision:
+        with suppress(git.NoAnswer):
+            return _read_committed(checkout.root, checkout.revision, path)
+        return None
     return _read(file, found) if file and (found := stamp(file)) else None
+
+
+@lru_cache(maxsize=32)
+def _read_committed(root: Path, commit: str, path: str) -> Source:
+    text = git.run(root, time.monotonic() + SECONDS, "cat-file", "blob", f"{commit}:{path}")
+    return Source(Path(path).suffix.lower(), text if len(text) <= MAX_FILE_BYTES else None)
 
 
 @lru_cache(maxsize=128)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from crystal_host import Caller, ToolError, short_hash
 from crystal_records.access import Access
@@ -338,6 +338,13 @@ def bytes_at(backend: Backend, path: str) -> bytes | None:
     return stored[0] if (stored := backend.read(path)) else None
 
 
+class Origin(NamedTuple):
+    """The session that a new memory is taken from."""
+
+    session: Record
+    citation: str
+
+
 @dataclass(frozen=True)
 class Editor(Caller):
     """Whichever tool this caller uses, its write commits only if the files are still as seen."""
@@ -346,6 +353,7 @@ class Editor(Caller):
     """The version of each file that the next write rests on, by path."""
 
     committed: list[Change] = field(default_factory=list)
+    origin: Origin | None = None
 
     def check(self, backend: Backend) -> None:
         for path, version in self.seen.items():

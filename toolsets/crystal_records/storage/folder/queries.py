@@ -16,7 +16,7 @@ from crystal_records.backend import AllOf, Match, Phrase, Row
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 from crystal_records.storage.folder.scan import Readable
-from crystal_records.storage.indexing.conditions import Statement
+from crystal_records.storage.indexing.conditions import Statement, cases_of
 from crystal_records.storage.indexing.links import Link, base_name
 from crystal_records.storage.indexing.queries import MIN_PREFIX, NEWEST, SqlIndex, beginnings, page
 
@@ -28,6 +28,7 @@ _SCORE = "bm25(search, 2, 1, 1)"
 
 class SqliteStatement(Statement):
     PLACEHOLDER = ":{}"
+    EACH_TAG = "json_each(records.tags)"
     COPIES_PRIVATE = """(records.type IS 'task_archive' AND EXISTS (
         SELECT task.n FROM links AS link JOIN texts AS copy ON copy.n = link.n
         JOIN files AS file ON file.name = link.name JOIN records AS task ON task.n = file.n
@@ -45,8 +46,12 @@ class SqliteStatement(Statement):
         return f"{column} IN ({', '.join(map(self.add, labels))})"
 
     def _has_tags(self, tags: list[str]) -> str:
-        stored = "SELECT value FROM json_each(records.tags)"
+        stored = f"SELECT value FROM {self.EACH_TAG}"
         return " AND ".join(f"{self.add(tag)} IN ({stored})" for tag in tags)
+
+    def _equals_in_any_case(self, column: str, text: str) -> str:
+        pattern = "".join(char if char == "^" else f"[{cases_of(char)}]" for char in text)
+        return f"{column} GLOB {self.add(pattern)}"
 
     def _has_fields(self, fields: Mapping[str, str]) -> str:
         return " AND ".join(

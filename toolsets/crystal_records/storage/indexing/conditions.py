@@ -16,6 +16,9 @@ class Statement(dict[str, Any], ABC):
     """
 
     PLACEHOLDER: str
+    EACH_TAG: str
+    """A source with a row for each tag of `records`, in the column `value`."""
+
     COPIES_PRIVATE: str
     """The condition that `records` is the archive of a private task.
 
@@ -62,15 +65,20 @@ class Statement(dict[str, Any], ABC):
         equal = {
             "id": where.id,
             "code": where.code and where.code.upper(),
-            "agent": where.agent,
+            "agent": None if where.in_any_case else where.agent,
             "recipient": where.recipient and where.recipient.casefold(),
             "branch": where.branch,
         }
         conditions += [self.one_of(column, [value]) for column, value in equal.items() if value]
         if where.priority:
             conditions.append(f"priority = {self.add(where.priority)}")
-        if where.tags:
-            conditions.append(self._has_tags([tag.lstrip("#") for tag in where.tags]))
+        tags = [tag.lstrip("#") for tag in where.tags]
+        if where.in_any_case:
+            conditions += [self._equals_in_any_case("agent", where.agent)] if where.agent else []
+            for condition in (self._equals_in_any_case("value", tag) for tag in tags):
+                conditions.append(f"EXISTS (SELECT 1 FROM {self.EACH_TAG} WHERE {condition})")
+        elif tags:
+            conditions.append(self._has_tags(tags))
         if where.fields:
             conditions.append(self._has_fields(where.fields))
         if where.reaching:
@@ -109,10 +117,18 @@ class Statement(dict[str, Any], ABC):
     def _has_tags(self, tags: list[str]) -> str: ...
 
     @abstractmethod
+    def _equals_in_any_case(self, column: str, text: str) -> str:
+        """Neither database's `lower` can be relied on beyond ASCII."""
+
+    @abstractmethod
     def _has_fields(self, fields: Mapping[str, str]) -> str: ...
 
     @abstractmethod
     def _starts_with(self, column: str, prefix: str) -> str: ...
+
+
+def cases_of(letter: str) -> str:
+    return "".join({one for one in (letter, letter.lower(), letter.upper()) if len(one) == 1})
 
 
 def tallies_suffice(where: Where) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from crystal_records.backend import AllOf, AnyOf, Match, Phrase, Row
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
-from crystal_records.storage.indexing.conditions import Statement
+from crystal_records.storage.indexing.conditions import Statement, cases_of
 from crystal_records.storage.indexing.links import Link, base_name
 from crystal_records.storage.indexing.queries import (
     NEWEST,
@@ -43,6 +43,7 @@ WHERE link.name = ANY(%s::text || ARRAY(
 class PostgresStatement(Statement):
     PLACEHOLDER = "%({})s"
     # OFFSET 0 keeps the planner from answering this once for all records, by reading every link.
+    EACH_TAG = "unnest(records.tags) AS value"
     COPIES_PRIVATE = """(records.archives_task AND EXISTS (
         SELECT FROM index_links AS link JOIN index_files AS file ON file.name = link.name
         JOIN index_records AS task ON task.n = file.n
@@ -61,6 +62,11 @@ class PostgresStatement(Statement):
 
     def _has_tags(self, tags: list[str]) -> str:
         return f"tags @> {self.add(list(map(label, tags)))}::text[]"
+
+    def _equals_in_any_case(self, column: str, text: str) -> str:
+        pieces = (f"[{cases_of(c)}]" if c.isalpha() else re.escape(c) for c in label(text))
+        pattern = f"^{''.join(pieces)}$"
+        return f"{column} ~ {self.add(pattern)}"
 
     def _has_fields(self, fields: Mapping[str, str]) -> str:
         return _from_texts(f"field_keys @> {_keys(field_key(*field) for field in fields.items())}")

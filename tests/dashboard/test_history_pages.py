@@ -1,0 +1,183 @@
+"""Searching and reading sessions, and making memories of them."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from markupsafe import Markup
+from playwright.sync_api import expect
+
+from capture.agents import Claude, Gemini, command, listed, start_repository
+from clients import story
+from clients.conftest import clients, model_api  # noqa: F401
+from crystal_dashboard.marking import marker
+from crystal_history.conversation import Entry, append, entries_in
+from crystal_history.full_host import known_fixes
+from crystal_history.history import History
+from crystal_records import Vault, Where
+from crystal_records.sessions.state import Offered
+from dashboard.browsing import save
+
+FLAME = "error: the pilot flame of the kiln is out"
+
+
+def keep_history(box, history=True):
+    vault = {"semantic": False, "capture": {"enabled": True, "history": history}}
+    box.configure(settings={"vault": vault})
+
+
+@pytest.fixture
+def dashboard(box, dashboard):
+    start_repository(box)
+    keep_history(box)
+    return dashboard
+
+
+@pytest.mark.parametrize(
+    ("query", "text", "shown"),
+    [
+        ("caching of logs", "The cached log of it", "The [cached] [log] of it"),
+        ("invoice", "refreshInvoices, invoice_id", "refresh[Invoices], [invoice]_id"),
+        ("file system", "a filesystem", "a [filesystem]"),
+        ("chose db", "choose a database", "[choose] a [database]"),
+        ("retr", "Retrying", "[Retrying]"),
+        ("cafe C++", "Café in C++", "[Café] in [C++]"),
+        ("東京都", "明日は東京都へ", "明日は[東京都]へ"),
+        ("amp b mark", "<b>&mark", "&lt;[b]&gt;&amp;[mark]"),
+        ("code href", Markup('<a href="code">code</a>'), '<a href="code">[code]</a>'),
+        ("(", "<b>", "&lt;b&gt;"),
+    ],
+)
+def test_the_words_that_a_search_would_match_are_marked(query, text, shown):
+    assert str(marker(query)(text)).replace("<mark>", "[").replace("</mark>", "]") == shown
+
+
+@pytest.mark.both_backends
+def test_a_filter_can_ignore_letter_case(box):
+    save(box, "Wanted", agent="Émile", tags=["Größe", "a[^.*]", "C++"])
+    save(box, "Other", agent="Émile2", tags=["Größer", "ab"])
+    vault = Vault(box.host.context("vault"))
+    for wanted in ({"agent": "éMILE"}, {"tags": ["gRÖße", "#c++"]}, {"tags": ["A[^.*]"]}):
+        where = Where(vault.namespace(), in_any_case=True, **wanted)
+        assert [record.title for record in vault.newest(where, 5)] == ["Wanted"]
+
+
+def test_one_search_finds_memories_and_passages_and_opens_the_place(box, page):
+    save(box, "Glazes", "A stale glaze cracks.", agent="Gemini", tags=["Pottery"])
+    claude = Claude(box)
+    claude.branch = "glazing"
+    for number in range(30):
+        claude.asked(f"Sweep shelf {number}").says("Swept.")
+    claude.runs("make dry").runs("make cone", "crackedGlazes: 3 pots").asked("Thanks")
+    Gemini(box, minutes_ago=3 * 24 * 60).asked("Why do glazes crack?").says("They cool too fast.")
+    yesterday = (datetime.now(UTC) - timedelta(days=1)).date()
+
+    for filters, memories, agents in [
+        ("", 1, ["claude-code", "gemini"]),
+        ("&agent=GEMINI", 1, ["gemini"]),
+        ("&branch=glazing", 0, ["claude-code"]),
+        (f"&since={yesterday}", 1, ["claude-code"]),
+        (f"&until={yesterday - timedelta(days=1)}", 0, ["gemini"]),
+        ("&tag=POTTERY", 1, []),
+    ]:
+        page.goto(f"/?q=glaze+cracks{filters}")
+        assert page.locator("#results h2").count() == memories, filters
+        about = page.locator(".hits .meta").all_inner_texts()
+        assert sorted(line.split(" · ")[1] for line in about) == agents, filters
+    page.goto("/?q=stale")
+    expect(page.locator("#results mark")).to_have_text(["stale"])
+    page.get_by_label("Search").fill("shelf of zeppelins in Antarctica")
+    expect(page.locator("#sessions")).to_contain_text("No close match")
+    assert "such as 2027-03-02" in page.request.get("/?since=soon").text()
+
+    page.get_by_label("Search").fill("cracked glaze")
+    page.get_by_role("link", name="make cone").click()
+    expect(page.locator("#at pre mark")).to_have_text(["crackedGlazes"])
+    expect(page.locator("#at pre")).to_be_in_viewport()
+    expect(page.locator("h1")).not_to_be_in_viewport()
+
+
+def test_without_history_summaries_are_searched_and_read(box, page):
+    keep_history(box, history=False)
+    Claude(box).asked("Mend the kiln").edits("kiln.py").says("The damper was stuck.")
+    page.goto("/?q=damper")
+    expect(page.locator("#sessions")).to_contain_text("History is off")
+    page.get_by_role("link", name="Summary").click()
+    expect(page.locator("article mark")).to_have_text("damper")
+    page.get_by_role("link", name="kiln.py").click()
+    expect(page.locator(".hits")).to_contain_text("Mend the kiln")
+
+
+def test_a_conversation_folds_its_steps_and_shows_its_hints_in_place(box, page):
+    earlier = Claude(box, minutes_ago=60).asked("Fire it").runs("make fire", FLAME)
+    earlier.says("The pilot was off.").edits("kiln.cfg").runs("make fire").says("It burns.")
+    command("sessions", "index")
+    claude = Claude(box).asked("Fire it again").runs("make clean").runs("make fire", FLAME)
+    claude.edits("kiln.cfg").runs("make fire").says("It **burns** again.")
+    with known_fixes(History(box.host.context("vault"))) as fixes:
+        assert fixes.tell(FLAME, Offered(box.home, claude.id))
+    claude.asked("Now glaze")
+    Offered(box.home, claude.id).add([save(box, "Glaze thinly")])
+    claude.now += timedelta(minutes=6)
+    claude.says("Glazed.")
+    command("sessions", "index")
+    file = History(box.host.context("vault")).file_of(listed()[0]["id"])
+    append(file, [Entry(len(entries_in(file)) + 1, "", "rewind", "", "1")])
+
+    page.goto("/sessions")
+    page.get_by_role("link", name="Fire it again").click()
+    expect(page.locator(".talk > div")).to_contain_text(
+        [
+            "Fire it again",
+            "Ran 2 commands 1 failed",
+            "The pilot was off.",
+            "Ran 1 command, edited kiln.cfg",
+            "It burns again.",
+            "Now glaze",
+            "Offered from memory Glaze thinly",
+            "Glazed.",
+        ]
+    )
+    expect(page.locator(".rewound")).to_contain_text(["taken back", "Glazed."])
+    expect(page.locator(".failure pre")).to_be_hidden()
+    page.locator(".run > summary").last.click()
+    page.locator(".edit > summary").click()
+    box.ok("remember", title="The pilot", content="It is set here.", files=["kiln.cfg"])
+    page.locator(".edit a[href^='/file']").click()
+    expect(page.locator(".hits .by-user")).to_contain_text(["Fire it again", "Fire it"])
+    expect(page.locator("aside li")).to_have_text(["The pilot"])
+
+
+def test_a_transcript_stays_text_and_loads_nothing(box, page, dashboard):
+    probe = f"{dashboard.address}/probe"
+    markup = (
+        f'kiln "><img src={probe} onerror=alert(1)><script>alert(1)</script></pre></details>'
+        f"\n\n# kiln ![kiln]({probe}) [kiln](javascript:alert(1)) <iframe src={probe}>"
+    )
+    claude = Claude(box)
+    claude.branch = '"><script>alert(1)</script>'
+    claude.asked(markup).says(markup).runs(markup, markup).runs(markup)
+    claude.calls("ExitPlanMode", plan=markup).gets()
+    name = '"><img src=x onerror=alert(1)>.py'
+    claude.calls("Write", file_path=str(box.workspace / name), content=markup).gets()
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    own = f"/session?id={listed()[0]['id']}&q=kiln+img+script"
+    for address in ("/sessions", "/?q=kiln+img", own, f"{own}&view=summary", f"/file?path={name}"):
+        page.goto(address)
+        assert "<script>alert(1)</script>" in page.locator("main").text_content()
+        active = "img, script, iframe, [onerror], [href^=javascript]"
+        assert page.locator("main").locator(active).count() == 0
+    assert all(url.startswith(dashboard.address) and "probe" not in url for url in asked)
+
+
+def test_a_session_that_a_real_client_left_cut_off_is_shown_whole(box, page, clients):  # noqa: F811
+    clients.setup("claude-code")
+    work = story.work(box.workspace, "upload")
+    clients.claude(story.request("upload"), *work, story.ENDINGS["kill"])
+    page.goto("/sessions")
+    for text in ("in the middle of a turn", "upload.py", story.failing_command("upload")):
+        expect(page.locator(".timeline")).to_contain_text(text)
+    page.get_by_role("link", name=story.request("upload")).click()
+    for text in (story.plan("upload"), "MAX_RETRIES = 3", "gave up after 1 try", "of a turn"):
+        expect(page.locator(".talk")).to_contain_text(text)
+    assert [session["ending"] for session in listed()] == ["mid-turn"]

@@ -1,0 +1,92 @@
+"""What the search finds in sessions: passages of their history, or else their summaries."""
+
+import math
+import re
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from crystal_agents.clients import usual_name
+from crystal_dashboard.marking import marker
+from crystal_dashboard.pages.sessions import caught_up, namespaces_of
+from crystal_dashboard.visit import Visit
+from crystal_history.history import History
+from crystal_history.index import Scope
+from crystal_history.quoting import Quote, best_quotes
+from crystal_history.search import rank
+from crystal_host import HostError, describe
+from crystal_records import Where, iso_time, replies
+from crystal_records.sessions.session import Session
+
+MAX_HITS, MAX_LOOSE_HITS, MAX_SUMMARIES = 15, 4, 10
+EXCERPT_CHARS = 260
+
+# A quote is on one line, where it can no longer be parsed.
+_MARKDOWN_SIGNS = re.compile(r"(?<!\S)(#{2,6}|-{3,}|```\w*)(?!\S)|\| ?:?-{3}[-|: ]*|`|\*\*(?![/.])")
+
+
+class Found(NamedTuple):
+    quoted: list[list[Quote]]
+    """Each session's quotes. Both have the best first."""
+
+    summaries: list[tuple[Session, str]]
+    """The sessions that have no history here, each with the passage of its summary."""
+
+    is_close: bool
+    has_history: bool
+    caveat: str
+
+
+def _excerpt(quote: str, query: str) -> str:
+    return replies.excerpt(_MARKDOWN_SIGNS.sub("", quote), query, EXCERPT_CHARS)
+
+
+QUOTING: dict[str, Any] = {"marker": lru_cache(4)(marker), "excerpt_of": _excerpt}
+"""What quotes.html needs."""
+
+
+def search(visit: Visit, text: str, where: Where) -> Found:
+    """`where` has the filters, of which the agent, the branch and the dates apply."""
+    history, caveat = caught_up(visit)
+    scope = _scope(history, namespaces_of(visit, history), where)
+    quotes, is_close, searched = list[Quote](), False, 0
+    try:
+        if history.exists:
+            ranking = rank(history, scope, text)
+            is_close, searched = ranking.is_close, ranking.sessions
+            quotes = best_quotes(
+                history, ranking, math.inf, MAX_HITS if is_close else MAX_LOOSE_HITS
+            )
+    except (HostError, OSError) as error:
+        caveat = f"Only summaries were searched. {describe(error)}"
+    summaries = []
+    if history.sessions.count(scope.namespaces) > searched:
+        # The filters come after the ranking, so it must give more than will be shown.
+        summaries = [
+            (session, hit.passage)
+            for session, hit in history.sessions.search(scope.namespaces, text, 10 * MAX_SUMMARIES)
+            if (scope.among is None or session.id in scope.among)
+            and not (searched and history.file_of(session.id).exists())
+        ]
+    ids = dict.fromkeys(quote.session.id for quote in quotes)
+    quoted = [[quote for quote in quotes if quote.session.id == key] for key in ids]
+    return Found(quoted, summaries[:MAX_SUMMARIES], is_close, history.exists, caveat)
+
+
+def _scope(history: History, namespaces: list[str], where: Where) -> Scope:
+    scope = Scope(namespaces)
+    if where.created_within:
+        first, last = where.created_within
+        scope = scope._replace(since=str(first), before=str(last + timedelta(days=1)))
+    if not (where.agent or where.branch or where.created_within):
+        return scope
+    agent = usual_name((where.agent or "").lower())
+    among = {
+        session.id
+        for session in history.shown_in(namespaces).values()
+        if agent in ("", session.agent.lower())
+        and where.branch in (None, session.branch)
+        and scope.since <= iso_time(session.last_active)
+        and iso_time(session.started) < scope.before
+    }
+    return scope._replace(among=among)
