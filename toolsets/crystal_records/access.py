@@ -7,8 +7,10 @@ from crystal_host import Context, ToolError, redact
 from crystal_records.backend import Backend, Index, Links
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable, Value
+from crystal_records.markdown.links import link_targets
 from crystal_records.markdown.splices import with_new_lines_changed
 from crystal_records.model.files import understand
+from crystal_records.model.names import link_key
 from crystal_records.model.reach import Reach
 from crystal_records.model.record import Record, kind_of_folder, with_marks
 from crystal_records.model.where import Where
@@ -149,12 +151,12 @@ class Access:
     def links(self, path: str) -> Links:
         links = self.backend.ask(lambda index: index.links(path))
         unresolved = links.unresolved
-        if self._in_reach(links.outgoing) != links.outgoing and (stored := self.backend.read(path)):
-            # A link that leads out of reach must look like one that leads nowhere.
+        if self._nameable(links.outgoing) != links.outgoing and (stored := self.backend.read(path)):
+            # A link that leads out of reach, or guesses a private title, must look like a dead one.
             unresolved = [
                 target
                 for target in understand(path, *stored).links
-                if target in links.unresolved or not self.resolve(target, path)
+                if target in links.unresolved or self._seems_dead(target, path)
             ]
         return Links(
             self._nameable(links.outgoing),
@@ -162,9 +164,19 @@ class Access:
             self._nameable(links.backlinks),
         )
 
+    def _seems_dead(self, target: str, source: str) -> bool:
+        path = self.resolve(target, source)
+        return not path or (self.hides(path) and not link_key(path).endswith(link_key(target)))
+
     def archives(self, task: Record) -> list[Record]:
         linked = records_linking_to(self.backend, task.path)
-        return [r for r in linked if r.is_task_archive and r.namespace == task.namespace]
+        archives = [r for r in linked if r.is_task_archive and r.namespace == task.namespace]
+        # The archive of another task may only mention this one.
+        return [archive for archive in archives if self._first_link(archive) == task.path]
+
+    def _first_link(self, record: Record) -> str | None:
+        targets = link_targets(record.content.partition("\n")[0])
+        return self.resolve(targets[0], record.path) if targets else None
 
     def issues(self) -> list[tuple[str, str]]:
         found = []

@@ -132,11 +132,11 @@ class SqliteIndex(SqlIndex):
     def _rows(self, query: str, sql: Statement | None = None) -> list[Any]:
         return self._database.rows(query.replace("$", ""), sql or ())
 
-    def _links_naming(self, path: str) -> list[Link]:
+    def _links_naming(self, path: str, names: list[str]) -> list[Link]:
         query = "SELECT alias FROM aliases JOIN files USING (n) WHERE path = ?"
         aliases = [alias for (alias,) in self._database.rows(query, [path])]
         sql = self._statement()
-        named = sql.one_of("links.name", list(map(base_name, [path, *aliases])))
+        named = sql.one_of("links.name", [*names, *map(base_name, aliases)])
         query = f"SELECT target, path FROM links JOIN files USING (n) WHERE {named}"
         return [Link(*row) for row in self._rows(query, sql)]
 

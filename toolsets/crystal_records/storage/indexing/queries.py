@@ -11,12 +11,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 from crystal_records.backend import Issue, Links, Order, Phrase, Row
-from crystal_records.model.names import link_key
-from crystal_records.model.record import Record, Status, kind_of_folder, with_marks
+from crystal_records.model.names import folder_of, link_key
+from crystal_records.model.record import USER_NAMESPACE, Record, Status, kind_of_folder, with_marks
 from crystal_records.model.where import Where
 from crystal_records.search.terms import MAX_QUERY_TERMS, compounds, query_terms
 from crystal_records.storage.indexing.conditions import Statement, tallies_suffice
-from crystal_records.storage.indexing.links import Link, base_name, by_alias, by_name
+from crystal_records.storage.indexing.links import Link, base_name, by_alias, by_name, by_title
 
 MIN_PREFIX = 3
 """The letters that a half-typed word needs."""
@@ -24,6 +24,7 @@ MIN_PREFIX = 3
 MAX_BIGINT = 2**63 - 1
 # SQLite joins at most 500 queries with UNION.
 MAX_UNION = 100
+MAX_NAMESAKES = 30
 
 # Every order ends in the id, never in the row's number, which depends on the order of indexing.
 NEWEST = "created DESC, modified DESC, id"
@@ -148,7 +149,9 @@ class SqlIndex(ABC):
             sql,
         )
         outward = [Link(self._unescaped(target), path) for target in targets]
-        inward = self._links_naming(path)
+        record = self.at(path)
+        names = [path, record.title, record.code, record.id] if record else [path]
+        inward = self._links_naming(path, list(map(base_name, names)))
         leads_to = self._resolve_all(outward + inward)
         outgoing, unresolved = [], []
         for link in outward:
@@ -187,7 +190,7 @@ class SqlIndex(ABC):
         return f"SELECT n FROM ({parts}) AS records {ordered} {page(limit, offset)}", sql
 
     def _resolve_all(self, links: list[Link]) -> dict[Link, str | None]:
-        """The file that each link leads to: by path, then by name, then by alias."""
+        """The file that each link leads to: by path, name, alias, code or id, and then title."""
         if not links:
             return {}
         sql = self._statement()
@@ -204,8 +207,31 @@ class SqlIndex(ABC):
         return {
             link: by_name(link, paths["name", sql.label(names[link.target])])
             or by_alias(paths["alias", sql.label(aliases[link.target])])
+            or self._by_code_or_title(link)
             for link in links
         }
+
+    def _by_code_or_title(self, link: Link) -> str | None:
+        """A title, or a code that a caller chose, counts only near the link, or user-wide."""
+        target = link.target
+        if not target or kind_of_folder(f"{target}.md"):
+            return None
+        source, folder = self.at(link.source), link.source.partition("/")[0]
+        every = [source.namespace] if source else self.namespaces()
+        near = [name for name in every if folder_of(name) == folder] or every
+        where = Where(USER_NAMESPACE, also_in=near, private=True)
+        for record in filter(None, map(self.at, self.locate(target))):
+            is_chosen = record.text("code") and record.id.lower() != target.lower()
+            if record.namespace in where.namespaces or not is_chosen:
+                return record.path
+        # No index holds titles, so their words narrow the search.
+        exact = where.but(fields={"title": target})
+        if query_terms(target):
+            found = self.matching(exact, target, MAX_NAMESAKES, 0, False)
+            found += self.matching(where, target, MAX_NAMESAKES, 0, False)
+        else:
+            found = self.listed(exact, "newest", MAX_NAMESAKES, 0)
+        return by_title(link, found)
 
     def _as_records(self, stored: Iterable[Any]) -> dict[Row, Record]:
         """From rows of `RECORD_COLUMNS`."""
@@ -242,8 +268,8 @@ class SqlIndex(ABC):
     def _rows(self, query: str, sql: Statement | None = None) -> list[Any]: ...
 
     @abstractmethod
-    def _links_naming(self, path: str) -> list[Link]:
-        """The links whose base name is that of this file, or of one of its aliases."""
+    def _links_naming(self, path: str, names: list[str]) -> list[Link]:
+        """The links whose base name is one of these, or that of one of this file's aliases."""
 
     @abstractmethod
     def _with_words(

@@ -10,7 +10,7 @@ from crystal_records.backend import AllOf, AnyOf, Match, Phrase, Row
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 from crystal_records.storage.indexing.conditions import Statement, cases_of
-from crystal_records.storage.indexing.links import Link, base_name
+from crystal_records.storage.indexing.links import Link
 from crystal_records.storage.indexing.queries import (
     NEWEST,
     RECORD_COLUMNS,
@@ -34,7 +34,7 @@ K1, B, MIN_RARITY = 1.2, 0.75, 1e-6
 _ALL_TERMS = "title_terms || body_terms || reference_terms"
 _LINKS_NAMING = """
 SELECT target, path FROM index_links AS link JOIN index_files USING (n)
-WHERE link.name = ANY(%s::text || ARRAY(
+WHERE link.name = ANY(%s::text[] || ARRAY(
     SELECT alias.name FROM index_aliases AS alias JOIN index_files USING (n) WHERE path = %s
 ))
 """
@@ -158,8 +158,8 @@ class PostgresIndex(SqlIndex):
     def _unescaped(self, stored: str) -> str:
         return unescaped(stored)
 
-    def _links_naming(self, path: str) -> list[Link]:
-        rows = self._connection.execute(_LINKS_NAMING, [label(base_name(path)), escaped(path)])
+    def _links_naming(self, path: str, names: list[str]) -> list[Link]:
+        rows = self._connection.execute(_LINKS_NAMING, [list(map(label, names)), escaped(path)])
         return [Link(unescaped(target), source) for target, source in rows]
 
     def _with_words(
