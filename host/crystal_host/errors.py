@@ -14,6 +14,14 @@ class ToolError(HostError):
     """The call lost a race and has changed nothing, so the pipeline starts the tool anew."""
 
 
+class NotOffered(HostError):
+    """A set has a tool of this name, but it is disabled or held back."""
+
+    def __init__(self, reason: str, tool: str, tool_set: str) -> None:
+        super().__init__(reason)
+        self.tool, self.tool_set = tool, tool_set
+
+
 class LockBusy(HostError):
     """Another process held a lock for too long."""
 

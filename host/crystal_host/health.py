@@ -93,6 +93,7 @@ def _sets(host: Host) -> Iterator[Check]:
             yield Check("Tool sets", "note", message)
         else:
             yield _state("Tool sets", tool_set)
+            yield from tool_set.loaded.checks()
     for problem in catalog.problems():
         yield Check("Tool sets", "warning", problem)
     for problem in catalog.idle_settings():

@@ -23,7 +23,15 @@ from pydantic import BaseModel
 
 from crystal_host.api.manifest import Manifest, ToolRules
 from crystal_host.api.plugins import Plugins
-from crystal_host.api.values import BriefingRequest, Caller, CallRecord, Result, Searchable, Section
+from crystal_host.api.values import (
+    BriefingRequest,
+    Caller,
+    CallRecord,
+    Check,
+    Result,
+    Searchable,
+    Section,
+)
 from crystal_host.errors import ToolError, describe
 from crystal_host.home.config import ApprovalMode, Config
 from crystal_host.home.fingerprints import fingerprints, folder_name
@@ -332,6 +340,9 @@ class LoadedSet:
 
     details: Callable[[], Mapping[str, str]] = dict
     """Gives texts by heading, which the dashboard shows with the set. No model reads them."""
+
+    checks: Callable[[], Iterable[Check]] = tuple
+    """Looks, for `doctor`, at what the tools need from this machine now, such as a program."""
 
 
 @dataclass(frozen=True)

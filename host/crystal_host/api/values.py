@@ -79,6 +79,9 @@ class Caller:
     server: crystal_host.ServerLink | None = None
     """In a hook: the server that the client uses over HTTP, in place of this home's."""
 
+    is_preview: bool = False
+    """A person is looking at what this client would get, so no call of the client's is logged."""
+
 
 @dataclass(frozen=True)
 class Image:

@@ -15,7 +15,7 @@ from crystal_host.api.values import Caller, CallRecord, Outcome, Result
 from crystal_host.call.approval import NotApproved, approve, fence
 from crystal_host.call.arguments import accepted
 from crystal_host.call.truncation import bounded
-from crystal_host.errors import HostError, ToolError, describe
+from crystal_host.errors import HostError, NotOffered, ToolError, describe
 from crystal_host.util.deadline import Deadline, DeadlinePassed
 from crystal_host.util.text import one_line
 from crystal_host.util.workers import Aborted, run_until
@@ -35,7 +35,9 @@ class PipelineCall:
         self._caller = caller
         self._within = within
         self._catalog = host.catalog()
-        self._hosted: HostedTool | None = None
+        # A name that matches no tool is the caller's text, and could be anything.
+        self._tool_name = "(unknown)"
+        self._set_name: str | None = None
         self._approval: str | None = None
         self._outcome: Outcome = "invalid"
 
@@ -50,11 +52,13 @@ class PipelineCall:
             self._outcome = "cancelled"
             raise
         finally:
-            self._log(time.monotonic() - started)
+            if not self._caller.is_preview:
+                self._log(time.monotonic() - started)
 
     def _steps(self, arguments: Mapping[str, Any]) -> Result:
-        hosted = self._hosted = self._catalog.find(self._name)
+        hosted = self._catalog.find(self._name)
         tool, tool_set = hosted.tool, hosted.tool_set
+        self._tool_name, self._set_name = hosted.name, tool_set.name
         until_cancelled = Deadline(None, self._caller.cancelled)
         context = Context(
             self._host, self._caller, self._catalog, tool_set.data_name, until_cancelled
@@ -109,6 +113,8 @@ class PipelineCall:
     def _failure(self, error: BaseException) -> str:
         if isinstance(error, NotApproved):
             self._approval, self._outcome = error.decision, "refused"
+        elif isinstance(error, NotOffered):
+            self._tool_name, self._set_name, self._outcome = error.tool, error.tool_set, "refused"
         elif isinstance(error, DeadlinePassed):
             self._outcome = "cancelled" if self._caller.cancelled.is_set() else "timeout"
         if isinstance(error, HostError):
@@ -125,9 +131,8 @@ class PipelineCall:
             client=one_line(self._caller.client, 100),
             session=self._caller.session_id,
             workspace=str(self._host.places.workspace),
-            # A name that matches no tool is the caller's text, and could be anything.
-            tool=self._hosted.name if self._hosted else "(unknown)",
-            tool_set=self._hosted.tool_set.name if self._hosted else None,
+            tool=self._tool_name,
+            tool_set=self._set_name,
             approval=self._approval,
             outcome=self._outcome,
             duration_ms=round(seconds * 1000, 2),

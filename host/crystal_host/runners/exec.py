@@ -5,10 +5,12 @@ import errno
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,7 +20,7 @@ from pydantic import BeforeValidator, Field
 
 from crystal_host.api.context import Context, LoadedSet, Tool
 from crystal_host.api.manifest import Manifest, ManifestKeys, ToolName, Word, check_tool_name
-from crystal_host.api.values import Image, Result
+from crystal_host.api.values import Check, Image, Result
 from crystal_host.call.approval import is_credential, resolve
 from crystal_host.errors import HostError, ToolError, describe
 from crystal_host.home.config import lowered
@@ -99,7 +101,13 @@ def load(manifest: Manifest) -> LoadedSet:
         )
     if not any(tool.command for tool in tools.values()):
         raise HostError(f"{path}: command is required, for the set or for its tools.")
-    return LoadedSet(list(tools.values()))
+    return LoadedSet(list(tools.values()), checks=partial(_checks, path, list(tools.values())))
+
+
+def _checks(path: Path, tools: list["ExecTool"]) -> Iterator[Check]:
+    for fault, fix in dict.fromkeys(filter(None, (tool.obstacle() for tool in tools))):
+        message = f"{path.parent.name}: {fault}"
+        yield Check("Tool sets", "warning", message, f"{fix}, or correct the command in {path}.")
 
 
 @dataclass
@@ -150,6 +158,24 @@ class ExecTool(Tool):
             return replace(result, text=f"{result.text}\n{advice}")
         return result
 
+    def obstacle(self) -> tuple[str, str] | None:
+        """Why the program would not start, and what to do, as far as looking can tell."""
+        try:
+            program = self._executable()
+        except ToolError as error:
+            return str(error), "Name a program"
+        if not (found := shutil.which(_launch(program)[0])):
+            if os.path.isfile(program):
+                return f"the program '{program}' is not executable.", "Run `chmod +x` on it"
+            return f"the program '{program}' was not found.", "Install it"
+        if (needed := _interpreter(found)) and not shutil.which(needed):
+            return f"the program '{needed}', which runs {found}, was not found.", "Install it"
+        words = [*_launch(program), *self.command[1:]]
+        script = words[1] if words[1:] and _LAUNCHER.fullmatch(Path(words[0]).name) else ""
+        if os.path.isabs(script) and not os.path.exists(script):
+            return f"the script '{script}' was not found.", "Put it back"
+        return None
+
     @cached_property
     def _validator(self) -> SchemaValidator:
         return SchemaValidator(self.name, self.schema(), "Correct its $ref in tools.json.")
@@ -195,6 +221,14 @@ def _finds_code_in_cwd(command: list[str]) -> bool:
         if not word.startswith("-"):
             return not os.path.isabs(word)
     return True
+
+
+def _interpreter(program: str) -> str:
+    """The program that a script's first line names, if any."""
+    with suppress(OSError), open(program, "rb") as file:
+        if named := re.match(rb"#! *(?:/usr/bin/env +(?=\w+\s))?(\S+)", file.readline(200)):
+            return os.fsdecode(named[1])
+    return ""
 
 
 def _launch(program: str) -> list[str]:

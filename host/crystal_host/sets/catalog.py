@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crystal_host.api.context import Catalog, HostedTool, LoadedSet, Tool, ToolSet
-from crystal_host.errors import HostError, describe, suggest
+from crystal_host.errors import HostError, NotOffered, describe, suggest
 from crystal_host.home.config import Config, without_database_passwords
 from crystal_host.util.text import one_line
 from crystal_host.util.validation import parse_settings
@@ -43,11 +43,10 @@ class LoadedCatalog(Catalog):
         for tool_set in self.active.values():
             for tool in tool_set.loaded.tools:
                 if name in (tool.name, *tool.rules.aliases) and self._is_disabled(tool, tool_set):
-                    raise HostError(
-                        f"Tool '{shown}' is disabled. Remove it from disabledTools in host.json."
-                    )
+                    fix = "Remove it from disabledTools in host.json."
+                    raise NotOffered(f"Tool '{shown}' is disabled. {fix}", tool.name, tool_set.name)
             if name in tool_set.loaded.withheld:
-                raise HostError(tool_set.loaded.withheld[name])
+                raise NotOffered(tool_set.loaded.withheld[name], shown, tool_set.name)
         hint = suggest(name, (other.name for other in self._for_models()))
         raise HostError(
             f"Unknown tool '{shown}'.{hint} "

@@ -19,7 +19,8 @@ from crystal_agents.hook_input import (
     json_on_stdin,
     parse_hook_input,
 )
-from crystal_clients.hooks.events import Answer, Profile, active_handlers, bare_event
+from crystal_clients.hooks.events import Answer
+from crystal_history.client_events import Profile, bare_event, briefing_for
 from crystal_history.full_host import leave_snapshot
 from crystal_history.snapshot import has_quick_path
 from crystal_host import (
@@ -58,10 +59,8 @@ def _server_options(command: Callable[..., None]) -> Callable[..., None]:
 @pass_host
 def brief(host: Host, client: str, profile: Profile, server: ServerLink | None) -> None:
     """Print the briefing that an agent starting here is given."""
-    event = bare_event(client, profile, Deadline(), server)
-    for handler in active_handlers(host, "session-start"):
-        if text := handler.handle(host, event):
-            echo(text)
+    if text := briefing_for(host, client, profile, server):
+        echo(text)
 
 
 @click.group()

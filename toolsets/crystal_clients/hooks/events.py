@@ -3,53 +3,19 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
-from typing import Literal
 
-from crystal_agents.hook_input import RESUMED_AFTER_SECONDS, HookInput, hook_format_of
-from crystal_agents.settings import dig
+from crystal_agents.hook_input import RESUMED_AFTER_SECONDS, HookInput
+from crystal_history.client_events import Profile, active_handlers, bare_event
 from crystal_host import (
-    Caller,
     ClientEvent,
     Deadline,
-    EventHandler,
     Host,
     ServerLink,
     describe,
-    read_json,
 )
 from crystal_records.sessions.state import State
 
-CAPTURE_KEYS = ("settings", "vault", "capture")
-
-Profile = Literal["core", "full"]
-
 log = logging.getLogger(__name__)
-
-
-def all_handlers(host: Host) -> list[EventHandler]:
-    return list(chain.from_iterable(host.plugins.each("crystal_client_events")))
-
-
-def capture_setting(host: Host) -> bool | None:
-    """None unless it is written in `host.json`. Only the person writes `false`."""
-    value = dig(read_json(host.places.config_file), CAPTURE_KEYS, dict).get("enabled")
-    return value if isinstance(value, bool) else None
-
-
-def active_handlers(host: Host, event: str) -> list[EventHandler]:
-    capturing = capture_setting(host)
-    handlers = (handler for handler in all_handlers(host) if handler.event == event)
-    return [handler for handler in handlers if capturing or not handler.needs_capture]
-
-
-def bare_event(
-    client_name: str, profile: Profile, deadline: Deadline, server: ServerLink | None
-) -> ClientEvent:
-    # The user installed this hook, and nobody could answer a question from it.
-    caller = Caller(client_name, approval="client", profile=profile, server=server)
-    client = hook_format_of(client_name)
-    return ClientEvent(caller, client.context_room, client.context_size, deadline)
 
 
 class Answer:

@@ -13,10 +13,10 @@ from crystal_agents.editing.settings_file import SettingsFile
 from crystal_clients.address import ServerAddress, explain_url, url_options
 from crystal_clients.doctor import rule_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
-from crystal_clients.hooks.events import capture_setting
 from crystal_clients.installed_hooks import HOOKS, our_hooks
 from crystal_clients.installing import capture
 from crystal_clients.installing.edit import ClientEdit
+from crystal_history.client_events import capture_setting
 from crystal_host import (
     Host,
     HostError,

@@ -8,24 +8,24 @@ from starlette.responses import Response
 
 from crystal_agents.clients import all_clients
 from crystal_dashboard.visit import Visit
+from crystal_history.client_events import Profile, briefing_for
 from crystal_host import CallRecord, doctor_checks, find_attachments
 from crystal_records import parse_time
 
-CLIENTS = [client.name for client in all_clients() if client.transcripts]
+CLIENTS = [client.name for client in all_clients()]
 CALLS_READ = 2000
 BARS = 60
 BAR_MINUTES = (1, 6, 24, 168, 720)
 
 # The clients' checks start programs, so they are left to `doctor` itself.
-CHECKED_PLUGINS = ("vault", "capture", "mcp")
+UNCHECKED_PLUGIN = "clients"
 
 
 def briefing(visit: Visit) -> Response:
-    agent = visit.query.get("agent", "").strip() or CLIENTS[0]
-    # Not through the pipeline, since a look is no call for the activity log.
-    tool = visit.host.catalog().find("agent-context").tool
-    text = tool.run(tool.validate({"agent": agent}), visit.context("vault")).text
-    return visit.render("briefing.html", text=text, agent=agent, clients=CLIENTS)
+    agent = visit.query.get("agent", "").strip()[:100] or CLIENTS[0]
+    profile: Profile = "core" if visit.query.get("profile") == "core" else "full"
+    text = briefing_for(visit.host, agent, profile, is_preview=True)
+    return visit.render("briefing.html", text=text, agent=agent, profile=profile, clients=CLIENTS)
 
 
 class Bar(NamedTuple):
@@ -43,7 +43,8 @@ def activity(visit: Visit) -> Response:
 
 def sets(visit: Visit) -> Response:
     host, catalog = visit.host, visit.host.catalog()
-    checks = doctor_checks(host, CHECKED_PLUGINS)
+    plugins = {plugin.plugin_name for plugin in host.plugins.implementations("crystal_doctor")}
+    checks = doctor_checks(host, plugins - {UNCHECKED_PLUGIN})
     return visit.render(
         "sets.html",
         sets=[
