@@ -20,10 +20,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from crystal_dashboard.pages import ACTIONS, PAGES
-from crystal_dashboard.rendering import with_changes, with_unshared
+from crystal_dashboard.rendering import plain, with_changes
 from crystal_dashboard.visit import PAGE_SIZE, NotFound, State, Visit, log_if_unexpected, url
 from crystal_host import Host, HostError, echo, one_line
 from crystal_records import marks
+from crystal_records.model.where import is_deliverable
 
 STATIC = Path(__file__).with_name("static")
 MAX_FORM_BYTES = 8 * 1024 * 1024
@@ -96,9 +97,9 @@ class Site:
             "page_size": PAGE_SIZE,
             "new_key": lambda: secrets.token_hex(8),
             "with_changes": with_changes,
-            "with_unshared": with_unshared,
+            "is_deliverable": is_deliverable,
         }
-        self._templates.filters |= {"one_line": one_line, "number": "{:,}".format}
+        self._templates.filters |= {"one_line": one_line, "plain": plain, "number": "{:,}".format}
 
     def page(self, handler: Handler) -> Callable[[Request], Response]:
         return lambda request: _answer(self._visit(request), handler)

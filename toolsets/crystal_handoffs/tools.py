@@ -10,7 +10,7 @@ from crystal_host import Context, ToolError, tool
 from crystal_records import Record, Settings, Value, Vault, Where, Writer, open_store, replies
 from crystal_records.arguments import Content, Id, Ids, Limit, Name, Offset, Text100, Title
 from crystal_records.model.record import body
-from crystal_records.model.where import is_deliverable, marks
+from crystal_records.model.where import is_deliverable, marks, why_undeliverable
 
 __all__ = [
     "Settings",
@@ -181,10 +181,8 @@ def _set_read(vault: Vault, key: str, namespace: str | None, done: str, read: bo
             return NOT_FOUND
         if record.pending == read:
             record = _mark(writer, record, read)
-    text = f"{done}. ID: {record.id}"
-    if not (read or is_deliverable(record)):
-        text += f"\nIt is {' and '.join(marks(record))}, so no agent will be given it."
-    return text
+    caveat = "" if read else why_undeliverable(record)
+    return f"{done}. ID: {record.id}\n{caveat}".rstrip()
 
 
 def _mark(writer: Writer, record: Record, read: bool) -> Record:

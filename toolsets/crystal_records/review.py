@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from crystal_records.model.record import SESSION_TYPE, Record
-from crystal_records.model.where import Where, current
+from crystal_host.util.stamps import short_hash
+from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE, Record
+from crystal_records.model.where import Where, current, marks
 from crystal_records.search.disagreement import Relation, neighbours, relation
 from crystal_records.vault import Vault
+from crystal_records.writing.writer import Writer
 
 PAGE = 1000
 
 DISTINCT_FROM = "distinct_from"
-"""The ids of the memories that a person has compared with this one, and kept beside it."""
+"""The memories that a person has kept beside this one: each id, with a hash of both texts."""
 
 
 class Pair(NamedTuple):
@@ -44,12 +46,35 @@ def may_correct(vault: Vault, record: Record) -> list[Record]:
 def pair_of(first: Record, second: Record) -> Pair | None:
     """How two memories disagree or repeat each other, if they seem to."""
     older, newer = sorted((first, second), key=lambda record: (record.order, record.id))
-    related = older.id not in newer.items(DISTINCT_FROM) and relation(older, newer)
+    # Release 0.2 noted only the id.
+    is_kept = {older.id, _as_compared(older, newer)} & {*newer.items(DISTINCT_FROM)}
+    related = None if is_kept else relation(older, newer)
     return Pair(related, older, newer) if related else None
 
 
+def keep_both(writer: Writer, older: Record, newer: Record) -> None:
+    """They are no pair again until the title or the content of either changes."""
+    if loaded := writer.load(newer.id):
+        others = [item for item in loaded.items(DISTINCT_FROM) if not item.startswith(older.id)]
+        writer.update(loaded, {DISTINCT_FROM: [*others, _as_compared(older, loaded)]})
+
+
+def keep_one(vault: Vault, writer: Writer, dropped: Record, kept: Record) -> None:
+    old, successor = writer.load(dropped.id), writer.load(kept.id)
+    if old and successor:
+        heir = writer.supersede(old, successor)
+        if heir.files and not successor.files:
+            # Without evidence, the inherited files could never make it stale.
+            grounds = vault.renewed_grounds(heir, {}, None)
+            writer.update(heir, {key: grounds[key] for key in grounds.keys() - heir.fields})
+
+
+def _as_compared(older: Record, newer: Record) -> str:
+    return f"{older.id} {short_hash(f'{older.digest} {newer.digest}', 12)}"
+
+
 class Review:
-    """Goes through some namespaces, newest first: once for staleness, then once for pairs.
+    """Goes through some namespaces and the user-wide one: for staleness, and then for pairs.
 
     It works for a moment at a time, so what it has found can be shown long before the end.
     """
@@ -61,11 +86,15 @@ class Review:
 
         self.pairs: dict[tuple[str, str], Pair] = {}
         self.total = self.checked = self.compared = 0
-        self._where = replace(memories(namespaces[0]), also_in=namespaces)
+        self._where = replace(memories(namespaces[0]), also_in=[*namespaces, USER_NAMESPACE])
 
     @property
     def is_done(self) -> bool:
         return min(self.checked, self.compared) >= self.total
+
+    def covers(self, vault: Vault, record: Record) -> bool:
+        """Whether a record that was found earlier is still one to review."""
+        return not marks(record) and any(vault.is_in(record, n) for n in self._where.namespaces)
 
     def renew(self, vault: Vault) -> None:
         """Begin each finished pass again. What was found stays until it is looked at again."""

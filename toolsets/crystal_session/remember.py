@@ -24,6 +24,7 @@ from crystal_session.tool_parts import (
 
 MAX_CONTENT = 200_000
 MAX_CORRECTED = 3
+CODE_IS_GONE = "The code that it named is gone, so it can no longer be checked. Correct it."
 
 Title = Annotated[str, Field(min_length=3, max_length=255), CLEAN]
 Content = Annotated[str, Field(min_length=10, max_length=MAX_CONTENT), CLEAN]
@@ -246,7 +247,8 @@ def _update(
     if is_left_to_hook:
         text += "\nThe server has no checkout: only your client's capture hooks can renew evidence."
     elif confirm and old.items("evidence") and not fields.get("evidence"):
-        text += "\nThe code that it named is gone, so it can no longer be checked. Correct it."
+        data["caveat"] = CODE_IS_GONE
+        text += f"\n{CODE_IS_GONE}"
     return text, data
 
 

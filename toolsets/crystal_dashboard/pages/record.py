@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
+from crystal_dashboard.pages.review import beside_code
 from crystal_dashboard.rendering import record_body
-from crystal_dashboard.visit import Visit, url
-from crystal_records import Record, Vault, link_targets
+from crystal_dashboard.visit import Shown, Visit, url
+from crystal_records import Record
 from crystal_records.model.record import SESSION_TYPE
-from crystal_records.staleness.changes import change_under
+from crystal_records.review import checked_in_full
+from crystal_records.writing.succession import Family
 
 MAX_CHAIN = 20
 MAX_LINKS = 50
@@ -30,7 +32,8 @@ def page(visit: Visit) -> Response:
     shown, version = visit.shown()
     if shown.type == SESSION_TYPE:
         return visit.redirect(url("/session", id=shown.id))
-    [shown] = vault.checked([shown])
+    shown = checked_in_full(vault, shown)
+    item, change = beside_code(visit, Shown(shown, version))
     links = vault.links(shown)
     backlinks = [(path, vault.at(path)) for path in links.backlinks[:MAX_LINKS]]
     outgoing = [(path, vault.at(path)) for path in links.outgoing[:MAX_LINKS]]
@@ -38,31 +41,20 @@ def page(visit: Visit) -> Response:
     near |= {
         linked.id: (linked, True) for _, linked in backlinks if linked and linked.id not in near
     }
+    is_linked = links.backlinks or shown.superseded or "supersedes" in shown.fields
     return visit.render(
         "record.html",
         record=shown,
         version=version,
-        change=shown.stale and vault.checkout and change_under(vault.checkout, shown),
+        item=item,
+        change=change,
         body=record_body(vault, shown),
         links=links,
         backlinks=backlinks,
         outgoing=outgoing,
-        newer=_follow(vault, shown, "superseded_by")[::-1],
-        older=_follow(vault, shown, "supersedes"),
+        chain=Family(shown, False, vault.backend, vault.at).line(MAX_CHAIN) if is_linked else [],
         neighbours=_in_a_ring(list(near.values())[:MAX_DRAWN]),
     )
-
-
-def _follow(vault: Vault, start: Record, key: str) -> list[Record]:
-    """The records that this key's links lead to, then theirs, and so on."""
-    chain = [start]
-    for earlier in chain:
-        for target in link_targets(" ".join(earlier.items(key))):
-            path = vault.resolve(target, earlier.path)
-            linked = vault.at(path) if path else None
-            if linked and len(chain) <= MAX_CHAIN and all(linked.id != seen.id for seen in chain):
-                chain.append(linked)
-    return chain[1:]
 
 
 def _in_a_ring(near: list[tuple[Record, bool]]) -> list[Neighbour]:

@@ -1,29 +1,40 @@
 """The work that agents pass on: handoffs and tasks."""
 
 from dataclasses import replace
+from itertools import filterfalse
 
 from starlette.responses import Response
 
 from crystal_dashboard.visit import PAGE_SIZE, Shown, Visit, url
 from crystal_host import HostError
-from crystal_records.model.where import ARCHIVED
+from crystal_records import Record
+from crystal_records.model.where import ARCHIVED, is_deliverable, why_undeliverable
 
 STATUSES = ("backlog", "pending", "in_progress", "blocked", "completed", "canceled")
 CARDS_IN_A_COLUMN = 8
 
 
 def handoffs(visit: Visit) -> Response:
-    every = replace(visit.where, kinds=["handoff"], reaching=visit.query.get("agent", "").strip())
-    groups = []
-    for pending in (True, False):
-        where = replace(every, pending=pending)
-        by_agent: dict[str, list[Shown]] = {}
-        for shown in visit.each_shown(visit.vault.newest(where, PAGE_SIZE, visit.offset)):
-            if shown.record.pending == pending:
-                by_agent.setdefault(shown.record.text("to"), []).append(shown)
-        groups.append((pending, visit.vault.count(where), by_agent))
-    more = any(total > visit.page_end for _, total, _ in groups)
+    vault, start, end = visit.vault, visit.offset, visit.page_end
+    agent = vault.redact(visit.query.get("agent", "").strip())
+    every = replace(visit.where, kinds=["handoff"], reaching=agent)
+    unread, read = vault.newest(replace(every, pending=True), -1), replace(every, pending=False)
+    pending = list(filter(is_deliverable, unread))
+    withdrawn = list(filterfalse(is_deliverable, unread))
+    groups = {
+        "Pending": (len(pending), _by_recipient(visit, pending[start:end])),
+        "Withdrawn": (len(withdrawn), _by_recipient(visit, withdrawn[start:end])),
+        "Read": (vault.count(read), _by_recipient(visit, vault.newest(read, PAGE_SIZE, start))),
+    }
+    more = any(total > end for total, _ in groups.values())
     return visit.render("handoffs.html", groups=groups, more=more)
+
+
+def _by_recipient(visit: Visit, records: list[Record]) -> dict[str, list[Shown]]:
+    found: dict[str, list[Shown]] = {}
+    for shown in visit.each_shown(records):
+        found.setdefault(shown.record.text("to"), []).append(shown)
+    return found
 
 
 def mark_handoff(visit: Visit) -> Response:
@@ -32,10 +43,9 @@ def mark_handoff(visit: Visit) -> Response:
         raise HostError("Already taken, so it was left as it is." if read else "Already reopened.")
     handoff = visit.as_seen()
     tool = "ack_handoff" if read else "reopen_handoff"
-    reply = visit.call(tool, id=handoff.id, namespace=handoff.namespace).text
-    caveat = reply.partition("\n")[2]
-    page = visit.back(url("/handoffs", namespace=handoff.namespace))
-    return visit.done(f"{'Acknowledged' if read else 'Reopened'}. {caveat}".strip(), page)
+    visit.call(tool, id=handoff.id, namespace=handoff.namespace)
+    text = "Acknowledged." if read else f"Reopened. {why_undeliverable(visit.shown().record)}"
+    return visit.done(text.strip(), visit.back(url("/handoffs", namespace=handoff.namespace)))
 
 
 def tasks(visit: Visit) -> Response:

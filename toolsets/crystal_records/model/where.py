@@ -103,3 +103,10 @@ def retirement(record: Record) -> str | None:
 def is_deliverable(handoff: Record) -> bool:
     """Superseding a handoff marks it read, so one that is pending again was reopened on purpose."""
     return handoff.pending and set(marks(handoff)) <= {"superseded"}
+
+
+def why_undeliverable(reopened: Record) -> str:
+    """A sentence for whoever has reopened a handoff in vain, or else nothing."""
+    if is_deliverable(reopened):
+        return ""
+    return f"It is {' and '.join(marks(reopened))}, so no agent will be given it."

@@ -51,7 +51,11 @@ def _reason(checkout: Checkout, evidence: Evidence) -> str:
     # Files get longer than git, so that one slow search does not leave every memory unchecked.
     _check_time(checkout, grace=SECONDS / 2)
     path = present_path(checkout, evidence)
-    file = source.read(checkout, path) if path else None
+    return reason_in(checkout, evidence, path, source.read(checkout, path) if path else None)
+
+
+def reason_in(checkout: Checkout, evidence: Evidence, path: str | None, file: Source | None) -> str:
+    """What has gone from this version of the file. Without a path, the file was deleted."""
     if path is None:
         has_moved = evidence.defined and all(
             _home(checkout, item, evidence.path, None) for item in evidence.defined

@@ -130,6 +130,17 @@ class Family:
             elif record.superseded and not successor and self._knows_successor_of(record):
                 yield record, None
 
+    def line(self, reach: int) -> list[tuple[Record, bool]]:
+        """The record among its nearest successors and predecessors, the latest first.
+
+        With each comes whether it is in the trash.
+        """
+        start, older = self._start.path, self._chain.older
+        newer = reachable([start], self._chain.newer)[:reach]
+        paths = {*newer, start, *reachable([start], older)[:reach]} & self._records.keys()
+        in_order = sorted(paths, key=lambda path: (len(reachable([path], older)), path))
+        return [(self._records[path], path in self._in_trash) for path in reversed(in_order)]
+
     def _knows_successor_of(self, record: Record) -> bool:
         """True for a link to a record, even one whose file has gone. A person's words are kept."""
         named = linked_in(self._backend, record, "superseded_by")
