@@ -104,6 +104,13 @@ def test_undoing_a_publish_takes_the_file_back_unless_it_was_edited(box, page):
     is_refused(page, "was edited since, and is kept")
     assert "raku" in note.read_text() and GLAZE in proposed()
 
+    command("memory", "disable")
+    page.goto("/lessons")
+    page.keyboard.press("j")
+    page.keyboard.press("p")
+    key(page, "Control+Enter")
+    is_told(page, "Accepted, but nothing was written to the repository. Project notes are off")
+
 
 def test_what_changed_meanwhile_is_not_settled_again(box, page):
     said(box, GLAZE, DOOR, SHELF)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
+from crystal_dashboard.pages.sessions import caught_up
 from crystal_dashboard.visit import EVERY_NAMESPACE, Notice, Visit, url
 from crystal_history.findings import Lesson
 from crystal_history.history import History
@@ -48,8 +49,8 @@ class Card(NamedTuple):
 
 
 def inbox(visit: Visit) -> Response:
-    history = History(visit.context("vault"))
-    not_indexed, own = keep_up(history), history.own_namespaces
+    history, caveat = _history(visit)
+    own = history.own_namespaces
     namespaces = [own[0], *(name for name in history.sessions.namespaces() if name not in own)]
     chosen = namespaces if visit.namespace == EVERY_NAMESPACE else [visit.namespace]
     projects = [_lessons(visit, history, name) for name in chosen]
@@ -60,7 +61,7 @@ def inbox(visit: Visit) -> Response:
     return visit.render(
         "lessons.html",
         history=history,
-        not_indexed=not_indexed,
+        caveat=caveat,
         namespaces=sorted({*namespaces, visit.namespace} - {EVERY_NAMESPACE}),
         tabs=[(name, label, len(tabs[name])) for name, label in TABS.items()],
         tab=tab,
@@ -179,23 +180,31 @@ def _is_in(tab: str, card: Card) -> bool:
     return tab in ("", card.lesson.kind) if card.state == "proposed" else tab == card.state
 
 
+def _is_settling(visit: Visit) -> bool:
+    """Whether a person is working through the list, which new sessions must not reorder."""
+    return bool(visit.form) or "done" in visit.query
+
+
+def _history(visit: Visit) -> tuple[History, str]:
+    if not _is_settling(visit):
+        return caught_up(visit)
+    history = History(visit.vault.context)
+    return history, keep_up(history)
+
+
 def _current(visit: Visit, namespace: str) -> Lessons:
-    history = History(visit.context("vault"))
-    keep_up(history)
+    history, _ = _history(visit)
     return _lessons(visit, history, visit.vault.namespace(namespace))
 
 
 def _lessons(visit: Visit, history: History, namespace: str) -> Lessons:
-    """Finding takes a second or more, so it is done again only when it must be.
-
-    While a person works through the list, what agents add meanwhile does not reorder it.
-    """
+    """Finding takes a second or more, so it is done again only when it must be."""
     lessons = Lessons(history, namespace)
     indexed, earlier = lessons.found.indexed, visit.state.findings.get(namespace)
     if earlier and earlier.still_hold(lessons.found):
         is_recent = time.monotonic() - earlier.begun < FRESH_SECONDS
         is_fresh = is_recent and earlier.indexed == indexed
-        if is_fresh or visit.form or "done" in visit.query:
+        if is_fresh or _is_settling(visit):
             lessons.found = earlier
     visit.state.findings[namespace] = lessons.found
     return lessons
