@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from html import unescape
 
 import httpx2
@@ -119,10 +120,12 @@ def test_work_says_whose_it_is_and_what_really_waits(box, reader):
     rejected = hand_over("Wrong").split()[-1]
     box.ok("update_memory", id=rejected, validity="rejected", rejected_reason="No.")
     box.ok("update_memory", id=hand_over("Old").split()[-1], status="archived")
-    box.ok("task-write", title="Grind", repo="mill")
+    task = box.ok("task-write", title="Grind", repo="mill").split()[-1]
+    assert "to blocked" in reader.press(reader.html("/record", id=task), "Move", status="blocked")
     text = reader.text("/handoffs", namespace="*")
     assert re.search("Pending 1 .*Glaze the jugs project/kiln.*Withdrawn 2", text)
     assert "project/mill" in reader.text("/tasks", namespace="*")
+    assert "Wrong" not in reader.text("/", state="pending")
     assert "pending" not in reader.text("/record", id=rejected)
 
     assert "Acknowledged." in reader.press(reader.html("/record", id=key), "Acknowledge")
@@ -159,6 +162,7 @@ def test_a_tool_that_cannot_run_is_named(box, reader):
     for command, reason in [
         (["no-such-clock"], "the program 'no-such-clock' was not found"),
         (["bin/clock"], "was not found"),
+        ([sys.executable, str(folder / "clock.py")], "clock.py' was not found"),
         (["git", "--version"], ""),
     ]:
         write(folder / "tools.json", json.dumps(manifest | {"command": command}))

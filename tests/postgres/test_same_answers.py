@@ -150,6 +150,7 @@ def some_filter(rng):
         "branch": CHOICES["branch"],
         "not_agent": NAMES,
         "only": ["private", "retired"],
+        "in_any_case": [True],
     }
     assert {*options, "namespace", "also_in", "private"} == set(Where.__dataclass_fields__)
     given = {key: rng.choice(options[key]) for key in rng.sample(list(options), rng.randrange(3))}

@@ -4,7 +4,7 @@ import pytest
 
 from crystal_records import Vault, Where
 from crystal_records.staleness.changes import UNCOMMITTED, change_under
-from repositories import git
+from repositories import commit, git, repository
 from support import write
 
 FILLER = "".join(f"SHELF_{number} = {number}\n" for number in range(20))
@@ -72,3 +72,12 @@ def test_a_memory_of_uncommitted_code_shows_that_code(box, kiln):
     kiln("Eleven", 11)
     assert blamed(box) == "Eleven"
     assert "-MAX_HOURS = 10" in change_of(box).lines
+
+
+def test_a_change_in_a_submodule_names_its_own_commit(box, kiln):
+    parts = repository(box.root, "acme/parts")
+    git(box.workspace, "-c", "protocol.file.allow=always", "submodule", "add", parts, "parts")
+    kiln("Add parts")
+    box.ok("remember", title="The port", content="PORT in parts/app.py is 8000.")
+    commit(box.workspace / "parts", "app.py", "PORT = 9000\n")
+    assert (change_of(box).path, blamed(box)) == ("parts/app.py", "Change app.py")

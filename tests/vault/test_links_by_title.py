@@ -2,7 +2,9 @@
 
 import pytest
 
+from crystal_host import Caller, Remote
 from crystal_records import Vault
+from crystal_records.writing.moving import stage_move
 
 
 @pytest.mark.both_backends
@@ -45,3 +47,20 @@ def test_an_archive_that_mentions_a_task_is_not_its_archive(box):
     complete("Throw pots", description="After [[Mix clay]].")
     vault = Vault(box.host.context("vault"))
     assert len(vault.archives(vault.get(first))) == 1
+
+
+def test_a_link_by_title_outlives_a_move_and_gives_no_private_title_away(box):
+    def save(title, content="Text."):
+        reply = box.ok("save_memory", agent="a", kind="note", title=title, content=content)
+        return reply.split()[-1]
+
+    moved, hidden = save("Kiln"), save("Layoffs")
+    pointer = save("Pointer", "[[Kiln]] [[Layoffs]] [[Nothing]]")
+    box.ok("update_memory", id=hidden, visibility="private")
+    vault = Vault(box.host.context("vault"))
+    with vault.writing(alone=True) as writer:
+        stage_move(writer, vault.access, [vault.get(moved)], "project/other")
+    assert vault.get(moved).path in vault.links(vault.get(pointer)).outgoing
+    token = Caller(remote=Remote("plain", read_only=False, private=False))
+    links = Vault(box.host.context("vault", token)).links(vault.get(pointer))
+    assert (links.outgoing, links.unresolved) == ([vault.get(moved).path], ["Layoffs", "Nothing"])

@@ -12,7 +12,7 @@ from crystal_history.client_events import Profile, briefing_for
 from crystal_host import CallRecord, doctor_checks, find_attachments
 from crystal_records import parse_time
 
-CLIENTS = [client.name for client in all_clients()]
+CLIENTS = [client.name for client in all_clients() if "session-start" in client.events]
 CALLS_READ = 2000
 BARS = 60
 BAR_MINUTES = (1, 6, 24, 168, 720)

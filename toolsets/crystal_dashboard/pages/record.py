@@ -6,9 +6,10 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from crystal_dashboard.pages.review import beside_code
+from crystal_dashboard.pages.work import STATUSES
 from crystal_dashboard.rendering import record_body
 from crystal_dashboard.visit import Shown, Visit, url
-from crystal_records import Record
+from crystal_records import Record, parse_time
 from crystal_records.model.record import SESSION_TYPE
 from crystal_records.review import checked_in_full
 from crystal_records.writing.succession import Family
@@ -47,6 +48,8 @@ def page(visit: Visit) -> Response:
         record=shown,
         version=version,
         item=item,
+        statuses=STATUSES,
+        taken=parse_time(shown.text("read_at")),
         change=change,
         body=record_body(vault, shown),
         links=links,

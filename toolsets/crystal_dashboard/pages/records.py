@@ -22,12 +22,13 @@ MAX_COUNTED = 200
 MAX_CLOSEST = 10
 FIRST_DAY, LAST_DAY = date(1970, 1, 1), date(9000, 1, 1)
 
+_CURRENT = {"current": True, "not_statuses": ["archived"]}
 STATES: dict[str, tuple[str, dict[str, Any]]] = {
-    "current": ("current", {"current": True, "not_statuses": ["archived"]}),
+    "current": ("current", _CURRENT),
     "stale": ("stale", {}),
     "pinned": ("pinned", {"pinned": True}),
     "private": ("private", {"only": "private"}),
-    "pending": ("pending", {"kinds": ["handoff"], "pending": True}),
+    "pending": ("pending", {"kinds": ["handoff"], "pending": True, **_CURRENT}),
     "archived": ("archived", {"statuses": ["archived"]}),
     "retired": ("superseded or rejected", {"only": "retired"}),
 }

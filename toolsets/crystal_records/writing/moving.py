@@ -12,7 +12,7 @@ from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.markdown.links import retargeted
 from crystal_records.model.files import is_index_note
 from crystal_records.model.names import folder_of, link_key
-from crystal_records.model.record import Record
+from crystal_records.model.record import USER_NAMESPACE, Record
 from crystal_records.model.where import Where
 from crystal_records.writing.succession import backlinks, reachable, trashed
 from crystal_records.writing.writer import HasAccess, Writer, operation
@@ -158,6 +158,12 @@ class Move:
         found = self._backend.ask(lambda index: index.resolve(link, source))
         old = found or f"{link}.md"
         new = self._new_homes.get(link_key(old))
+        linked = self._backend.ask(lambda index: index.at(old))
+        if linked and link_key(linked.title) == link_key(link):
+            # A title leads there only from the same namespace, or to a user-wide record.
+            is_parted = bool(new) != source_moves
+            namespace = self._namespace if new else linked.namespace
+            return (new or old) if is_parted and namespace != USER_NAMESPACE else None
         if "/" not in link:
             # A link by name or alias still leads there, unless that name had to be numbered.
             old_name = link_key(old).rpartition("/")[2]
