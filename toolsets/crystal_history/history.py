@@ -10,9 +10,7 @@ from pathlib import Path
 
 from crystal_history.conversation import Entry, conversation_file, entries_in
 from crystal_history.index import Index, index_file, open_index
-from crystal_host import (
-    Context,
-)
+from crystal_host import Context
 from crystal_records import Vault
 from crystal_records.model.where import retirement
 from crystal_records.sessions.session import Session

@@ -129,11 +129,9 @@ class Index:
         rows = self.rows(sql, scope.since, scope.agent, json.dumps(list(scope.namespaces)))
         return {number: key for number, key in rows if scope.among is None or key in scope.among}
 
-    def passage_count(self, numbers: Iterable[int]) -> int:
-        sql = (
-            "SELECT total(passages) FROM sessions WHERE number IN (SELECT value FROM json_each(?))"
-        )
-        return int(self.value(sql, json.dumps(list(numbers))))
+    def passage_counts(self, numbers: Iterable[int]) -> dict[int, int]:
+        counts = dict(self.rows("SELECT number, passages FROM sessions"))
+        return {number: counts.get(number, 0) for number in numbers}
 
     def among(self, column: str, numbers: Iterable[int]) -> str:
         """The condition that a place is in one of these sessions."""
@@ -169,6 +167,10 @@ def open_index(file: Path) -> Iterator[Index]:
         raise OSError(message) from error
     finally:
         db.close()
+
+
+def session_of(row: int) -> int:
+    return row >> _SESSION_SHIFT
 
 
 def rows_of(session: int) -> tuple[int, int]:

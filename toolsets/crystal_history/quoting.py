@@ -20,7 +20,7 @@ from crystal_records.sessions.session import Session
 
 # The best hits are quoted at more length, and with more of what followed them.
 BEST_HITS, BEST_CHARS, BEST_FOLLOWING, BEST_FIX_STEPS = 2, 900, 3, 2
-OTHER_CHARS, FOLLOWING_CHARS, ERROR_CHARS, OUTPUT_CHARS = 350, 300, 180, 150
+OTHER_CHARS, FOLLOWING_CHARS, ERROR_CHARS, OUTPUT_CHARS = 400, 400, 180, 150
 SUBJECT_CHARS, COMMAND_CHARS = 100, 300
 MIN_ROOM = 150
 COPY_SHARE, MIN_SCORE_SHARE = 0.7, 0.35
@@ -113,11 +113,12 @@ def best_quotes(history: History, ranking: Ranking, room: float, limit: int = 10
         around = history.conversation(session.id)
         known = {quote.entry.n for quote in quotes if quote.session is session}
         size = 0 if known else len(heading(session, hit.entry)) + 1
-        new = []
+        new, rewound = [], taken_back(around)
         for quote in _quotes_for(session, around, hit, ranking.weights, len(taken) < BEST_HITS):
             is_hit = quote.entry.n == hit.entry.n
             if quote.entry.n not in known or (is_hit and _is_other_part(hit, taken)):
-                new.append(marked := _marked(history, quote, around))
+                mark = "taken back" if quote.entry.n in rewound else _mark(history, quote, around)
+                new.append(marked := quote._replace(mark=mark))
                 size += len(inert_lines(marked.line)[0]) + 1
         if size <= room:
             quotes, room = quotes + new, room - size
@@ -214,17 +215,15 @@ def _best_stretch(text: str, weights: Mapping[str, float], chars: int) -> str:
     return ("..." if start else "") + one_line(text[start:], chars)
 
 
-def _marked(history: History, quote: Quote, around: Sequence[Entry]) -> Quote:
+def _mark(history: History, quote: Quote, around: Sequence[Entry]) -> str:
     checkout = history.vault.checkout
-    if quote.entry.n in taken_back(around):
-        return quote._replace(mark="taken back")
     if not (checkout and quote.session.namespace in history.own_namespaces):
-        return quote
+        return ""
     try:
         change = change_since(checkout, around, quote.entry, quote.text)
     except (git.NoAnswer, OSError):
-        return quote._replace(mark="unchecked")
-    return quote._replace(mark=change and f"stale: {one_line(change, 80)}")
+        return "unchecked"
+    return change and f"stale: {one_line(change, 80)}"
 
 
 def _label(entry: Entry, subject: str) -> str:

@@ -18,40 +18,56 @@ from typing import NamedTuple
 
 from crystal_history.conversation import BY_THE_PERSON, Entry, entry_at
 from crystal_history.history import History
-from crystal_history.index import ROWS_PER_BYTE, SORT_BITS, Index, Place, Scope, hashed
+from crystal_history.index import ROWS_PER_BYTE, SORT_BITS, Index, Place, Scope, hashed, session_of
 from crystal_history.indexing import SORTS, terms_of
 from crystal_records.search.question import Question
 
-MAX_POSTINGS = 40_000
-WITH_NEIGHBOURS, READ = 150, 50
-# What a word counts that only the passages around hold: those within so many bytes, by nearness.
-RINGS = ((700, 0.55), (6000, 0.3))
-MAX_NEIGHBOURS = 8
-SATURATION, LENGTH_WEIGHT, USUAL_TERMS = 0.7, 0.7, 50
+# The places of the rarest words are read, until they are half as many as all the passages.
+MIN_POSTINGS, MAX_POSTINGS = 15_000, 80_000
+WITH_NEIGHBOURS, READ = 600, 36
+# What a word counts that only the passages around hold, within so many bytes. A conversation
+# names its subject before it goes into it, so what came before reaches further.
+NEAR_WEIGHT, BYTES_BEFORE, BYTES_AFTER = 0.55, 2500, 700
+SATURATION, LENGTH_WEIGHT, USUAL_TERMS = 0.7, 0.85, 50
+# A question's rarest word is often the asker's own, so rarity is damped by this power.
+RARITY_POWER = 0.7
 PAIR_WEIGHT = 0.3
 SESSION_WEIGHT = 0.3
+# A long session has more chances to match by accident.
+SESSION_SIZE_POWER = -0.06
 KIND_WEIGHTS = {
     "request": 1.1,
     "refusal": 1.1,
     "answer": 1.1,
-    "report": 0.8,
+    "report": 0.85,
     "edit": 0.8,
     "command": 0.9,
 }
-CLOSE_SHARE, CLOSE_AMONG = 0.455, 10
-# A word that a large history never used says much: the question is about something else.
-LARGE_PASSAGES, UNKNOWN_WEIGHT, UNKNOWN_NAME_WEIGHT = 20_000, 1.5, 4
+# The best hit is close if it covers this share of the question. A name is the asker's least
+# replaceable word, and one that a large history never used says that it is about something else.
+CLOSE_SHARE, NAME_WEIGHT = 0.42, 2.5
+LARGE_PASSAGES, UNKNOWN_WEIGHT = 20_000, 1.5
 
 # A question often says who spoke, or that it is after a command or an error.
-ASKED_FOR_WEIGHT, FRAMING_WEIGHT = 1.35, 0.3
-_ASKS_FOR = {
-    BY_THE_PERSON: r"\b(?:did|had|was) (?:i|the user)\b|\bmy\b|\bwe (?:told|asked)\b",
-    ("command", "failure"): r"\bhow (?:did|do|can) (?:we|i|you)\b|\b(?:command|run|ran)\b",
-    ("failure",): r"\b(?:error|fail\w*|broke\w*|crash\w*)\b",
-    ("report",): r"\b(?:sub-?agent|review|report)",
-    ("plan",): r"\bplan\b",
-}
-_FRAMING = frozenset(terms_of("say ask tell want user agent happen do use get make way thing"))
+_ASKS_FOR = [
+    (BY_THE_PERSON, 1.4, r"\b(?:did|had|was) (?:i|the user)\b|\bmy\b|\bwe (?:told|asked)\b"),
+    (("refusal", "answer"), 1.3, r"\b(?:reject|refus|declin|interrupt)"),
+    (("command", "failure"), 1.5, r"\bhow (?:did|do|can) (?:we|i|you)\b|\b(?:command|run|ran)\b"),
+    (("failure",), 1.2, r"\b(?:error|fail\w*|broke\w*|crash\w*)\b"),
+    (("report",), 1.45, r"\b(?:sub-?agent|review|report|explor)"),
+    (("plan",), 1.4, r"\bplan"),
+    (("said",), 1.1, r"\b(?:why|reason|cause)\b"),
+]
+# Words that ask about what was said and done, and that the answer itself seldom has.
+FRAMING_WEIGHT = 0.3
+_FRAMING = frozenset(
+    terms_of(
+        """say ask tell want user agent subagent happen do use get make way thing whether according
+        suggest propose mention point raise complain conclude consider think wonder prefer wrong
+        problem reason cause look find see verify confirm out up through back against still instead
+        only once deal decide choose need wasn didn doesn couldn wouldn isn"""
+    )
+)
 
 
 class Hit(NamedTuple):
@@ -80,22 +96,18 @@ def rank(history: History, scope: Scope, query: str) -> Ranking:
     question = Question.read(query)
     with history.index() as index:
         ids = index.sessions_in(scope)
-        weights, holders = _look_up(index, ids, question)
-    scorer, hits = _Scorer(query, question, weights), []
-    for row, near in _candidates(weights, holders, scorer.kinds):
+        sizes = index.passage_counts(ids)
+        counts, holders = _look_up(index, ids, question, sum(sizes.values()))
+    scorer, hits = _Scorer(query, question, counts, sizes), []
+    for row, near in _candidates(holders, scorer):
         place = Place.of(row)
         record_id = ids.get(place.session)
         entry = record_id and entry_at(history.file_of(record_id), place.offset)
         if record_id and entry and scope.since <= entry.time < scope.before:
-            hits.append(scorer.hit(record_id, entry, place.part, near))
-    hits = _in_context(_best_first(hits))
-    return Ranking(
-        hits,
-        weights,
-        any(hit.covered >= CLOSE_SHARE for hit in hits[:CLOSE_AMONG]),
-        len(ids),
-        scope,
-    )
+            hits.append(scorer.hit(record_id, entry, place, near))
+    hits = _best_first(hits)
+    is_close = bool(hits) and hits[0].covered >= CLOSE_SHARE
+    return Ranking(_in_context(hits), scorer.weights, is_close, len(ids), scope)
 
 
 def _in_context(hits: list[Hit]) -> list[Hit]:
@@ -114,45 +126,38 @@ def _best_first(hits: Iterable[Hit]) -> list[Hit]:
 
 
 def _look_up(
-    index: Index, ids: Mapping[int, str], question: Question
-) -> tuple[dict[str, float], dict[str, list[int]]]:
-    """The weight of each word, and the passages that hold each of the rarer ones."""
+    index: Index, ids: Mapping[int, str], question: Question, total: int
+) -> tuple[dict[str, int], dict[str, list[int]]]:
+    """How many passages hold each word, and which hold each of the rarer ones."""
     matching = f"FROM passages WHERE passages MATCH ? AND {index.among('rowid', ids)}"
-    total = index.passage_count(ids)
     counts = {
         word: index.value(f"SELECT count(*) {matching}", hashed(word)) for word in question.weights
     }
-    weights = {}
-    for word, count in counts.items():
-        weight = question.weights[word] * math.log(
-            1 + (max(total - count, 0) + 0.5) / (count + 0.5)
-        )
-        if not count:
-            size = min(math.log(1 + total) / math.log(LARGE_PASSAGES), 1)
-            weight *= size * (UNKNOWN_NAME_WEIGHT if word in question.names else UNKNOWN_WEIGHT)
-        weights[word] = weight * (FRAMING_WEIGHT if word in _FRAMING else 1)
-    holders, budget = {}, MAX_POSTINGS
-    for word in sorted(filter(counts.get, weights), key=counts.__getitem__):
+    holders, budget = {}, min(max(total // 2, MIN_POSTINGS), MAX_POSTINGS)
+    for word in sorted(filter(counts.get, counts), key=counts.__getitem__):
         if budget < 0:
             break
         rows = index.value(f"SELECT json_group_array(rowid) {matching}", hashed(word))
         holders[word] = json.loads(rows)
         budget -= counts[word]
-    return weights, holders
+    return counts, holders
 
 
 def _candidates(
-    weights: Mapping[str, float], holders: Mapping[str, list[int]], kinds: Mapping[str, float]
+    holders: Mapping[str, list[int]], scorer: "_Scorer"
 ) -> list[tuple[int, dict[str, float]]]:
     """The passages worth reading, each with what the words around it count.
 
     A set of words is a bit mask here, since there are thousands of them.
     """
+    weights, kinds = scorer.weights, scorer.kinds
     masks: dict[int, int] = {}
     bits = {word: 1 << number for number, word in enumerate(holders)}
     for word, rows in holders.items():
         bit = bits[word]
-        masks.update({row: masks.get(row, 0) | bit for row in rows})
+        shared = {row: masks[row] | bit for row in filter(masks.__contains__, rows)}
+        masks |= dict.fromkeys(rows, bit)
+        masks |= shared
 
     @cache
     def worth(mask: int) -> float:
@@ -164,46 +169,56 @@ def _candidates(
     by_sort = [kinds.get(kind, 1) * _saturated(1, length) for kind, length in SORTS]
     sorts = 2**SORT_BITS
     plain = [worth(masks[row]) * by_sort[row % sorts] for row in in_order]
-    for at in heapq.nlargest(WITH_NEIGHBOURS, reversed(range(len(plain))), key=plain.__getitem__):
-        row, seen, score, rings = in_order[at], ordered_masks[at], plain[at], []
-        low, high = max(at - MAX_NEIGHBOURS, 0), min(at + MAX_NEIGHBOURS + 1, len(plain))
-        for distance, share in RINGS:
-            first, last = (
-                bisect_left(in_order, row + side * distance * ROWS_PER_BYTE, low, high)
-                for side in (-1, 1)
-            )
-            ring = reduce(or_, ordered_masks[first:last]) & ~seen
-            seen, score = seen | ring, score + share * worth(ring) * by_kind[row % sorts]
-            rings.append((ring, share))
-        found.append((score, row, rings))
+    for at in sorted(range(len(plain)), key=plain.__getitem__)[-WITH_NEIGHBOURS:]:
+        row = in_order[at]
+        first = bisect_left(in_order, row - BYTES_BEFORE * ROWS_PER_BYTE)
+        last = bisect_left(in_order, row + BYTES_AFTER * ROWS_PER_BYTE, at)
+        near = reduce(or_, ordered_masks[first:last]) & ~ordered_masks[at]
+        score = plain[at] + NEAR_WEIGHT * worth(near) * by_kind[row % sorts]
+        found.append((score * scorer.sessions[session_of(row)], row, near))
     return [
-        (row, {word: share for ring, share in rings for word, bit in bits.items() if ring & bit})
-        for _, row, rings in heapq.nlargest(READ, found)
+        (row, {word: NEAR_WEIGHT for word, bit in bits.items() if near & bit})
+        for _, row, near in heapq.nlargest(READ, found)
     ]
 
 
 class _Scorer:
-    def __init__(self, query: str, question: Question, weights: Mapping[str, float]) -> None:
-        self._question, self._weights = question, weights
-        self._pairs = set(pairwise(terms_of(query)))
-        self._topics = {word: weights.get(word, 0) for word in question.topics}
+    def __init__(
+        self, query: str, question: Question, counts: Mapping[str, int], sizes: Mapping[int, int]
+    ) -> None:
+        self._question, self._pairs = question, set(pairwise(terms_of(query)))
+        self.weights: dict[str, float] = {}
+        self._topics: dict[str, float] = {}
+        self.sessions = {n: max(size, 1) ** SESSION_SIZE_POWER for n, size in sizes.items()}
+        total = sum(sizes.values())
+        size = min(math.log(1 + total) / math.log(LARGE_PASSAGES), 1)
+        for word, count in counts.items():
+            weight = question.weights[word] * (FRAMING_WEIGHT if word in _FRAMING else 1)
+            rarity = math.log(1 + (max(total - count, 0) + 0.5) / (count + 0.5))
+            self.weights[word] = weight * rarity**RARITY_POWER
+            if not count:
+                weight *= size * UNKNOWN_WEIGHT
+            if word in question.topics:
+                self._topics[word] = (
+                    weight * rarity * (NAME_WEIGHT if word in question.names else 1)
+                )
         self.kinds = dict(KIND_WEIGHTS)
-        for kinds, cue in _ASKS_FOR.items():
+        for kinds, weight, cue in _ASKS_FOR:
             if re.search(cue, query, re.IGNORECASE):
-                self.kinds |= dict.fromkeys(kinds, ASKED_FOR_WEIGHT)
+                self.kinds |= {kind: self.kinds.get(kind, 1) * weight for kind in kinds}
 
-    def hit(self, record_id: str, entry: Entry, part: int, near: Mapping[str, float]) -> Hit:
-        """BM25, with a share for the words nearby and a bonus for those that stand together."""
-        terms = terms_of("".join(entry.passages()[part : part + 1]))
-        counts = Counter(filter(self._weights.__contains__, terms))
+    def hit(self, record_id: str, entry: Entry, place: Place, near: Mapping[str, float]) -> Hit:
+        """BM25, with a share for the words around and a bonus for those that stand together."""
+        terms = terms_of("".join(entry.passages()[place.part : place.part + 1]))
+        counts = Counter(filter(self.weights.__contains__, terms))
         own = {word: _saturated(count, len(terms)) for word, count in counts.items()}
-        together = {word for pair in self._pairs.intersection(pairwise(terms)) for word in pair}
-        score = _sum({**near, **own}, self._weights)
-        score += _sum(dict.fromkeys(together, PAIR_WEIGHT), self._weights)
+        paired = {word for pair in self._pairs.intersection(pairwise(terms)) for word in pair}
+        score = _sum({**near, **own}, self.weights)
+        score += _sum(dict.fromkeys(paired, PAIR_WEIGHT), self.weights)
+        score *= self.kinds.get(entry.kind, 1) * self.sessions[place.session]
         spoken_of = {**near, **dict.fromkeys(self._question.topics_in(own), 1)}
         covered = _sum(spoken_of, self._topics) / (sum(self._topics.values()) or 1)
-        score *= self.kinds.get(entry.kind, 1)
-        return Hit(record_id, entry, part, score, frozenset(terms), covered)
+        return Hit(record_id, entry, place.part, score, frozenset(terms), covered)
 
 
 def _saturated(count: int, length: int) -> float:
