@@ -16,7 +16,7 @@ from benchmarks.corpus import sample
 from benchmarks.hook import hook_run
 from benchmarks.kept_vectors import kept_vectors
 from benchmarks.servers import Crystal, CrystalWithModel, Server
-from benchmarks.timing import latency, seconds
+from benchmarks.timing import Latency, seconds
 from benchmarks.wire import FLOOR, Connection
 
 Row = dict[str, Any]
@@ -40,15 +40,16 @@ def crystal(size: int, vectors: Path | None) -> Iterator[Row]:
         subject = Crystal(home)
         subject.load(size)
         flush_files()
+        before = [_floor_start() for _ in range(3)]
         with subject.start() as server:
             first_index = seconds(lambda: wait_for_index(server))
-        hooks, floors = {}, {}
+        hooks, floors = {}, {"Index, s": median(before + [_floor_start() for _ in range(3)])}
         for name, capture in (("Hook with capture, s", True), ("Hook, s", False)):
             hook = hook_run(home, capture)
             pairs = [(seconds(hook), _floor_start()) for _ in range(HOOKS)]
             hooks[name], floors[name] = map(median, zip(*pairs, strict=True))
         row = _measure(subject, size, CALLS, 0) | {"Index, s": first_index} | hooks
-        row["floor"] |= {"Index, s": floors["Hook, s"]} | floors
+        row["floor"] |= floors
         yield row
         if size <= MOST_EMBEDDED and CrystalWithModel.is_installed():
             with_model = CrystalWithModel(home)
@@ -122,11 +123,10 @@ def _measure(subject: Server, size: int, calls: int, saved_before: int) -> Row:
     with subject.start() as server, Connection(FLOOR) as floor:
 
         def time_calls(name: str, call: Callable[[Any], object], inputs: Iterable[Any]) -> None:
-            before = latency(lambda _: floor.call("echo"), range(CALLS))
-            row[name] = latency(call, inputs)
-            beside[name] = (
-                before.p50 + latency(lambda _: floor.call("echo"), range(CALLS)).p50
-            ) / 2
+            echo = partial(floor.call, "echo")
+            pairs = [(seconds(partial(call, given)), seconds(echo)) for given in inputs]
+            row[name], of_floor = map(Latency.of, zip(*pairs, strict=True))
+            beside[name] = of_floor.p50
 
         subject.ask(server, "warm up")
         server.settle()

@@ -58,7 +58,7 @@ def test_loading_a_set_imports_nothing_slow(box):
 @pytest.mark.parametrize(
     ("options", "name", "message"),
     [
-        ([], "demo", "'session' already has 'recall'. Give --prefix"),
+        ([], "demo", "'recall' would clash with the tools of 'session'. Give --prefix"),
         (["--tool", "lok"], "demo", "has no tool 'lok'"),
         (["--tool", "look", "--path-argument", "pth"], "demo", "No tool has the argument 'pth'"),
         ([], "Vault", "The set 'vault' already exists"),

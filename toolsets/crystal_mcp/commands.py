@@ -293,9 +293,9 @@ def _check_names(host: Host, server_set: ServerSet, pins: Pins) -> None:
     if clashes := {name: owners[key] for name, key in offered.items() if key in owners}:
         prefix = "another --prefix" if server_set.keys.prefix else "--prefix"
         raise HostError(
-            f"Nothing was added: {quoted(sorted(set(clashes.values())))} already has "
-            f"{quoted(clashes)}. Give {prefix} to rename the server's tools, or choose among "
-            "them with --tool."
+            f"Nothing was added: {quoted(clashes)} would clash with the tools of "
+            f"{quoted(sorted(set(clashes.values())))}. Give {prefix} to rename the server's tools, "
+            "or choose among them with --tool."
         )
 
 

@@ -265,7 +265,8 @@ def _run_process(
             argv, 0, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
     except (OSError, ValueError) as error:
-        raise ToolError(f"The external process failed to start: {describe(error)}") from None
+        fix = ". Make it executable, as with `chmod +x`." if type(error) is PermissionError else ""
+        raise ToolError(f"The external process failed to start: {describe(error)}{fix}") from None
     assert process.stdin and process.stdout and process.stderr
     with process_tree(process.pid) as kill:
         stdout = spawn(partial(_drain, process.stdout, keep_bytes))
