@@ -16,6 +16,10 @@ from crystal_agents.commands import excerpt, failing_lines, has_failed, steps_of
         ("for f in a b; do wc $f; done", ["wc $f"]),
         ("ruff check $(git ls-files | grep py) &>log", ["ruff check $(git ls-files | grep py)"]),
         ("make |\n  tail", ["make"]),
+        ("make # it's slow\nfind . -exec wc {} \\;", ["make", "find . -exec wc {} \\;"]),
+        ("diff <(ls a) <(ls b) && (make) >log", ["diff <(ls a) <(ls b)", "make"]),
+        ("python -c '\nprint(1 << n)\n'\nmake", ["python -c ' print(1 << n) '", "make"]),
+        ("cat > a <<EOF\nmake, but cut sh", ["cat"]),
         ("", []),
     ],
 )

@@ -3,20 +3,13 @@
 import re
 from functools import lru_cache
 
+from crystal_agents.shell import simple_commands
+
 # Only this much of a line is judged, which bounds every pattern's time.
 LINE_CHARS = 300
 SHORT_LINES = 6
 
 # Patterns are compiled on first use, since hooks import this module.
-TOKEN = (
-    r"""(?>(?:\$\{\w++\}|\\["'\\]|[^\s;&|(){}`<>"']|"(?>(?:[^"\\]++|\\[\s\S])*)"|'[^']*+')+)"""
-    r"|>+|[\n;&|(){}`<]"
-)
-"""A word with its quoted parts, or whatever ends a simple command."""
-
-_HEREDOC = r"""(?<!<)<<-? ?["'\\]?(\w++)["']?"""
-_JOINED_STREAMS = r"\d?>&[\d-]|&(?=>)|(?<=\|)&|\\\r?\n"
-_KEYWORDS = r"^(?:(?:if|then|elif|else|while|until|do|time|!|\{|\\)(?: |$))+"
 _NO_STEP = r"(?:cd|pushd|popd|for|case|done|fi|esac|true|:|\})(?: |$)"
 _BEFORE_THE_PROGRAM = r"^(?:\w+=\S* |sudo |xargs (?:-\S+ )*)*(?:\S*/)?"
 # These exit with an error to say "not found" or "not the same".
@@ -71,8 +64,8 @@ _SPECIFIC, _UNMET_EXPECTATION, _GENERAL, _TEST_NAME, _SUMMARY, _VAGUE = range(6)
 
 def steps_of(command: str) -> list[str]:
     """The commands that it runs in turn, without `cd`, redirections and what they are piped to."""
-    steps = (step for before, step in _parts(command) if before != "|")
-    return [step for step in steps if not re.match(_NO_STEP, step)]
+    steps = (part.text for part in simple_commands(command) if part.after != "|")
+    return [step for step in steps if step and not re.match(_NO_STEP, step)]
 
 
 def only_looks(step: str) -> bool:
@@ -84,10 +77,10 @@ def has_failed(command: str, output: str, exit_failed: bool) -> bool:
     """A pipe hides a failure's exit code, and a search that finds nothing has not failed."""
     if not (exit_failed or re.search(r"[|;\n]", command)):
         return False
-    parts = _parts(command)
-    if exit_failed and not (parts and re.match(_SEARCH, _from_program(parts[-1][1]))):
+    parts = simple_commands(command)
+    if exit_failed and not (parts and re.match(_SEARCH, _from_program(parts[-1].text))):
         return True
-    if not exit_failed and all(before in ("", "&&") for before, _ in parts):
+    if not exit_failed and all(part.after in ("", "&&") for part in parts):
         return False
     lines = _lines(output)
     if all(map(only_looks, steps_of(command))):
@@ -156,47 +149,6 @@ def excerpt(output: str, limit: int) -> str:
     middle = output[start : start + half] if start >= 0 else telling
     quarter = max(1, (half - len(gap)) // 2)
     return gap.join([output[:quarter], middle, output[-quarter:]])[:limit]
-
-
-@lru_cache(256)
-def _parts(command: str) -> list[tuple[str, str]]:
-    """Each simple command without its redirections, after the operator that leads to it."""
-    text = re.sub(_JOINED_STREAMS, " ", _without_heredocs(command)) + "\n"
-    words: list[str] = []
-    parts = []
-    before, previous, end, depth = "", "", 0, 0
-    for match in re.finditer(TOKEN, text):
-        token, space = match[0], " " * (match.start() > end)
-        # What `$(...)` runs is a part of its word.
-        depth += token == "(" and (depth > 0 or previous.endswith(("$", "<")))
-        if not depth and token in "\n;&|()":
-            if step := re.sub(_KEYWORDS, "", " ".join("".join(words).split())):
-                parts.append((before, step))
-                before = ""
-            words = []
-            before += token.strip("()") if token != "\n" or not before else ""
-        elif depth or not (token[0] in "<>" or previous.startswith(("<", ">"))):
-            words.append(space + token)
-        elif words[-1:] in ([" 1"], [" 2"]) and not space:
-            words.pop()
-        depth -= token == ")" and depth > 0
-        previous, end = token, match.end()
-    return parts
-
-
-def _without_heredocs(command: str) -> str:
-    """Without comment lines too. Either may hold a lone quote."""
-    lines, kept, closing = command.splitlines(), [], ""
-    present = set(map(str.strip, lines))
-    for line in lines:
-        if closing:
-            closing = "" if line.strip() == closing else closing
-        elif (opening := re.search(_HEREDOC, line)) and opening[1] in present:
-            kept.append(line.replace(opening[0], ""))
-            closing = opening[1]
-        elif not line.lstrip().startswith("#"):
-            kept.append(line)
-    return "\n".join(kept)
 
 
 def _from_program(step: str) -> str:

@@ -4,13 +4,17 @@ import os
 import re
 from collections.abc import Iterator
 
-from crystal_agents.commands import TOKEN
 from crystal_agents.shell_edits import shell_edits
 from crystal_host import names_credentials
 
 MAX_NESTING = 4
 MAX_WRAPPER_WORDS = 30
 
+# Unlike `shell`, this also takes apart what is in brackets, backticks and here-documents.
+_TOKEN = (
+    r"""(?>(?:\$\{\w++\}|\\["'\\]|[^\s;&|(){}`<>"']|"(?>(?:[^"\\]++|\\[\s\S])*)"|'[^']*+')+)"""
+    r"|>+|[\n;&|(){}`<]"
+)
 _REDIRECTION = re.compile(r"\d?>&[\d-]|\\\r?\n")
 # The command in the brackets prints to the shell, and not to the transcript.
 _LOADING = re.compile(r"""\b(?:export|env|eval) "?\$\([^()]*+\)""")
@@ -101,7 +105,7 @@ def _simple_commands(command: str) -> Iterator[list[str]]:
     """The words of each, without their quotes and without the file that it writes to."""
     words: list[str] = []
     previous = ""
-    for token in [*re.findall(TOKEN, command), "\n"]:
+    for token in [*re.findall(_TOKEN, command), "\n"]:
         if token in "\n;&|(){}`":
             yield words
             words = []

@@ -28,10 +28,15 @@ def _user_files(folder: Path) -> Files:
     return Files(folder / "mcp-config.json", hooks=settings, other_rules=(settings,))
 
 
+def shell_result(report: str) -> tuple[str, bool] | None:
+    """What a command printed, and whether it failed. None while it is still running."""
+    end = re.search(r"\n?<[^<>\n]{0,100}exit code (-?\d{1,10})>\s*\Z", report)
+    return (report[: end.start()], end[1] != "0") if end else None
+
+
 def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
     report = str(dig(given, ["tool_result"], dict).get("text_result_for_llm", ""))
-    ending = re.search(r"<[^<>\n]*exit code (-?\d+)>\s*\Z", report)
-    return (report[: ending.start()], ending[1] != "0") if ending else (report, False)
+    return shell_result(report) or (report, False)
 
 
 def _transcript_of(session: str) -> Path:

@@ -36,10 +36,17 @@ def _files(folder: Path) -> Files:
     return Files(settings, hooks=settings, rules=settings)
 
 
+def shell_result(report: str) -> tuple[str, bool] | None:
+    """What a command printed, and whether it failed. None if it has no exit code."""
+    if not (end := re.search(r"\nError: .*\nExit Code: (-?\d{1,10})\nSignal: ", report)):
+        return None
+    printed = report[: end.start()].partition("\nOutput: ")[2]
+    return printed.removesuffix("(empty)"), end[1] != "0"
+
+
 def _shell_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
     report = str(given.get("error") or dig(given, ["tool_response"], dict).get("llmContent", ""))
-    found = re.search(r"(?s)\nOutput: (.*)\nError: .*?\nExit Code: (\S+)", report)
-    return (found[1].removesuffix("(empty)"), found[2] != "0") if found else ("", False)
+    return shell_result(report) or ("", False)
 
 
 def _off_switches(files: Mapping[Path, Settings], workspace: Path) -> Iterator[OffSwitch]:

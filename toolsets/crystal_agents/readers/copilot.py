@@ -1,10 +1,10 @@
 """Reads GitHub Copilot CLI's logs of events. A subagent's events are among its session's."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from crystal_agents import events
+from crystal_agents.clients.copilot import shell_result
 from crystal_agents.events import Event
 from crystal_agents.json_lines import (
     LineReader,
@@ -22,7 +22,6 @@ from crystal_agents.settings import dig
 
 _SHELLS = ("bash", "powershell")
 _EDITORS = ("create", "edit", "str_replace_editor")
-_EXIT_CODE = r"\n?<[^<>\n]{0,100}with exit code (-?\d{1,10})>\s*\Z"
 
 
 def header(path: Path) -> tuple[str, str, str]:
@@ -94,11 +93,9 @@ class Reader(LineReader):
     def _outcome(self, call: Record, result: Record) -> Iterator[Event]:
         tool, output = text(call, "toolName"), text(result, "content")
         arguments = dig(call, ["arguments"], dict)
-        # A command that is still running has no exit code.
-        if tool in _SHELLS and (end := re.search(_EXIT_CODE, output)):
-            command, failed = text(arguments, "command"), end[1] != "0"
-            printed, call_id = output[: end.start()], text(call, "toolCallId")
-            yield from command_events(call_id, command, printed, failed, self.source.folder)
+        if tool in _SHELLS and (ended := shell_result(output)):
+            call_id, command = text(call, "toolCallId"), text(arguments, "command")
+            yield from command_events(call_id, command, *ended, self.source.folder)
         elif tool in _EDITORS and arguments.get("command") != "view":
             new = arguments.get("new_str") or arguments.get("file_text")
             added = lines_added(arguments.get("old_str"), new)

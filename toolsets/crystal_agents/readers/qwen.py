@@ -1,12 +1,12 @@
 """Reads Qwen Code's transcripts."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
+from crystal_agents.clients.qwen import shell_result
 from crystal_agents.events import Event
 from crystal_agents.json_lines import (
     LineReader,
@@ -23,7 +23,6 @@ from crystal_agents.readers.calls import command_events, outcomes, refusal
 
 _SHELL = "run_shell_command"
 _REFERENCED_FILES = "--- Content from referenced files ---"
-_SHELL_END = r"\nError: .*\nExit Code: (-?\d{1,10})\nSignal: "
 
 
 def header(path: Path) -> tuple[str, str, str]:
@@ -93,11 +92,9 @@ class Reader(LineReader):
             if "User did not allow" not in output:
                 return
             yield refusal(tool, arguments)
-        elif tool == _SHELL and (end := re.search(_SHELL_END, output)):
-            command, failed = text(arguments, "command"), end[1] != "0"
-            printed = output[: end.start()].partition("\nOutput: ")[2].removesuffix("(empty)")
+        elif tool == _SHELL and (ended := shell_result(output)):
             folder = os.path.join(self.source.folder, text(arguments, "directory"))
-            yield from command_events(call_id, command, printed, failed, folder)
+            yield from command_events(call_id, text(arguments, "command"), *ended, folder)
         elif "error" not in response:
             yield from _outcome(tool, arguments, output)
         yield events.CallEnded(call_id=call_id)
