@@ -107,8 +107,8 @@ class Claude(Agent):
         return self._message("user", [result | {"is_error": failed}])
 
     def edits(self, name):
-        write(self.folder / name, uuid.uuid4().hex)
-        return self.calls("Edit", file_path=str(self.folder / name)).gets()
+        write(self.folder / name, line := uuid.uuid4().hex)
+        return self.calls("Edit", file_path=str(self.folder / name), new_string=line).gets()
 
     def runs(self, line, error=None):
         self.calls("Bash", command=line)

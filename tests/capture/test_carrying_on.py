@@ -55,22 +55,37 @@ def test_a_chain_of_sessions_keeps_the_first_request(box):
     assert f"Request: {REQUEST}\n  Changed: upload.py, retry.py, docs.md" in told
 
 
-@pytest.mark.parametrize("cut_off", [False, True])
-def test_work_is_shown_until_it_is_committed(box, cut_off):
-    claude = Claude(box).asked(REQUEST).edits("upload.py").says("Done.")
+def commit(box):
+    git(box, "add", ".")
+    return git(box, "commit", "-m", "Retry")
+
+
+@pytest.mark.parametrize(("cut_off", "minutes_ago"), [(False, 5), (True, 5), (True, -120)])
+def test_work_is_shown_until_it_is_committed(box, cut_off, minutes_ago):
+    claude = Claude(box, minutes_ago).asked(REQUEST).edits("upload.py").says("Done.")
     if cut_off:
         claude.hits_quota()
     assert REQUEST in briefed(box)
-    git(box, "add", ".")
-    git(box, "commit", "-qm", "Retry")
+    commit(box)
     assert briefed(box) == ""
 
 
-def test_a_session_that_committed_a_part_and_was_cut_off_is_unfinished(box):
-    claude = Claude(box, -1).asked(REQUEST).edits("upload.py")
-    git(box, "add", ".")
-    git(box, "commit", "-qm", "Retry")
-    claude.hits_quota()
+def test_a_session_that_committed_a_part_is_unfinished_until_the_next_commit(box):
+    claude = Claude(box, 120).asked(REQUEST).edits("upload.py")
+    claude.calls("Bash", command="git add . && git commit -m Retry").gets(commit(box)).hits_quota()
+    assert REQUEST in briefed(box)
+    write(box.workspace / "upload.py", "The rest, by hand")
+    commit(box)
+    assert briefed(box) == ""
+
+
+def test_a_commit_finishes_neither_a_later_request_nor_stashed_work(box):
+    claude = Claude(box, 120).asked("Begin").edits("upload.py").says("Done.")
+    commit(box)
+    claude.asked(REQUEST).hits_quota()
+    assert REQUEST in briefed(box)
+    claude.edits("upload.py").hits_quota()
+    git(box, "stash")
     assert REQUEST in briefed(box)
 
 

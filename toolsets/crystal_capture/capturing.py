@@ -184,6 +184,8 @@ def fields_of(thread: Thread) -> dict[str, Value]:
         "folder": thread.folder,
         "last_active": thread.last_active,
         "ending": thread.ending,
+        "last_line": thread.last_line or None,
+        "last_commit": thread.last_commit or None,
         "changed_files": [name for name in thread.changed_files if body.EDITED_OUT not in name],
     }
     earlier = thread.changed_files[: thread.earlier_files]

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 
 from crystal_agents.commands import only_looks, steps_of
-from crystal_host import ClientEvent, Context, Section, one_line
+from crystal_agents.reruns import purpose_of
+from crystal_host import ClientEvent, Context, Section, one_line, short_hash
 from crystal_host.util import git
 from crystal_records import Vault
 from crystal_records.render import fenced, inert_lines
@@ -37,7 +38,7 @@ from crystal_records.sessions.session import (
     record_id,
 )
 from crystal_records.sessions.store import Sessions
-from crystal_records.staleness.checkout import SECONDS, CallState, Checkout
+from crystal_records.staleness.checkout import COMMIT, SECONDS, CallState, Checkout
 
 TITLE = "Where work stopped"
 ON_THIS_MACHINE = "crystal-host captured this on this machine."
@@ -46,6 +47,7 @@ OWN_THREAD = "Your conversation was compacted. This is what crystal-host capture
 QUIET_AFTER = timedelta(minutes=10)
 MAX_CONSIDERED, MAX_SHOWN, MAX_FAILURES = 50, 3, 3
 MAX_REQUESTS, MAX_REMARKS, PLAN_CHARS = 3, 4, 1400
+LATEST_FILES = 10
 # A request that is shorter may mean nothing without what it replies to.
 SELF_CONTAINED_CHARS = 200
 
@@ -66,11 +68,6 @@ _CARRY_ON = r"""(?ix)
         (?:\W*$|\W+(?:from|where|what)\b)
       | where\s+(?:did|were)\s+we\b
     )"""
-# Among a step's first words, and not in a path.
-_CHECK = (
-    r"(?!git )(?:\S++ ){0,3}(?:\S*/)?(?:[\w-]*(?:test|lint|check)|build|make|tsc|mypy|vet|clippy"
-    r"|jest|rspec)(?![\w/])"
-)
 
 
 class Tree:
@@ -97,13 +94,23 @@ class Tree:
             below = PurePosixPath(own.workspace.relative_to(own.root).as_posix())
         return [str(below / file) for file in session.changed_files if not os.path.isabs(file)]
 
-    def was_committed_after(self, session: Session, files: Sequence[str]) -> bool:
-        with suppress(git.NoAnswer, ValueError):
-            if self.checkout and files:
-                log = ("log", "-1", "--format=%ct", "--", *files)
-                seconds = int(git.run(self.checkout.root, self.checkout.until, *log))
-                return session.last_active.timestamp() <= seconds <= _latest_time().timestamp()
+    def was_committed_after(self, session: Session) -> bool:
+        """Whether HEAD has the line that it left uncommitted, or changes its files again."""
+        if not (self.checkout and (files := self.files_of(session))):
+            return False
+        ask = partial(git.run, self.checkout.root, self.checkout.until)
+        with suppress(git.NoAnswer):
+            if digest := session.record.text("last_line"):
+                text = ask("grep", "-hI", "-e", ".", "HEAD", "--", *files[-LATEST_FILES:])
+                return digest in map(line_digest, text.splitlines())
+            if COMMIT.fullmatch(commit := session.record.text("last_commit")):
+                return bool(ask("rev-list", "-1", f"{commit}..HEAD", "--", *files))
         return False
+
+
+def line_digest(line: str) -> str:
+    """A formatter may change a line's white space."""
+    return short_hash("".join(line.split()), 8)
 
 
 @dataclass
@@ -155,7 +162,7 @@ class Work:
         def matters(failed: FailedCommand) -> bool:
             steps = [step[:200] for step in steps_of(failed.command) if not only_looks(step)]
             if has_gone_on or 0 < failed.turn < first_open:
-                return any(re.match(_CHECK, step) for step in steps)
+                return any(purpose_of(step) not in ("", "run") for step in steps)
             return bool(steps)
 
         return [one for one in reversed(seen.values()) if not one.passed_later and matters(one)]
@@ -179,7 +186,7 @@ class Work:
         if files:
             return tree.may_be_uncommitted(self.files) or (
                 (is_open or bool(self.failures and not tree.checkout))
-                and not tree.was_committed_after(last, self.files)
+                and not tree.was_committed_after(last)
             )
         # It left nothing in the tree, so any later change means that the user has moved on.
         if any(work.files for work in later):

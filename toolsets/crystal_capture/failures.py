@@ -5,16 +5,13 @@ import re
 from crystal_agents.cleaning import cleaned, start_of
 from crystal_agents.commands import excerpt, only_looks, steps_of
 from crystal_agents.json_lines import short_key
+from crystal_agents.reruns import Job, jobs_of, purpose_of
 from crystal_agents.secret_output import prints_secrets, without_variables
 from crystal_capture.thread import LINE_LENGTH, Failure, PendingCall, Raw, Thread
 from crystal_records.sessions.body import EDITED_OUT
 
 MOST_FAILURES, MOST_REPAIRS, OUTPUT_LENGTH = 12, 3, 600
 
-_LAUNCHER = re.compile(r"^(?:python[\d.]* -m|npx|uv run|poetry run|bundle exec|timeout \S+) ")
-_ONLY_CHANGES_OUTPUT = re.compile(r"-q+|-v+|--quiet|--verbose|--no-color|--tb=\w+")
-_KIND = re.compile(r"(test|lint|build)\b|\b(?:jest|rspec|phpunit)\b")
-_CHOOSES_A_PART = re.compile(r" (?:[./]*+\w[\w-]*+[./]\w|-(?:k|t|run|-filter|-grep)\b)")
 # One that stopped at a conflict is never run again, but is concluded.
 _MERGES = re.compile(r"git (?:merge|rebase|cherry-pick|pull) ")
 _CONCLUDES = re.compile(r"git (?:commit|\S+ --(?:continue|abort))")
@@ -32,7 +29,7 @@ def note_failure(thread: Thread, call: PendingCall, output: str) -> None:
     words |= {word.partition(":")[0] for word in words}
     if named := [step for step in steps if step.split()[-1] in words]:
         _note_passing(thread, steps[: steps.index(named[0])])
-    keys = list(map(_key, named or steps))
+    keys = _awaited(named or steps)
     others = [
         old
         for old in thread.failures
@@ -50,10 +47,11 @@ def note_success(thread: Thread, command: str, output: str) -> None:
         return
     steps = _working_steps(command)
     is_work = not all(map(only_looks, steps))
+    keys = set(_awaited(steps)) if thread.failures else set()
     # It is cleaned later, unless it is a copy that a person has edited out.
     line = Raw(command) if EDITED_OUT not in command else ""
     for failure in thread.failures:
-        is_rerun = set(map(_key, steps)) <= set(_open_steps(failure))
+        is_rerun = keys <= set(_open_steps(failure))
         if line and is_work and not (failure.passed_later or is_rerun):
             failure.repairs = [*failure.repairs, line][-MOST_REPAIRS:]
     _note_passing(thread, steps)
@@ -62,20 +60,21 @@ def note_success(thread: Thread, command: str, output: str) -> None:
 
 
 def _note_passing(thread: Thread, steps: list[str]) -> None:
-    keys = set(map(_key, steps))
-    keys |= {_kind(step) for step in steps if not _CHOOSES_A_PART.search(step)}
+    if not (failing := [failure for failure in thread.failures if not failure.passed_later]):
+        return
+    keys = {key for step in steps for job in jobs_of(step) for key in _shown_by(job)}
     keys |= {"merge" for step in steps if _CONCLUDES.match(step)}
-    for failure in thread.failures:
-        if failure.passed_later or not (before := _open_steps(failure)):
+    for failure in failing:
+        if not (before := _open_steps(failure)):
             continue
-        failure.open_steps = [key for key in before if keys.isdisjoint([key, key.split()[0]])]
+        failure.open_steps = [ways for ways in before if keys.isdisjoint(ways.split())]
         if not failure.open_steps:
             failure.passed_later, failure.fixed_in_turn = True, thread.turn_count
 
 
 def _open_steps(failure: Failure) -> list[str]:
     """Release 0.2 noted none."""
-    return failure.open_steps or list(map(_key, _working_steps(failure.command)))
+    return failure.open_steps or _awaited(_working_steps(failure.command))
 
 
 def _working_steps(command: str) -> list[str]:
@@ -83,14 +82,22 @@ def _working_steps(command: str) -> list[str]:
     return [step for step in steps if not only_looks(step)] or steps
 
 
-def _kind(step: str) -> str:
-    found = _KIND.search(" ".join(word for word in step.split()[:4] if "/" not in word))
-    return (found[1] or "test") if found else ""
+def _awaited(steps: list[str]) -> list[str]:
+    """For each job of these steps, the keys of all that would show it to pass."""
+    awaited = []
+    for step in steps:
+        for job in jobs_of(step):
+            kind = purpose_of(job.task) if job.target or job.names else ""
+            stand_in = "merge" if _MERGES.match(step) else kind
+            awaited.append(" ".join([stand_in, *sorted(map(_key, job.covered_by()))]))
+    return awaited
 
 
-def _key(step: str) -> str:
-    """Of the words that decide whether it passes, after the kind of step that may stand for it."""
-    words = _LAUNCHER.sub("", step).split()
-    key = short_key(" ".join(word for word in words if not _ONLY_CHANGES_OUTPUT.fullmatch(word)))
-    kind = _kind(step) if _CHOOSES_A_PART.search(step) else ""
-    return f"{'merge' if _MERGES.match(step) else kind} {key}".strip()
+def _shown_by(job: Job) -> list[str]:
+    """`make test` stands in for any chosen test, but `mypy` is not the whole of linting."""
+    purpose = "" if job.target or job.names else purpose_of(job.task)
+    return [_key(job), purpose if purpose in job.task else ""]
+
+
+def _key(job: Job) -> str:
+    return short_key(ascii(job))

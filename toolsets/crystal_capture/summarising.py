@@ -11,11 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from crystal_agents import events
-from crystal_agents.cleaning import both_ends_of, start_of, without_injected
+from crystal_agents.cleaning import both_ends_of, cleaned, start_of, without_injected
+from crystal_agents.commands import steps_of
 from crystal_agents.events import Ending, Transcript
 from crystal_agents.json_lines import short_key
-from crystal_agents.secret_output import prints_secrets
+from crystal_agents.secret_output import holds_credentials, prints_secrets
 from crystal_agents.transcripts import read
+from crystal_capture.carrying_on import line_digest
 from crystal_capture.failures import note_failure, note_success
 from crystal_capture.thread import (
     FIRST_TURNS,
@@ -41,10 +43,12 @@ _BYTES_PER_SECOND = 20 * 2**20
 
 MOST_FILES, MOST_STEPS, MOST_REMARKS = 100, 30, 10
 MOST_PENDING, MOST_REASONS = 30, 20
+TELLING_LINE_CHARS = 8
 MESSAGE_LENGTH, NAME_LENGTH, PATH_LENGTH, PROPOSAL_LENGTH = 1500, 100, 4096, 60_000
 UNREAD_REQUEST = "[A part of this long session was not read.]"
 
 _NEW_COMMIT = re.compile(r"^\[(\S{1,100}) (?:\(root-commit\) )?([0-9a-f]{7,40})\] ", re.MULTILINE)
+_GIT_COMMIT = re.compile(r"\bgit (?:-\S+ (?:[^-]\S* )?){0,5}commit\b")
 _STATUSES: dict[str, StepStatus] = {"in_progress": "in_progress", "completed": "completed"}
 _DROPPED = ("cancelled", "deleted")
 
@@ -100,6 +104,7 @@ class _Builder:
         self.progress = progress or Progress(Thread(transcript.client, "", folder), is_whole=True)
         self.thread = self.progress.thread
         self._last_folder = self.thread.folder
+        self._has_just_committed = False
 
     def finished(self) -> Progress:
         thread, pending = self.thread, self.progress.pending
@@ -116,6 +121,9 @@ class _Builder:
             call.prints_secrets |= call.kind == "command" and prints_secrets(call.subject)
             call.subject = _line(call.subject)
         thread.last_passed = _line(thread.last_passed)
+        if isinstance(line := thread.last_line, Raw):
+            # A secret could be guessed from its digest.
+            thread.last_line = line_digest(line) if cleaned(line) == line else ""
         commands = (call.subject for call in reversed(pending.values()) if call.kind == "command")
         thread.unfinished_command = next(commands, "")
         return self.progress
@@ -125,6 +133,23 @@ class _Builder:
             self.progress.begin_anew()
         elif not self._is_repeat(event):
             (self._add_subagents if event.parent else self._add_own)(event)
+            self._note_last_change(event)
+
+    def _note_last_change(self, event: events.Event) -> None:
+        """By this a briefing can tell, without a clock, that someone else committed the work."""
+        thread = self.thread
+        if not isinstance(event, events.Edit):
+            self._has_just_committed = False
+        if isinstance(event, events.Command) and _commits(event.text):
+            made = _NEW_COMMIT.search(event.output)
+            thread.last_line, thread.last_commit = "", made[2] if made else ""
+            # The edits that follow at once are this command's own.
+            self._has_just_committed = True
+        elif isinstance(event, events.Edit) and not self._has_just_committed:
+            line = max(map(str.strip, event.added_lines), key=len, default="")
+            is_inside = not os.path.isabs(_relative(event.path, thread.folder))
+            if len(line) >= TELLING_LINE_CHARS and is_inside and not holds_credentials(event.path):
+                thread.last_line, thread.last_commit = Raw(line), ""
 
     def _add_own(self, event: events.Event) -> None:
         match event:
@@ -215,6 +240,7 @@ class _Builder:
             del turns[FIRST_TURNS]
             thread.turns_left_out += 1
         self.progress.pending, thread.ending, thread.last_passed = {}, "mid-turn", ""
+        thread.last_line = thread.last_commit = ""
 
     def _turn(self) -> Turn:
         if not self.thread.turns:
@@ -309,8 +335,7 @@ class _Builder:
             note_failure(self.thread, call, event.output)
             return
         note_success(self.thread, call.subject, event.output)
-        is_commit = "git" in event.text and "commit" in event.text
-        if is_commit and (made := _NEW_COMMIT.search(event.output)):
+        if _commits(event.text) and (made := _NEW_COMMIT.search(event.output)):
             self._place(branch=made[1], commit=made[2])
 
     def _changed(self, file: str) -> None:
@@ -354,6 +379,10 @@ class _Builder:
         if reason not in problems and len(problems) >= MOST_REASONS:
             reason = "something else"
         problems[reason] = problems.get(reason, 0) + 1
+
+
+def _commits(command: str) -> bool:
+    return "commit" in command and any(map(_GIT_COMMIT.search, steps_of(command)))
 
 
 def _line(text: str) -> str:

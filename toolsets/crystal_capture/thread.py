@@ -52,7 +52,7 @@ class Failure:
 
     turn: int = field(default=0, compare=False)
     open_steps: list[str] = field(default_factory=list, compare=False)
-    """A key for each of its steps that may have failed, and has not passed since."""
+    """For each job that may have failed and has not passed since, the keys of its reruns."""
 
     repairs: list[str] = field(default_factory=list, compare=False)
     """The last commands that were run before it passed."""
@@ -94,6 +94,12 @@ class Thread:
 
     earlier_files: int = 0
     """How many of those, from the first, were last changed for a request that was answered."""
+
+    last_line: str = ""
+    """A digest of the last line that the last turn wrote, unless it then committed."""
+
+    last_commit: str = ""
+    """The one that the last turn made, unless it then wrote a line."""
 
     failures: list[Failure] = field(default_factory=list)
     unfinished_command: str = ""

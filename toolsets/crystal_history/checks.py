@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crystal_agents.commands import only_looks, steps_of
+from crystal_agents.reruns import purpose_of
 from crystal_history.conversation import COMMANDS, Entry, entry_at
 from crystal_history.fixes import has_task
 from crystal_history.history import History
@@ -24,13 +25,6 @@ FAILING_SESSIONS, FAILING_RUNS = 2, 3
 MIN_SHARE = 0.15
 
 # Patterns are compiled on first use, since a session's start imports this module.
-PURPOSES = {
-    "test": r"\w*tests?|r?specs?|jest|\w+unit|e2e|tox|nox",
-    "format": r"\w*fmt|format\w*|prettier|black",
-    "lint": r"\w*lint\w*|(?:type|shell|spell)?checks?|vet|verify|clippy|mypy|pyright|tsc|rubocop",
-    "build": r"build|compile|c?make$",
-    "run": r"(?:start|serve|server|dev)$",
-}
 _UNSAFE = (
     r"(?i)(?<![a-z])(?:rm|rmdir|mv|cp|dd|mkdir|touch|ch(?:mod|own)|p?kill\w*|sudo|git|ssh|scp|rsync"
     r"|wget|open|source|\w*clean|clear|delete|remove|drop\w*|destroy|reset|purge|prune|wipe|nuke|down"
@@ -119,15 +113,8 @@ def lines_of(checks: Iterable[Check]) -> list[str]:
 
 
 def _purpose(step: str) -> str:
-    if len(step) > MAX_CHARS or only_looks(step) or re.search(_UNSAFE, step):
-        return ""
-    # A folder's name, an option or a quoted text says nothing of what is done.
-    words = [word for word in step.partition('"')[0].split() if not re.match(r"-|\w+=", word)]
-    names = " ".join(word.rpartition("/")[2] for word in words[:4])
-    for purpose, pattern in PURPOSES.items():
-        if re.search(rf"(?:^|[ :-])(?:{pattern})(?:$|[ :-]|\.\w*sh\b)", names):
-            return purpose
-    return ""
+    is_left_out = len(step) > MAX_CHARS or only_looks(step) or re.search(_UNSAFE, step)
+    return "" if is_left_out else purpose_of(step)
 
 
 @lru_cache(100)

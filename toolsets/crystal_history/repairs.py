@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from crystal_agents.commands import error_lines, only_looks, steps_of
+from crystal_agents.reruns import Job, jobs_of
 from crystal_history.conversation import COMMANDS, Entry
 from crystal_history.index import key_of
 
@@ -29,7 +30,6 @@ _ABOUT_A_NAME = (
 )
 # With these a command passes without doing its work.
 _REHEARSAL = r" --(?:dry-?run|collect-only|no-run|list\w*|help|version)(?: |$)"
-_TARGET = r"""(?![-/"'])(?:.*/|[\w.-]+\.[a-z]{1,4}(?:$|::))"""
 _VERDICT_WORDS = {
     "failed",
     "exit",
@@ -195,7 +195,7 @@ def _only_rehearses(entry: Entry) -> bool:
 
 
 def _acts(step: Entry) -> bool:
-    return step.kind == "edit" or (step.kind == "command" and bool(_tasks(step.subject)))
+    return step.kind == "edit" or (step.kind == "command" and bool(_jobs(step.subject)))
 
 
 def _got_past(rerun: Entry, error: Error) -> bool:
@@ -215,7 +215,7 @@ def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> 
         return False  # Two long scripts always share many words.
     if retry.kind != "command" or steps_of(failure.subject) == steps_of(retry.subject):
         return False
-    if _tasks(failure.subject) and not _tasks(retry.subject):
+    if _jobs(failure.subject) and not _jobs(retry.subject):
         return False
     if _is_other_job(failure.subject, retry.subject, error):
         return False
@@ -231,7 +231,7 @@ def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> 
     named = (
         _word_parts(failure.subject)
         & _word_parts(error.line)
-        & _word_parts(" ".join(_tasks(retry.subject)))
+        & _word_parts(" ".join(job.task for job in _jobs(retry.subject)))
     )
     if is_next and named:
         return True  # Another program does what the error names.
@@ -261,24 +261,13 @@ def _word_parts(text: str) -> set[str]:
 
 
 def _runs_the_same(failed: str, later: str) -> bool:
-    """The same task, and not only on other files."""
-    old, new = _targets(failed), _targets(later)
-    overlaps = any(one.startswith(other) or other.startswith(one) for one in old for other in new)
-    return bool(_tasks(failed) & _tasks(later)) and (overlaps or not (old and new))
+    """A part of it counts too, since an agent runs only what had the error."""
+    old, new = _jobs(failed), _jobs(later)
+    return any(job.covered_by() & new for job in old) or any(job.covered_by() & old for job in new)
 
 
 @lru_cache(256)
-def _targets(command: str) -> list[str]:
-    words = (word for step in steps_of(command) for word in step.split()[1:])
-    paths = (word for word in words if re.match(_TARGET, word))
-    return [f"{path.partition('::')[0].strip('./')}/".lstrip("/") for path in paths]
-
-
-@lru_cache(256)
-def _tasks(command: str) -> set[str]:
-    """What it runs, such as `npm run lint`, whatever the options and files."""
-    acting = (step.split() for step in steps_of(command) if not only_looks(step))
-    return {
-        " ".join([program, *(word for word in rest[:2] if re.fullmatch(r"[a-z][\w:-]*", word))])
-        for program, *rest in acting
-    }
+def _jobs(command: str) -> set[Job]:
+    """Without options, which a repair may change, and names, which are spelled in many ways."""
+    acting = (step[:SCRIPT_CHARS] for step in steps_of(command) if not only_looks(step))
+    return {job._replace(options="", names="") for step in acting for job in jobs_of(step)}
