@@ -40,6 +40,7 @@ class Job(NamedTuple):
         return {self._replace(target=t, names=names) for t in targets for names in (self.names, "")}
 
 
+@lru_cache(256)
 def jobs_of(step: str) -> list[Job]:
     step = re.sub(_ONLY_CHANGES_OUTPUT, "", re.sub(_LAUNCHER, "", step))
     names = " ".join(re.findall(_CHOOSES_BY_NAME, step))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from crystal_agents.shell_edits import shell_edits
 from crystal_host import names_credentials
@@ -87,6 +88,7 @@ def holds_credentials(path: str) -> bool:
     return names_credentials(path) or bool(_LIKELY_CREDENTIALS.search(path))
 
 
+@lru_cache(256)
 def prints_secrets(command: str, nesting: int = 0) -> bool:
     command = _REDIRECTION.sub(" ", _LOADING.sub("x", command.lower()))
     if _CODE_THAT_PRINTS.search(command):

@@ -1,6 +1,7 @@
 """Which of a session's failed commands have passed since, and what was run in between."""
 
 import re
+from functools import lru_cache
 
 from crystal_agents.cleaning import cleaned, start_of
 from crystal_agents.commands import excerpt, only_looks, steps_of
@@ -13,7 +14,7 @@ from crystal_records.sessions.body import EDITED_OUT
 MOST_FAILURES, MOST_REPAIRS, OUTPUT_LENGTH = 12, 3, 600
 
 # One that stopped at a conflict is never run again, but is concluded.
-_MERGES = re.compile(r"git (?:merge|rebase|cherry-pick|pull) ")
+_MERGES = re.compile(r"git (?:merge|rebase|cherry-pick|pull)(?: |$)")
 _CONCLUDES = re.compile(r"git (?:commit|\S+ --(?:continue|abort))")
 _HEAD = re.compile(r"\| *head(?: -n)?(?: -?(\d{1,6}))?")
 
@@ -47,12 +48,10 @@ def note_success(thread: Thread, command: str, output: str) -> None:
         return
     steps = _working_steps(command)
     is_work = not all(map(only_looks, steps))
-    keys = set(_awaited(steps)) if thread.failures else set()
     # It is cleaned later, unless it is a copy that a person has edited out.
     line = Raw(command) if EDITED_OUT not in command else ""
-    for failure in thread.failures:
-        is_rerun = keys <= set(_open_steps(failure))
-        if line and is_work and not (failure.passed_later or is_rerun):
+    for failure in thread.failures if line and is_work else ():
+        if not (failure.passed_later or set(_awaited(steps)) <= set(_open_steps(failure))):
             failure.repairs = [*failure.repairs, line][-MOST_REPAIRS:]
     _note_passing(thread, steps)
     if is_work:
@@ -83,14 +82,15 @@ def _working_steps(command: str) -> list[str]:
 
 
 def _awaited(steps: list[str]) -> list[str]:
-    """For each job of these steps, the keys of all that would show it to pass."""
-    awaited = []
-    for step in steps:
-        for job in jobs_of(step):
-            kind = purpose_of(job.task) if job.target or job.names else ""
-            stand_in = "merge" if _MERGES.match(step) else kind
-            awaited.append(" ".join([stand_in, *sorted(map(_key, job.covered_by()))]))
-    return awaited
+    return [_ways_to_pass(job) for step in steps for job in jobs_of(step)]
+
+
+@lru_cache(256)
+def _ways_to_pass(job: Job) -> str:
+    """The keys of all that would show this job to pass."""
+    kind = purpose_of(job.task) if job.target or job.names else ""
+    stand_in = "merge" if _MERGES.match(job.task) else kind
+    return " ".join([stand_in, *sorted(map(_key, job.covered_by()))])
 
 
 def _shown_by(job: Job) -> list[str]:

@@ -147,7 +147,7 @@ class _Builder:
             self._has_just_committed = True
         elif isinstance(event, events.Edit) and not self._has_just_committed:
             line = max(map(str.strip, event.added_lines), key=len, default="")
-            is_inside = not os.path.isabs(_relative(event.path, thread.folder))
+            is_inside = event.path and not os.path.isabs(thread.changed_files[-1])
             if len(line) >= TELLING_LINE_CHARS and is_inside and not holds_credentials(event.path):
                 thread.last_line, thread.last_commit = Raw(line), ""
 

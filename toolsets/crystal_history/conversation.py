@@ -119,7 +119,8 @@ def whole_file(entries: Iterable[Entry]) -> bytes:
 
 
 def _lines(entries: Iterable[Entry]) -> bytes:
-    return "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries).encode()
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    return "".join(encode(entry) + "\n" for entry in entries).encode()
 
 
 def _entry(row: object, file: Path) -> Entry | None:

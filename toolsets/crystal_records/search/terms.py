@@ -2,7 +2,7 @@
 
 from _thread import allocate_lock
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 import Stemmer
 
@@ -93,7 +93,10 @@ def beginning_of(term: str) -> str:
 
 def camel_words(text: str) -> list[str]:
     """Each word like `refreshInvoiceCache` or `HTTPServer`."""
-    return list(filter(_HUMP.search, _CASED_WORD.findall(text))) if _HUMP.search(text) else []
+    if not _HUMP.search(text):
+        return []
+    with_capitals = " ".join(filterfalse(str.islower, text.split()))
+    return list(filter(_HUMP.search, _CASED_WORD.findall(with_capitals)))
 
 
 def camel_parts(text: str) -> list[str]:

@@ -26,6 +26,9 @@ _SETUP = """
 PRAGMA synchronous = OFF;
 PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;
+"""
+_VERSION = 1  # Raise it when a table is added.
+_SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS bookmarks
     (transcript PRIMARY KEY, size, modified, record_id, record_path, progress);
 CREATE INDEX IF NOT EXISTS bookmarks_by_record ON bookmarks (record_id);
@@ -37,6 +40,7 @@ CREATE TABLE IF NOT EXISTS started (session PRIMARY KEY, noted);
 CREATE TABLE IF NOT EXISTS offered (session, noted, kind, value);
 CREATE INDEX IF NOT EXISTS offered_by_session ON offered (session);
 CREATE INDEX IF NOT EXISTS offered_by_time ON offered (noted);
+PRAGMA user_version = {_VERSION};
 """
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _OFFERED, _BRIEFED, _COMPACTED, _FIX = "offered", "briefed", "compacted", "fix"
@@ -199,6 +203,8 @@ class State:
         try:
             with closing(sqlite3.connect(self.file, WAIT_SECONDS, isolation_level=None)) as db:
                 db.executescript(_SETUP)
+                if db.execute("PRAGMA user_version").fetchone()[0] < _VERSION:
+                    db.executescript(_SCHEMA)
                 yield db
         except sqlite3.DatabaseError as error:
             if getattr(error, "sqlite_errorcode", None) in _DAMAGED:
