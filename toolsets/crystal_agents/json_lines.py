@@ -227,6 +227,7 @@ class LineReader(BaseReader):
             self._skip_to(size - last_bytes)
         yield self._checkpoint(size)
         checked = self._file.seek(self._offset)
+        may_stop_soon = self.source.events is None
         for line, length in _whole_lines(self._file):
             found = [] if self._in_skipped_line else self._events_of_line(line)
             self._in_skipped_line = False
@@ -236,7 +237,7 @@ class LineReader(BaseReader):
                 self._offset += length
                 self._tail = (self._tail + line[-_FINGERPRINT_BYTES:])[-_FINGERPRINT_BYTES:]
             yield from found
-            if found or self._offset - checked > _CHECKPOINT_BYTES:
+            if (found and may_stop_soon) or self._offset - checked > _CHECKPOINT_BYTES:
                 yield self._checkpoint(size)
                 checked = self._offset
         if checked != self._offset:
@@ -410,7 +411,8 @@ def time_of(timestamp: str) -> datetime | None:
 
 
 def text(record: Record, name: str) -> str:
-    return str(_field(record, name, str) or "")
+    value = record.get(name)
+    return value if isinstance(value, str) else _field(record, name, str) or ""
 
 
 def table(record: Record, name: str) -> Record:

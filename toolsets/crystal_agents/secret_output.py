@@ -84,6 +84,7 @@ def _unless_credentials(file_in_diff: re.Match[str]) -> str:
     return f"{file_in_diff[1]}\n" if holds_credentials(file_in_diff[2]) else file_in_diff[0]
 
 
+@lru_cache(1024)
 def holds_credentials(path: str) -> bool:
     return names_credentials(path) or bool(_LIKELY_CREDENTIALS.search(path))
 

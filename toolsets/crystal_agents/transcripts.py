@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
 
 
 def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> Iterator[Event]:
-    """The events after `cursor`, with a `Checkpoint` first and after each record that has any.
+    """The events after `cursor`, with a `Checkpoint` first and then at short intervals.
 
     Private text is taken out, also where it is repeated. With `last_bytes`, it skips to that
     far from the end. Raises OSError.

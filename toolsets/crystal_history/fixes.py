@@ -273,16 +273,22 @@ def _is_on_path(program: str) -> bool:
     return any(os.path.isfile(Path(top, name)) for top in os.get_exec_path() for name in names)
 
 
-def learn(index: Index, file: Path, number: int, start: int, told: Mapping[int, int]) -> None:
-    """From the entries at `start` and later. `told` has the fix offered for each kind of error."""
+def learn(
+    index: Index, file: Path, new: Sequence[tuple[Place, Entry]], told: Mapping[int, int]
+) -> None:
+    """`told` has the fix that was offered for each kind of error."""
+    if not new:
+        return
+    number, start = new[0][0][:2]
+    offsets = {entry: place.offset for place, entry in new}
     first, last = rows_of(number)
     # The latest failures are judged again, since their repair may end among the new entries.
     sql = """SELECT min(place) FROM errors WHERE place BETWEEN ? AND ?
         AND n + ? > (SELECT entries FROM sessions WHERE number = ?)"""
     if open_row := index.value(sql, first, last, MAX_STEPS, number):
         start = Place.of(open_row).offset
+        offsets = {entry: offset for offset, entry in read_entries(file, start)}
     index.rows("DELETE FROM errors WHERE place BETWEEN ? AND ?", Place(number, start).row, last)
-    offsets = {entry: offset for offset, entry in read_entries(file, start)}
     entries = list(offsets)
     for after, failure in enumerate(entries, 1):
         errors = errors_in(failure.text) if failure.kind == "failure" else []

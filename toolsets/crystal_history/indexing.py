@@ -76,7 +76,7 @@ def index_new_entries(
     traces = ((key, place.row) for place, entry in new for key in _trace_keys(entry))
     index.many("INSERT OR IGNORE INTO traces VALUES (?, ?)", traces)
     told = Offered(home, session.record.text("session")).fixes() if session else {}
-    fixes.learn(index, file, number, size, told)
+    fixes.learn(index, file, new, told)
     checks = (
         (place.row, check.key, entry.kind == "command", entry.time)
         for place, entry in new

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 from crystal_agents import events
@@ -30,6 +31,7 @@ class Recording:
         self._transcript, self._folder = transcript, transcript.folder
         self._time: datetime | None = None
         self._plan = ""
+        self._top = cache(lambda folder: git_root(Path(folder)) or folder)
 
     def read(self, deadline: Deadline) -> None:
         chars, start = 0, self.cursor
@@ -90,9 +92,9 @@ class Recording:
     def _path(self, name: str) -> str:
         """From the top of the checkout that holds the file, if that is the session's or in it."""
         path = Path(os.path.normpath(Path(self._folder, name)))
-        for folder in map(Path, (self._folder, self._transcript.folder)):
+        for folder in (self._folder, self._transcript.folder):
             with suppress(ValueError):
-                return path.relative_to(git_root(folder) or folder).as_posix()
+                return path.relative_to(self._top(folder)).as_posix()
         return path.as_posix()
 
 

@@ -139,8 +139,8 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
     repair, has_recurred = None, False
     for place, entry in enumerate(own):
         # Moving between versions hides an error in the code, and does not mend it.
-        acts = [s for s in steps if _acts(s) and not (error.is_in_code and s.subject[:4] == "git ")]
-        has_acted = bool(acts)
+        mending = (s for s in steps if not (error.is_in_code and s.subject[:4] == "git "))
+        has_acted = entry.kind in COMMANDS and any(map(_acts, mending))
         is_rerun = entry.kind in COMMANDS and _runs_the_same(failure.subject, entry.subject)
         may_reword = place < RETRY_STEPS and not error.is_in_code
         if entry.kind in COMMANDS and "--abort" in entry.subject and not repair:
