@@ -23,6 +23,9 @@ _VIEWER = (
     r"|(?:\S++ ){1,2}(?:logs|doc|help|--help))(?: |$)"
 )
 
+NEW_COMMIT = r"(?m)^\[([^\]\n]{1,200}?)(?: \(root-commit\))? ([0-9a-f]{7,64})\] (.+)"
+"""What `git commit` prints: the branch, the commit and its subject."""
+
 # Terminal codes, the label that a task runner puts before each line, and a client's tags.
 _DECORATION = r"(?m)\x1b\[[0-9;?]{0,32}[A-Za-z]|^\[[a-z][\w:./-]{0,40}\] |</?\w{1,20}_error>"
 _WORTH_A_LOOK = (

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import both_ends_of, cleaned, start_of, without_injected
-from crystal_agents.commands import steps_of
+from crystal_agents.commands import NEW_COMMIT, steps_of
 from crystal_agents.events import Ending, Transcript
 from crystal_agents.json_lines import short_key
 from crystal_agents.secret_output import holds_credentials, prints_secrets
@@ -47,7 +47,6 @@ TELLING_LINE_CHARS = 8
 MESSAGE_LENGTH, NAME_LENGTH, PATH_LENGTH, PROPOSAL_LENGTH = 1500, 100, 4096, 60_000
 UNREAD_REQUEST = "[A part of this long session was not read.]"
 
-_NEW_COMMIT = re.compile(r"^\[(\S{1,100}) (?:\(root-commit\) )?([0-9a-f]{7,40})\] ", re.MULTILINE)
 _GIT_COMMIT = re.compile(r"\bgit (?:-\S+ (?:[^-]\S* )?){0,5}commit\b")
 _STATUSES: dict[str, StepStatus] = {"in_progress": "in_progress", "completed": "completed"}
 _DROPPED = ("cancelled", "deleted")
@@ -141,7 +140,7 @@ class _Builder:
         if not isinstance(event, events.Edit):
             self._has_just_committed = False
         if isinstance(event, events.Command) and _commits(event.text):
-            made = _NEW_COMMIT.search(event.output)
+            made = re.search(NEW_COMMIT, event.output)
             thread.last_line, thread.last_commit = "", made[2] if made else ""
             # The edits that follow at once are this command's own.
             self._has_just_committed = True
@@ -335,8 +334,8 @@ class _Builder:
             note_failure(self.thread, call, event.output)
             return
         note_success(self.thread, call.subject, event.output)
-        if _commits(event.text) and (made := _NEW_COMMIT.search(event.output)):
-            self._place(branch=made[1], commit=made[2])
+        if _commits(event.text) and (made := re.search(NEW_COMMIT, event.output)):
+            self._place(branch="" if " " in made[1] else made[1], commit=made[2])
 
     def _changed(self, file: str) -> None:
         thread = self.thread

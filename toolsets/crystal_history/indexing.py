@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import get_args
 
+from crystal_agents.commands import NEW_COMMIT
 from crystal_history import fixes
 from crystal_history.checks import checks_in
 from crystal_history.conversation import BY_THE_PERSON, Entry, Kind, read_entries
@@ -27,7 +28,6 @@ TYPED = key_of("typed")
 """The trace of every entry that is the person's."""
 
 _STOP_TERMS = frozenset(terms(" ".join(STOP_WORDS)))
-_NEW_COMMIT = re.compile(r"^\[[^\]\n]{1,200} ([0-9a-f]{7})[0-9a-f]*\] (.+)", re.MULTILINE)
 
 
 def terms_of(text: str) -> list[str]:
@@ -144,5 +144,5 @@ def _trace_keys(entry: Entry) -> set[int]:
         return {TYPED}
     if entry.kind == "edit":
         return {file_key(entry.subject), *line_keys(entry.text.splitlines())}
-    commits = _NEW_COMMIT.findall(entry.text) if "commit" in entry.subject else []
-    return {key for commit, subject in commits for key in commit_keys(commit, subject)}
+    commits = re.findall(NEW_COMMIT, entry.text) if "commit" in entry.subject else []
+    return {key for _, commit, subject in commits for key in commit_keys(commit, subject)}

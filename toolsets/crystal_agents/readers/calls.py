@@ -11,6 +11,9 @@ from crystal_agents.shell_edits import shell_edits
 
 PATCHED_FILE = r"(?m)^\*\*\* (?:Add|Update|Delete) File: (.+)"
 
+REFERENCED_FILES = "--- Content from referenced files ---"
+"""Gemini CLI and Qwen Code append this, and the files that a prompt names."""
+
 _EDITORS = (
     *("write", "writefile", "edit", "editor", "strreplace", "searchreplace"),
     *("delete", "deletefile"),
@@ -42,20 +45,20 @@ def outcomes(tool: str, arguments: Record) -> Iterator[Event]:
     """What a call that succeeded did, unless it ran a command."""
     name = tool.lower().replace("_", "")
     if name in _EDITORS:
-        yield _edit(path_in(arguments), arguments)
+        yield text_edit(path_in(arguments), arguments)
     elif name == "multiedit":
         for file in tables(arguments, "files") or [arguments]:
-            yield from (_edit(path_in(file), edit) for edit in tables(file, "edits"))
+            yield from (text_edit(path_in(file), edit) for edit in tables(file, "edits"))
     elif name == "applypatch":
         yield from patch_edits(first_text(arguments, "patchText", "patch", "input"))
     elif name == "todowrite" and not arguments.get("merge"):
-        yield plan(tables(arguments, "todos"))
+        yield todo_list(tables(arguments, "todos"))
     elif is_saving_tool(tool):
         yield events.Save()
 
 
-def plan(todos: list[Record]) -> Event:
-    return events.Plan(steps=[(text(todo, "content"), text(todo, "status")) for todo in todos])
+def todo_list(todos: list[Record], wording: str = "content") -> Event:
+    return events.Plan(steps=[(text(todo, wording), text(todo, "status")) for todo in todos])
 
 
 def patch_edits(patch: str) -> Iterator[Event]:
@@ -70,7 +73,7 @@ def diff_edit(file: str, diff: str, moved_to: str) -> Event:
     return events.Edit(path=file, added_lines=added, moved_to=moved_to)
 
 
-def _edit(path: str, change: Record) -> Event:
+def text_edit(path: str, change: Record) -> Event:
     old = first_text(change, "old_string", "oldString", "old_text")
     new = first_text(change, "new_string", "newString", "new_text", "content", "contents")
     return events.Edit(path=path, added_lines=lines_added(old, new))

@@ -27,7 +27,7 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
-from crystal_agents.readers.calls import command_events
+from crystal_agents.readers.calls import command_events, first_text, todo_list
 from crystal_agents.settings import dig
 
 _SHELLS = ("Bash", "PowerShell")
@@ -233,8 +233,7 @@ class Reader(LineReader):
 
     def _lookup(self, call: Record, output: str, failed: bool) -> Iterator[Event]:
         """What these read is not kept, but that a name was wrong is worth knowing next time."""
-        arguments = map(dig(call, ["input"], dict).get, ("file_path", "path", "skill"))
-        name = next((value for value in arguments if isinstance(value, str)), "")
+        name = first_text(dig(call, ["input"], dict), "file_path", "path", "skill")
         stem = PurePath(name).stem
         error = lookup_error(output, name) if failed else ""
         if error or (stem and not failed and stem == self._missing_stem):
@@ -273,8 +272,7 @@ def _slash_command(words: str) -> str:
 
 def _subject(call: Record) -> str:
     arguments = dig(call, ["input"], dict)
-    values = map(arguments.get, ("command", "file_path", "notebook_path", "subject"))
-    return next((value for value in values if isinstance(value, str)), "")
+    return first_text(arguments, "command", "file_path", "notebook_path", "subject")
 
 
 def _call(call: Record) -> Event | None:
@@ -284,8 +282,7 @@ def _call(call: Record) -> Event | None:
     if tool in _EDITORS:
         return events.CallStarted(call_id=call_id, kind="edit", subject=_subject(call))
     if tool == "TodoWrite":
-        todos = tables(arguments, "todos")
-        return events.Plan(steps=[(text(todo, "content"), text(todo, "status")) for todo in todos])
+        return todo_list(tables(arguments, "todos"))
     if tool == "TaskCreate":
         return events.CallStarted(call_id=call_id, kind="plan step", subject=_subject(call))
     if tool == "TaskUpdate":

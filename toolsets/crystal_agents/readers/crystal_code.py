@@ -7,7 +7,7 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.events import Event, Transcript
 from crystal_agents.json_lines import Record, Unreadable, tables, text
-from crystal_agents.readers.calls import command_events, outcomes, plan, refusal
+from crystal_agents.readers.calls import command_events, outcomes, refusal, todo_list
 from crystal_agents.whole_sessions import WholeReader, json_file, json_object, named_by_content
 
 
@@ -41,7 +41,7 @@ class Reader(WholeReader):
         elif kind == "tool_result":
             yield from self._outcome(self._calls.get(call_id, {}), record)
         elif kind == "todos":
-            yield plan(tables(record, "todos"))
+            yield todo_list(tables(record, "todos"))
         elif kind not in ("message", "reasoning"):
             raise Unreadable(f"an unknown record '{kind}'")
 

@@ -20,7 +20,6 @@ from crystal_agents.json_lines import (
     Record,
     Unreadable,
     is_saving_tool,
-    lines_added,
     opening_record,
     parsed,
     prose,
@@ -29,14 +28,19 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
-from crystal_agents.readers.calls import command_events
+from crystal_agents.readers.calls import (
+    REFERENCED_FILES,
+    command_events,
+    refusal,
+    text_edit,
+    todo_list,
+)
 from crystal_agents.settings import small_file
 
 _SHELL = "run_shell_command"
 _EDITORS = ("replace", "write_file")
 # In case the line that ends the repeated turns never comes.
 _LONGEST_REPEAT = timedelta(seconds=5)
-_REFERENCED_FILES = "--- Content from referenced files ---"
 _NOT_TYPED = (
     "I ran the following shell command:",
     "Here is the user's editor context",
@@ -128,7 +132,7 @@ class Reader(LineReader):
         # Beside a tool's result, text is the tool's.
         if isinstance(message.get("content"), list) and _responses(message, "content"):
             return
-        words = prose(message, "displayContent") or sent.partition(_REFERENCED_FILES)[0]
+        words = prose(message, "displayContent") or sent.partition(REFERENCED_FILES)[0]
         words = without_elements(without_injected(words), "system_note|loaded_context").strip()
         if words and not words.startswith(_NOT_TYPED):
             yield self.request(words, text(message, "id"))
@@ -141,8 +145,7 @@ class Reader(LineReader):
         if tool == "exit_plan_mode" and status in ("success", "cancelled"):
             yield from _plan_verdict(self._plan_text(arguments), _result(call, "output"))
         elif is_refused:
-            subject = text(arguments, "command") or text(arguments, "file_path") or tool
-            yield events.Refusal(subject=subject)
+            yield refusal(tool, arguments)
         elif status == "success":
             yield from _outcome(tool, arguments, _result(call, "output"), self.source.folder)
         if is_refused or status in ("success", "error"):
@@ -184,16 +187,14 @@ def _plan_verdict(plan: str, output: str) -> Iterator[Event]:
 def _outcome(tool: str, arguments: Record, output: str, folder: str) -> Iterator[Event]:
     if tool == _SHELL:
         folder = os.path.join(folder, text(arguments, "dir_path"))
-        yield from _command(text(arguments, "command"), output, folder)
+        if "Output: " in output:
+            yield from command_events(
+                None, text(arguments, "command"), *shell_result(output), folder
+            )
     elif tool in _EDITORS:
-        old = arguments.get("old_string")
-        new = arguments.get("new_string") or arguments.get("content")
-        yield events.Edit(path=text(arguments, "file_path"), added_lines=lines_added(old, new))
+        yield text_edit(text(arguments, "file_path"), arguments)
     elif tool == "write_todos":
-        todos = tables(arguments, "todos")
-        yield events.Plan(
-            steps=[(text(todo, "description"), text(todo, "status")) for todo in todos]
-        )
+        yield todo_list(tables(arguments, "todos"), "description")
     elif tool == "update_topic":
         # Newer models have no list of todos, and say here what they are about to do.
         words = text(arguments, "summary") or text(arguments, "strategic_intent")
@@ -207,9 +208,3 @@ def _outcome(tool: str, arguments: Record, output: str, folder: str) -> Iterator
         yield events.Save()
     elif output.startswith("Subagent '") and (report := output.partition("\nResult:")[2].strip()):
         yield events.Report(text=report)
-
-
-def _command(command: str, report: str, folder: str) -> Iterator[Event]:
-    if "Output: " in report:
-        output, failed = shell_result(report)
-        yield from command_events(None, command, output, failed, folder)

@@ -19,10 +19,9 @@ from crystal_agents.json_lines import (
     text,
     time_of,
 )
-from crystal_agents.readers.calls import command_events, outcomes, refusal
+from crystal_agents.readers.calls import REFERENCED_FILES, command_events, outcomes, refusal
 
 _SHELL = "run_shell_command"
-_REFERENCED_FILES = "--- Content from referenced files ---"
 
 
 def header(path: Path) -> tuple[str, str, str]:
@@ -60,7 +59,7 @@ class Reader(LineReader):
     def _prompt(self, record: Record) -> Iterator[Event]:
         is_typed = record.get("subtype") in (None, "mid_turn_user_message")
         if is_typed and record.get("provenance") in (None, "real_user"):
-            sent = prose(table(record, "message"), "parts").partition(_REFERENCED_FILES)[0]
+            sent = prose(table(record, "message"), "parts").partition(REFERENCED_FILES)[0]
             words = text(table(record, "systemPayload"), "displayText") or sent
             if words := without_elements(without_injected(words), r"qwen:[\w-]+").strip():
                 yield self.request(words, text(record, "parentUuid") or "first")
