@@ -167,13 +167,14 @@ def test_a_task_moves_only_as_the_tools_allow(box, page):
     card = page.locator(".card", has_text="Parent")
 
     def move(status):
-        card.get_by_text("Move…").click()
+        if card.get_by_label("Comment").is_hidden():
+            card.get_by_text("Move…").click()
         card.get_by_label("New status").select_option(status)
         card.get_by_label("Comment").fill("By hand")
         press(card, "Move")
 
     move("completed")
-    is_refused(page, "Must go through 'in_progress'")
+    is_refused(page, "Must go through 'in progress'")
     move("in_progress")
     move("completed")
     is_refused(page, "before its children")

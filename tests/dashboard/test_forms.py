@@ -5,6 +5,7 @@ from starlette.requests import Request
 
 from crystal_dashboard.pages import changes, review
 from crystal_dashboard.visit import State, Visit
+from crystal_host import HostError
 from crystal_records import Vault
 from dashboard.browsing import save
 
@@ -26,9 +27,9 @@ def visit_with(box, *fields):
 
 
 def send(box, handler, *fields):
-    """The notice that the form leads to, or else the draft that it comes back as."""
+    """The notice that the form leads to."""
     handler(visit := visit_with(box, *fields))
-    [answer] = (visit.state.notices or visit.state.drafts).values()
+    [answer] = visit.state.notices.values()
     return answer
 
 
@@ -59,10 +60,10 @@ def test_a_hand_written_field_past_the_tools_limits_can_be_corrected(box, field,
 
 def test_the_typed_text_comes_back_after_a_refusal_and_after_any_failure(box, monkeypatch):
     key = save(box, "Plan")
-    draft = edit(box, key, tags=MANY_TAGS)
-    assert "exceeds 20" in draft.problem and draft.typed["tags"] == MANY_TAGS
+    refusal = edit(box, key, tags=MANY_TAGS)
+    assert "exceeds 20" in refusal.text and refusal.form["tags"] == MANY_TAGS
     monkeypatch.setattr(Visit, "call", lambda *_, **__: 1 / 0)
-    assert edit(box, key, content="Mine.").typed["content"] == "Mine."
+    assert edit(box, key, content="Mine.").form["content"] == "Mine."
 
 
 @pytest.mark.both_backends
@@ -83,3 +84,53 @@ def test_selected_pairs_may_share_memories(box, action, told, standing):
     records = map(Vault(box.host.context("vault")).get, keys)
     assert [r.id for r in records if r and not r.superseded] == keys[-standing:]
     assert "Nothing to review" in box.command("vault", "review")
+
+
+@pytest.mark.parametrize(
+    "typed, told",
+    [
+        ({"title": "Other", "content": ""}, "The content cannot be empty"),
+        ({"title": " ", "content": "Other."}, "The title cannot be empty"),
+        ({"title": "\x01", "content": "Other."}, "The title cannot be empty"),
+        ({"tags": "ops, " + "w" * 80}, "Tag 2 exceeds 64 characters"),
+    ],
+)
+def test_an_edit_is_saved_whole_or_refused_in_the_forms_words(box, typed, told):
+    key = save(box, "Plan")
+    before = box.stored()
+    assert told in edit(box, key, **typed).text
+    assert box.stored() == before
+
+
+def test_a_blank_reason_is_refused_in_the_forms_words(box):
+    fields = ("id", save(box, "Plan")), ("mark", "reject"), ("reason", " ")
+    with pytest.raises(HostError, match=r"^The reason cannot be empty"):
+        send(box, changes.mark, *fields)
+
+
+@pytest.mark.parametrize(
+    "typed, told",
+    [
+        ("blog", "Moved to project/blog."),
+        ("Project/Blog/", "Moved to project/blog."),
+        ("User", "Moved to user."),
+        ("shop", "Moved to shop. No repository has that namespace"),
+    ],
+)
+def test_a_move_finds_the_namespace_that_was_meant(box, typed, told):
+    save(box, "Far away", namespace="project/blog")
+    assert send(box, changes.move, ("id", save(box, "Plan")), ("to", typed)).text.startswith(told)
+
+
+@pytest.mark.parametrize(
+    "state, told",
+    [
+        ({"tags": ["ops"]}, "Pinned. Every briefing in "),
+        ({"visibility": "private"}, "Pinned, but no briefing shows it while it is private."),
+        ({"status": "archived"}, "Pinned, but no briefing shows it while it is archived."),
+    ],
+)
+def test_pinning_says_whether_it_is_briefed(box, state, told):
+    box.ok("update_memory", id=(key := save(box, "Plan")), **state)
+    assert send(box, changes.mark, ("id", key), ("mark", "pin")).text.startswith(told)
+    assert ("Plan" in box.ok("agent-context")) == ("Every" in told)

@@ -49,6 +49,36 @@ def test_a_handoff_is_pending_again_only_if_nobody_took_its_successor(box, taken
     assert record(box, first).pending != taken
 
 
+@pytest.mark.both_backends
+def test_a_chain_passes_over_a_forgotten_record_and_through_a_restored_one(box):
+    keys = [save(box, "Step 0")]
+    for number in (1, 2, 3):
+        keys.append(save(box, f"Step {number}", supersedes=keys[-1:]))
+
+    def is_joined(*numbers):
+        chain = [record(box, keys[number]) for number in numbers]
+        links = [f"[[{each.path.removesuffix('.md')}]]" for each in chain]
+        forwards = [each.text("superseded_by") for each in chain]
+        backwards = (link in chain[n + 1].items("supersedes") for n, link in enumerate(links[:-1]))
+        return forwards == [*links[1:], ""] and all(backwards)
+
+    for tool, number, chain in [
+        ("forget_record", 1, (0, 2, 3)),
+        ("forget_record", 2, (0, 3)),
+        ("restore_record", 1, (0, 1, 3)),
+        ("restore_record", 2, (0, 1, 2, 3)),
+        ("forget_record", 2, (0, 1, 3)),
+        ("forget_record", 1, (0, 3)),
+        ("restore_record", 2, (0, 2, 3)),
+    ]:
+        box.ok(tool, id=keys[number])
+        assert is_joined(*chain), (tool, number)
+    box.command("vault", "purge", keys[1], "--yes")
+    box.ok("forget_record", id=keys[2])
+    box.ok("forget_record", id=keys[3])
+    assert not record(box, keys[0]).superseded
+
+
 def test_a_successor_that_a_person_named_in_words_is_left_alone(box, root):
     by_hand(root, "old", "superseded_by: the 2027 plan\n")
     by_hand(root, "new", "supersedes: '[[old]]'\n")

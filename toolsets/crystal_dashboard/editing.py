@@ -1,28 +1,40 @@
-"""Every text form: it saves only the fields that were changed, and only over the version seen.
+"""A form that replaces stored text: it saves only the changed fields, and only over what was seen.
 
-Going Back, a browser puts the typed text into a freshly fetched form. So the version lives in a
-draft that the page's address names, and not only in the form. A restart loses the drafts, so the
-form also sends back each field as it was seen.
+The form sends each field as it was seen beside what was typed, so the dashboard keeps no drafts.
+Only the page that shows both versions has the button that saves `over` the present one.
 """
 
 import re
-import secrets
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from crystal_dashboard.visit import Draft, Fields, Visit, log_if_unexpected, url
-from crystal_host import HostError
+from crystal_dashboard.visit import Fields, Notice, Visit, log_if_unexpected
 from crystal_records.writing.writer import Outdated
 
 SEEN = "seen_"
+NEW = "new"
+"""The version of what is not stored yet, and so cannot be overtaken."""
 
 
 class Stored(NamedTuple):
     version: str
     fields: Fields
+
+
+class Draft(NamedTuple):
+    """What a form shows."""
+
+    stored: Stored
+    seen: Fields
+    typed: Fields
+    overtaken: Fields | None = None
+    """After a conflict, the fields on which the person began."""
+
+    @property
+    def clashes(self) -> bool:
+        return bool(_clashes(_changed(self.typed, self.seen), self.seen, self.stored))
 
 
 def as_line(text: str) -> str:
@@ -34,60 +46,43 @@ def as_text(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text).replace("\0", "\ufffd")
 
 
-def show(visit: Visit, template: str, read: Callable[[], Stored], **values: Any) -> Response:
-    key = visit.query.get("draft", "")
-    draft, present = visit.state.drafts.get(key), None
-    try:
-        present = read()
-        # A draft that we no longer have still tells its version by its key.
-        version = key.partition(".")[0] or present.version
-        draft = draft or Draft(version, present.fields, present.fields)
-    except HostError:
-        # The person's text must come back to them even if what they edited has gone.
-        if draft is None:
-            raise
-    if not key:
-        key = _keep_draft(visit, draft)
-        if visit.is_browser:
-            return visit.redirect(visit.here(draft=key, done=visit.query.get("done")))
-    is_behind = present is not None and present.version != draft.version
-    return visit.render(template, draft=draft, key=key, is_behind=is_behind, **values)
+def show(visit: Visit, template: str, stored: Stored, **values: Any) -> Response:
+    """The form as the stored text now is, with the changes of a save that was just refused."""
+    draft = Draft(stored, stored.fields, stored.fields)
+    if visit.notice and visit.notice.is_problem:
+        sent = visit.notice.form
+        seen = _seen(sent, stored)
+        changed = _changed(sent, seen)
+        draft = Draft(
+            stored,
+            seen=stored.fields | {name: seen[name] for name in changed},
+            typed=stored.fields | changed,
+            overtaken=seen if _is_overtaken(sent, stored) else None,
+        )
+    return visit.render(template, draft=draft, **values)
 
 
 def save(
-    visit: Visit,
-    read: Callable[[], Stored],
-    write: Callable[[Fields], Response],
-    form_page: str,
-    result_page: str,
-    always: bool = False,
+    visit: Visit, read: Callable[[], Stored], write: Callable[[Fields], Response], form_page: str
 ) -> Response:
-    """`write` gets the changed fields, if there are any or `always`.
-
-    If anything fails, `form_page` shows the person's text again.
-    """
-    version = visit.form.get("version", "")
-    seen = {name.removeprefix(SEEN): text for name, text in visit.fields if name.startswith(SEEN)}
+    """`write` gets the fields that are to change. If anything fails, the form comes back."""
+    form = visit.form
     try:
-        present = read()
-        seen = seen or present.fields
-        changed = _changed(visit.form, seen)
-        if not (always or _changed(changed, present.fields)):
-            return visit.done("Nothing was changed.", result_page)
-        if version != present.version:
+        stored = read()
+        is_compared = form.get("over") == stored.version
+        changed = form if is_compared else _changed(form, _seen(form, stored))
+        changed = _changed(changed, stored.fields)
+        if changed and not is_compared and _is_overtaken(form, stored):
             raise Outdated
         return write(changed)
     except Exception as error:
         log_if_unexpected(error)
-        seen = seen or dict.fromkeys(visit.form, "")
-        changed = _changed(visit.form, seen)
-        draft = Draft(version, seen, seen | changed, str(error))
-        with suppress(Exception):
-            present = read()
-            if present.version != version:
-                typed = present.fields | changed
-                draft = Draft(present.version, present.fields, typed, str(Outdated()), seen)
-        return visit.redirect(url(form_page, draft=_keep_draft(visit, draft)))
+        refusal = Notice(f"{error} Nothing was saved, and your text is kept.", is_problem=True)
+        return visit.tell(refusal, visit.back(form_page, "shown_at"))
+
+
+def _seen(form: Fields, stored: Stored) -> Fields:
+    return {name: form.get(SEEN + name, text) for name, text in stored.fields.items()}
 
 
 def _changed(typed: Fields, seen: Fields) -> Fields:
@@ -95,7 +90,15 @@ def _changed(typed: Fields, seen: Fields) -> Fields:
     return {name: typed[name] for name in given if typed[name].rstrip() != seen[name].rstrip()}
 
 
-def _keep_draft(visit: Visit, draft: Draft) -> str:
-    key = f"{draft.version}.{secrets.token_hex(6)}"
-    visit.state.drafts[key] = draft
-    return key
+def _clashes(changed: Fields, seen: Fields, stored: Stored) -> set[str]:
+    """The fields that someone else has changed too, and in another way."""
+    if stored.version == NEW:
+        return set()
+    return _changed(changed, stored.fields).keys() & _changed(seen, stored.fields).keys()
+
+
+def _is_overtaken(form: Fields, stored: Stored) -> bool:
+    """A draft that came back into a fresh page has that page's version, so its fields count too."""
+    seen = _seen(form, stored)
+    is_behind = form.get("version", stored.version) != stored.version
+    return is_behind or bool(_clashes(_changed(form, seen), seen, stored))

@@ -5,6 +5,7 @@
 
 import hashlib
 import logging
+import re
 import secrets
 import threading
 import time
@@ -35,6 +36,13 @@ REQUEST_SECONDS = 120
 MAX_KEPT = 500
 
 GONE = "That record is not in the vault. If it was forgotten, the Trash has it."
+_PLAIN_WORDS = {
+    "is required and must not be blank": "cannot be empty",
+    "in_progress": "in progress",
+    "The tags exceeds": "The list of tags exceeds",
+    "The files exceeds": "The list of files exceeds",
+    "Change it with task-write": "Change it on the Tasks page",
+}
 
 T = TypeVar("T")
 Fields = dict[str, str]
@@ -76,25 +84,14 @@ class Notice:
 
     button: str = "Undo"
     is_problem: bool = False
-
-
-@dataclass(frozen=True)
-class Draft:
-    """An edit: the version on which it began, that version's fields, and the form's."""
-
-    version: str
-    seen: Fields
-    typed: Fields
-    problem: str = ""
-    overtaken: Fields | None = None
-    """After a conflict, the fields on which the person first began."""
+    form: Fields = field(default_factory=dict)
+    """What was sent, which a refusal gives back."""
 
 
 @dataclass
 class State:
     csrf: str = field(default_factory=lambda: secrets.token_urlsafe(32))
     notices: Latest[Notice] = field(default_factory=Latest)
-    drafts: Latest[Draft] = field(default_factory=Latest)
     answers: Latest[str] = field(default_factory=Latest)
     """Where each form that has had its effect led."""
 
@@ -178,7 +175,7 @@ class Visit:
     def call(self, tool: str, /, **arguments: Any) -> Result:
         result = self.host.call(tool, arguments, self.editor)
         if result.is_error:
-            raise HostError(result.text)
+            raise HostError(_in_plain_words(result.text, arguments))
         return result
 
     @contextmanager
@@ -210,9 +207,13 @@ class Visit:
 
     # Answering
 
-    def back(self, otherwise: str) -> str:
+    @property
+    def notice(self) -> Notice | None:
+        return self.state.notices.get(self.query.get("done", ""))
+
+    def back(self, otherwise: str, name: str = "back") -> str:
         """The page that the form is to return to."""
-        page = (self.form or self.query).get("back", "")
+        page = (self.form or self.query).get(name, "")
         is_ours = page[:1] == "/" and page[1:2] not in ("/", "\\") and page.isprintable()
         return page.partition("#")[0] if is_ours else otherwise
 
@@ -231,13 +232,13 @@ class Visit:
     def tell(self, notice: Notice, page: str) -> Response:
         self.is_done = not notice.is_problem
         key = secrets.token_hex(8)
-        self.state.notices[key] = notice
+        self.state.notices[key] = replace(notice, form=self.form)
         return self.redirect(url(page, done=key))
 
     def problem(self, message: str, status: int) -> Response:
         if self.is_browser and self.form:
-            return self.tell(Notice(message, is_problem=True), self.back("/"))
-        if status == 404 and self.query.get("done") in self.state.notices:
+            return self.tell(Notice(message, is_problem=True), self.back("/", "shown_at"))
+        if status == 404 and self.notice:
             # A form has led back to a record that is no longer there.
             return self.redirect(url("/", done=self.query["done"]))
         return self.render("problem.html", status, message=message)
@@ -247,11 +248,10 @@ class Visit:
 
     def here(self, **changes: object) -> str:
         """This page's address with some of its query changed."""
-        return url(self._path, **{**self.query, "done": None, **changes})
+        return url(self._path, **{**self.query, "done": None, "sent": None, **changes})
 
     def render(self, template: str, status: int = 200, **values: Any) -> Response:
-        notice = self.state.notices.get(self.query.get("done", ""))
-        html = self._templates.get_template(template).render(visit=self, notice=notice, **values)
+        html = self._templates.get_template(template).render(visit=self, **values)
         return HTMLResponse(html.encode(errors="replace"), status)
 
 
@@ -260,6 +260,19 @@ def url(path: str, /, **query: object) -> str:
     path, _, given = path.partition("?")
     kept = {name: value for name, value in {**dict(parse_qsl(given)), **query}.items() if value}
     return f"{path}?{urlencode(kept)}" if kept else path
+
+
+def _in_plain_words(refusal: str, arguments: Iterable[str]) -> str:
+    """A tool names its arguments as an agent writes them, and a person knows their labels."""
+    for name in arguments:
+        label = name.removeprefix("rejected_").replace("_", " ")
+        refusal = re.sub(rf"(^|(?<=\. )){name}(?= )", f"The {label}", refusal)
+    refusal = re.sub(
+        r"\b(tag|file)s\[(\d+)\]", lambda item: f"{item[1].title()} {int(item[2]) + 1}", refusal
+    )
+    for theirs, ours in _PLAIN_WORDS.items():
+        refusal = refusal.replace(theirs, ours)
+    return refusal
 
 
 def log_if_unexpected(error: Exception) -> None:

@@ -218,8 +218,8 @@ class Backend(Protocol):
 
     def exists(self, path: str) -> bool: ...
 
-    def trashed(self) -> list[str]:
-        """The paths of the Markdown files in the trash, the last forgotten first."""
+    def trashed(self) -> dict[str, float]:
+        """When each Markdown file came into the trash, by its path, the last forgotten first."""
 
     def frozen(self) -> "AbstractContextManager[None]":
         """Read every file as it was at one moment."""

@@ -3,16 +3,19 @@
 import csv
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from starlette.responses import Response
 
 from crystal_dashboard import editing
-from crystal_dashboard.editing import Stored, as_line, as_text
+from crystal_dashboard.editing import NEW, Stored, as_line, as_text
 from crystal_dashboard.pages.sessions import findings_of, session_named
-from crystal_dashboard.visit import EVERY_NAMESPACE, Fields, Notice, Visit, url
-from crystal_host import HostError, Result
-from crystal_records import REDACTED, Record
+from crystal_dashboard.visit import EVERY_NAMESPACE, MAX_KEPT, Fields, Notice, Visit, url
+from crystal_host import HostError, Result, read_json, update_json
+from crystal_records import REDACTED, Record, marks
+from crystal_records.model.reach import SESSIONS_PREFIX, project_namespace
+from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 from crystal_records.review import checked_in_full
 from crystal_records.writing.moving import stage_move
 from crystal_records.writing.undoing import stage_undo
@@ -20,13 +23,16 @@ from crystal_records.writing.writer import Outdated
 
 TYPES = ("code_fact", "decision", "mistake", "pattern")
 
+# What a new memory can start from.
+_SOURCES = ("supersedes", "session", "finding")
+
 # What each mark's button says afterwards, the tool that it calls, and with what.
 _MARKS: dict[str, tuple[str, str, dict[str, object]]] = {
     "private": ("Made private.", "update_memory", {"visibility": "private"}),
     "shared": ("No longer private.", "update_memory", {"visibility": "internal"}),
     "reject": ("Rejected.", "update_memory", {"validity": "rejected"}),
     "accept": ("No longer rejected.", "update_memory", {"validity": "valid"}),
-    "pin": ("Pinned. Every briefing now shows it.", "remember", {"pinned": True}),
+    "pin": ("Pinned.", "remember", {"pinned": True}),
     "unpin": ("No longer pinned.", "remember", {"pinned": False}),
     "confirm": ("Confirmed.", "remember", {"confirm": True}),
     "importance": ("The importance is set.", "remember", {}),
@@ -34,9 +40,9 @@ _MARKS: dict[str, tuple[str, str, dict[str, object]]] = {
 
 
 def form(visit: Visit) -> Response:
-    record = visit.vault.get(visit.query.get("id", ""))
-    stale = checked_in_full(visit.vault, record).stale if record else ""
-    return editing.show(visit, "edit.html", partial(_stored, visit), record=record, stale=stale)
+    record = visit.shown().record
+    stale = checked_in_full(visit.vault, record).stale
+    return editing.show(visit, "edit.html", _stored(visit), record=record, stale=stale)
 
 
 def save(visit: Visit) -> Response:
@@ -44,34 +50,48 @@ def save(visit: Visit) -> Response:
     page = visit.back(url("/record", id=key))
 
     def write(changed: Fields) -> Response:
+        is_confirmed = bool(visit.form.get("confirm"))
+        if not (changed or is_confirmed):
+            return visit.done("Nothing was changed.", page)
         record = visit.as_seen()
+        if not changed:
+            visit.call("remember", id=record.id, confirm=True)
+            return visit.done("Confirmed.", page)
+        _refuse_blank(changed, "title", "content")
         arguments: dict[str, Any] = {name: text.strip() for name, text in changed.items()}
         if "tags" in changed:
             arguments["tags"] = _split_items(changed["tags"])
         text = _saved(_update(visit, record, arguments))
-        if visit.form.get("confirm"):
+        if is_confirmed:
             try:
                 visit.call("remember", id=record.id, confirm=True)
             except HostError as error:
                 text += f" It is still marked stale: {error}"
         return visit.done(text, page)
 
-    form_page = url("/record/edit", id=key, back=visit.back(""))
-    return editing.save(visit, partial(_stored, visit), write, form_page, page)
+    return editing.save(visit, partial(_stored, visit), write, url("/record/edit", id=key))
 
 
 def new_form(visit: Visit) -> Response:
+    if saved := _saved_by(visit, visit.query.get("sent", "")):
+        return visit.redirect(url("/record/edit", id=saved["id"], saved="yes", back=visit.back("")))
     replaced = visit.vault.get(visit.query.get("supersedes", ""))
-    read = partial(_starting_point, visit, visit.query)
+    source = {name: visit.query[name] for name in _SOURCES if name in visit.query}
     own_type = [replaced.type] if replaced and replaced.type not in (*TYPES, "note") else []
-    return editing.show(visit, "new.html", read, types=[*TYPES, *own_type], replaced=replaced)
+    values = {"types": [*TYPES, *own_type], "replaced": replaced, "source": source}
+    return editing.show(visit, "new.html", _starting_point(visit, source), **values)
 
 
 def create(visit: Visit) -> Response:
     typed, key = visit.form, visit.form.get("supersedes", "")
+    if saved := _saved_by(visit, typed.get("once", "")):
+        # Sent again with other text, it corrects that memory, unless someone else has changed it.
+        visit.form = typed | saved | {"over": saved["version"], "shown_at": ""}
+        return save(visit)
     read = partial(_starting_point, visit, typed)
 
     def write(changed: Fields) -> Response:
+        _refuse_blank(typed, "title", "content")
         arguments: dict[str, Any] = {
             "tags": _split_items(typed.get("tags", "")),
             "files": _split_items(typed.get("files", "")),
@@ -92,11 +112,13 @@ def create(visit: Visit) -> Response:
         elif namespace != visit.vault.namespace():
             arguments["repo"] = f"namespace:{namespace}"
         result = visit.call("remember", **arguments, json=True)
-        page = visit.back(url("/record", id=result.data["id"]))
-        return visit.done(_saved(result), page, visit.back(url("/", namespace=namespace)))
+        record, version = visit.shown(result.data["id"])
+        _note_saved(visit, {"id": record.id, "version": version})
+        text = f"{_saved(result)} {_pinned(visit, record)}" if record.pinned else _saved(result)
+        page = visit.back(url("/record", id=record.id))
+        return visit.done(text, page, visit.back(url("/", namespace=namespace)))
 
-    page = url("/record/new", supersedes=key, back=visit.back(""))
-    return editing.save(visit, read, write, page, "/", always=True)
+    return editing.save(visit, read, write, url("/record/new", supersedes=key))
 
 
 def mark(visit: Visit) -> Response:
@@ -104,12 +126,15 @@ def mark(visit: Visit) -> Response:
     if name not in _MARKS:
         raise HostError(f"Choose one of: {', '.join(_MARKS)}.")
     done, tool, changes = _MARKS[name]
+    _refuse_blank(visit.form, "reason")
     typed = {
         "reject": {"rejected_reason": visit.form.get("reason", "")},
         "importance": {"importance": visit.form.get("importance", "")},
     }
     visit.call(tool, id=record.id, **changes, **typed.get(name, {}))
-    return visit.done(done, url("/record", id=record.id))
+    return visit.done(
+        _pinned(visit, record) if name == "pin" else done, url("/record", id=record.id)
+    )
 
 
 def forget(visit: Visit) -> Response:
@@ -120,13 +145,16 @@ def forget(visit: Visit) -> Response:
 
 
 def move(visit: Visit) -> Response:
-    record, target = visit.as_seen(), visit.form.get("to", "").strip()
-    if not 0 < len(target) <= 100 or not target.isprintable() or target == EVERY_NAMESPACE:
-        raise HostError("Name a namespace of 1 to 100 characters, such as project/shop.")
-    vault = visit.vault
+    vault, record = visit.vault, visit.as_seen()
+    target = _namespace_meant(visit, visit.form.get("to", ""))
     with visit.logged("move"), vault.writing(alone=True) as writer:
-        moved = stage_move(writer, vault.access, [record], vault.namespace(target))
-    text = f"Moved to {vault.namespace(target)}." if moved else "It is already there."
+        moved = stage_move(writer, vault.access, [record], target)
+    text = f"Moved to {target}." if moved else "It is already there."
+    is_read = target == vault.namespace() or vault.is_user_wide(target)
+    if not (is_read or target.startswith(project_namespace(""))):
+        text += " No repository has that namespace, so only agents that name it will see this."
+    elif not (is_read or target in visit.namespaces):
+        text += " That namespace is new."
     return visit.done(text, url("/record", id=record.id))
 
 
@@ -145,7 +173,9 @@ def undo(visit: Visit) -> Response:
     except Outdated:
         raise HostError("It has changed again since, so nothing was undone.") from None
     text, button = ("Undone.", "Redo") if notice.button == "Undo" else ("Done again.", "Undo")
-    visit.state.notices[key] = Notice(text)
+    del visit.state.notices[key]
+    # A form that is sent again after this is meant again.
+    visit.state.answers.clear()
     page, other = notice.pages
     again = Notice(text, visit.editor.committed, notice.redo, notice.undo, (other, page), button)
     return visit.tell(again, page)
@@ -168,6 +198,55 @@ def _update(visit: Visit, record: Record, changes: dict[str, Any]) -> Result:
     with visit.logged("edit"):
         arguments = tool.validate({"id": record.id, **others}) | unchecked
         return tool.run(arguments, visit.context("vault"))
+
+
+def _refuse_blank(fields: Fields, *names: str) -> None:
+    """The tools take a blank for an argument that an agent did not mean, and would skip it."""
+    for name in names:
+        if name in fields and not fields[name].strip():
+            raise HostError(f"The {name} cannot be empty.")
+
+
+def _pinned(visit: Visit, record: Record) -> str:
+    if states := ["private", *marks(record)] if record.private else marks(record):
+        return f"Pinned, but no briefing shows it while it is {' and '.join(states)}."
+    if record.type == SESSION_TYPE:
+        return "Pinned, but no briefing shows it while it is a session's summary."
+    place = "" if visit.vault.is_user_wide(record.namespace) else f" in {record.namespace}"
+    return f"Pinned. Every briefing{place} now shows it."
+
+
+def _namespace_meant(visit: Visit, typed: str) -> str:
+    """`blog` and `Project/Blog` both mean `project/blog`, unless they are in use as typed."""
+    name = typed.strip().strip("/")
+    if not 0 < len(name) <= 100 or not name.isprintable() or name == EVERY_NAMESPACE:
+        raise HostError("Name a namespace of 1 to 100 characters, such as project/shop.")
+    if name.startswith(SESSIONS_PREFIX):
+        raise HostError(f"{name} is for captured sessions. Name one such as project/shop.")
+    known = [*visit.namespaces, USER_NAMESPACE]
+    folded = {other.casefold(): other for other in known}
+    guesses = (name, project_namespace(name), visit.vault.projects.of_repo(name) or name)
+    alike = (folded[guess.casefold()] for guess in guesses if guess.casefold() in folded)
+    return visit.vault.namespace(name if name in known else next(alike, name))
+
+
+def _saved_file(visit: Visit) -> Path:
+    """The memory that each New form has saved. It is a file, since Back outlives a restart."""
+    return visit.host.places.home / "cache/dashboard-forms.json"
+
+
+def _saved_by(visit: Visit, once: str) -> Fields | None:
+    with suppress(HostError, OSError):
+        saved: Fields | None = read_json(_saved_file(visit)).get(once) if once else None
+        return saved if saved and visit.vault.get(saved["id"]) else None
+    return None
+
+
+def _note_saved(visit: Visit, saved: Fields) -> None:
+    with suppress(HostError, OSError), update_json(_saved_file(visit)) as forms:
+        forms[visit.form.get("once", "")] = saved
+        for once in list(forms)[:-MAX_KEPT]:
+            del forms[once]
 
 
 def _saved(result: Result) -> str:
@@ -204,7 +283,7 @@ def _starting_point(visit: Visit, given: Fields) -> Stored:
         if finding := findings_of(session).get(given.get("finding", "")):
             fields |= {"title": finding.title, "content": finding.text, "type": finding.type}
             fields["namespace"] = session.namespace
-    return Stored("new", fields)
+    return Stored(NEW, fields)
 
 
 def _join_items(items: list[str]) -> str:

@@ -1,6 +1,5 @@
 """Memory notes: listing, editing and forgetting them."""
 
-from contextlib import suppress
 from functools import partial
 from typing import cast, get_args
 
@@ -43,12 +42,10 @@ def listing(visit: Visit) -> Response:
 
 def note(visit: Visit) -> Response:
     scope, name = _named(visit)
-    stored = Note(name, name, "")
-    with suppress(HostError):
-        stored = Note.of_file(name, _bytes(visit))
+    stored = Note.of_file(name, _bytes(visit))
     marks = note_marks(visit.context("memory"), scope, stored)
     values = {"scope": scope, "note": stored, "body": rendered(stored.body), "marks": marks}
-    return editing.show(visit, "note.html", partial(_stored, visit), **values)
+    return editing.show(visit, "note.html", _stored(visit), **values)
 
 
 def save(visit: Visit) -> Response:
@@ -56,6 +53,8 @@ def save(visit: Visit) -> Response:
     page = url("/note", name=name, scope=scope)
 
     def write(changed: Fields) -> Response:
+        if not changed:
+            return visit.done("Nothing was changed.", page)
         before = _as_seen(visit)
         after = edited(name, before, changed.get("title"), changed.get("body"))
         change = NoteChange(scope, name, before, after)
@@ -66,7 +65,7 @@ def save(visit: Visit) -> Response:
         text = f"Saved. {REDACTED}" if has_lost_secrets else "Saved."
         return change_note(visit, change, "edit note", text, page)
 
-    return editing.save(visit, partial(_stored, visit), write, page, page)
+    return editing.save(visit, partial(_stored, visit), write, page)
 
 
 def forget(visit: Visit) -> Response:

@@ -1,6 +1,7 @@
 """What was forgotten: records, and earlier versions of notes."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -29,14 +30,18 @@ class OldNote(NamedTuple):
 
 def listing(visit: Visit) -> Response:
     backend, page = visit.vault.backend, slice(visit.offset, visit.page_end)
-    paths, old_notes = backend.trashed(), _old_notes(visit)
+    times, old_notes = backend.trashed(), _old_notes(visit)
+    records = [
+        (item, version_of(item.data), datetime.fromtimestamp(times[item.path], UTC))
+        for item in trashed(backend, list(times)[page])
+    ]
     return visit.render(
         "trash.html",
-        records=[(item, version_of(item.data)) for item in trashed(backend, paths[page])],
-        record_count=len(paths),
+        records=records,
+        record_count=len(times),
         notes=[_described(old) for old in old_notes[page]],
         note_count=len(old_notes),
-        more=max(len(paths), len(old_notes)) > page.stop,
+        more=max(len(times), len(old_notes)) > page.stop,
     )
 
 

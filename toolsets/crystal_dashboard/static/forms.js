@@ -1,4 +1,4 @@
-// Keeps a form from being sent by accident or to a stopped dashboard, and keeps what is typed.
+// Keeps a form from being sent by accident or to a stopped dashboard.
 const DOUBLE_CLICK_MS = 1000;
 
 function sayStopped(status) {
@@ -6,21 +6,22 @@ function sayStopped(status) {
   banner.textContent = status === 401
     ? "The dashboard was restarted. Open its new link in another tab, then come back: what you typed here is kept."
     : "The dashboard has stopped, so this page is out of date. Run crystal-host dashboard again and open its link. What you typed here is kept.";
-  if (banner.hidden) {
-    banner.hidden = false;
-    banner.scrollIntoView({ block: "center" });
-  }
+  banner.hidden = false;
 }
 
-// The next page can load between the two clicks, and put another button under the pointer.
+// Between two clicks, another button can come to lie under the pointer.
 document.addEventListener("click", (event) => {
-  if (!event.detail || !event.target.closest("form[method=post] button")) return;
-  const click = { time: Date.now(), x: event.clientX, y: event.clientY, label: event.target.textContent };
+  if (!event.detail || !event.target.closest("a, button, summary")) return;
+  const click = { time: Date.now(), x: event.clientX, y: event.clientY };
   const last = JSON.parse(sessionStorage.getItem("click"));
-  const isRepeat = last?.label === click.label && click.time - last.time < DOUBLE_CLICK_MS
-    && Math.hypot(click.x - last.x, click.y - last.y) < 5;
-  if (event.detail > 1 || isRepeat) event.preventDefault();
+  const isRepeat = last && click.time - last.time < DOUBLE_CLICK_MS && Math.hypot(click.x - last.x, click.y - last.y) < 5;
+  if (event.target.closest("form[method=post] button") && (event.detail > 1 || isRepeat)) event.preventDefault();
   else sessionStorage.setItem("click", JSON.stringify(click));
+});
+
+// The focus moves on to the next row, whose button a key that is held down must not press.
+document.addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter" && event.target.matches("button")) event.preventDefault();
 });
 
 // The browser's own error page would take the typed text with it. Only a request that blocks can
@@ -42,21 +43,10 @@ document.addEventListener("submit", (event) => {
   }
 });
 
-// A reload empties a form, and so can Back. The tab keeps each draft, with the fields as first seen.
-document.addEventListener("DOMContentLoaded", () => {
-  const form = document.querySelector("textarea")?.form;
-  if (!form) return;
-  const key = `draft ${form.elements.once.value}`;
-  const fields = [...form.querySelectorAll("[name]:not([name=csrf], [type=checkbox])")];
-  const kept = JSON.parse(sessionStorage.getItem(key)) ?? {};
-  for (const field of fields) field.value = kept[field.name] ?? field.value;
-  form.addEventListener("input", () => {
-    const typed = Object.fromEntries(fields.map((field) => [field.name, field.value]));
-    try {
-      sessionStorage.setItem(key, JSON.stringify(typed));
-    } catch {
-      // The storage is full, and an older text must not come back in place of this one.
-      sessionStorage.removeItem(key);
-    }
-  });
+document.addEventListener("click", ({ target }) => {
+  target.closest("#messages .close")?.parentElement.remove();
+  // One small form at a time hangs below a row of buttons.
+  for (const open of document.querySelectorAll(".actions > details[open]:not(:has(textarea))")) {
+    if (!open.contains(target)) open.open = false;
+  }
 });

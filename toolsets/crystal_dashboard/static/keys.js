@@ -30,7 +30,7 @@ document.addEventListener("keydown", (event) => {
     return;
   }
   if (event.ctrlKey || event.metaKey || event.altKey || !/^[a-z/]$/.test(key)) return;
-  const items = [...document.querySelectorAll("[data-item]")];
+  const items = cards();
   const search = document.querySelector("input[type=search]");
   const box = current?.querySelector("[name=item]");
   const all = (current ?? items[0])?.closest("form")?.querySelector("[data-all]");
@@ -39,21 +39,13 @@ document.addEventListener("keydown", (event) => {
   else if ("jk".includes(key) && items.length) moveFocus(items, current, key === "j" ? 1 : -1);
   else if (key === "x" && box) box.click();
   else if (key === "a" && all) all.click();
-  else if (control && !event.repeat) {
-    sessionStorage.setItem("place", items.indexOf(current));
-    use(control);
-  } else return;
+  else if (control && !event.repeat) use(control);
+  else return;
   event.preventDefault();
 });
 
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("[data-all]")) return;
   for (const box of target.form.querySelectorAll("[name=item]")) box.checked = target.checked;
+  keepDraft(target.form);
 });
-
-// After a key has settled an item, the one that took its place is next.
-const listed = document.querySelectorAll("[data-item]");
-if (listed.length && sessionStorage.getItem("place") !== null) {
-  listed[Math.min(Math.max(Number(sessionStorage.getItem("place")), 0), listed.length - 1)].focus();
-  sessionStorage.removeItem("place");
-}

@@ -18,15 +18,17 @@ async function refresh(id, address, mayReplace = () => true) {
   if (text === null) return shown;
   const page = new DOMParser().parseFromString(text, "text/html");
   const fresh = page.getElementById(id) ?? page.querySelector(".problem:not([hidden])") ?? page.body;
-  if (shown.innerHTML !== fresh.innerHTML) shown.replaceChildren(...fresh.childNodes);
+  if (shown.innerHTML !== fresh.innerHTML) {
+    shown.replaceChildren(...fresh.childNodes);
+    restoreDrafts(shown);
+  }
   for (const choices of page.querySelectorAll("select[data-follows]")) {
     const select = document.getElementById(choices.id);
     if (select !== document.activeElement) select.innerHTML = choices.innerHTML;
   }
-  const links = page.querySelectorAll("header nav a");
-  document.querySelectorAll("header nav a").forEach((link, at) => {
-    if (links[at]) link.href = links[at].getAttribute("href");
-  });
+  // The links around that part carry the chosen namespace too.
+  const [links, fetchedLinks] = [document, page].map((root) => root.querySelectorAll(`a[href]:not(#${id} a)`));
+  if (links.length === fetchedLinks.length) links.forEach((link, at) => link.setAttribute("href", fetchedLinks[at].getAttribute("href")));
 }
 
 for (const form of document.querySelectorAll("form[data-updates]")) {

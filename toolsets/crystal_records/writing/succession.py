@@ -123,12 +123,29 @@ class Family:
         for path in [start, *reachable([start], self._chain.older)]:
             if path in self._in_trash or not (record := self._records.get(path)):
                 continue
-            standing = filter(self._stands, reachable([path], self._chain.newer))
-            successor = self._records.get(next(standing, ""))
+            successor = self._nearest_successor(path)
             if successor and not record.superseded and (path == start or self._stands(start)):
                 yield record, successor
             elif record.superseded and not successor and self._knows_successor_of(record):
                 yield record, None
+            elif successor and self._is_out_of_line(record, successor):
+                yield record, successor
+
+    def _is_out_of_line(self, record: Record, successor: Record) -> bool:
+        """Its link leads to a forgotten record, or past the one that has been restored."""
+        named, start = linked_in(self._backend, record, "superseded_by"), self._start.path
+        if len(named) != 1:
+            return False
+        is_past = successor.path == start and named[0] in reachable([start], self._chain.newer)
+        return is_past or named[0] in self._in_trash
+
+    def _nearest_successor(self, path: str) -> Record | None:
+        """A link that spans a forgotten record makes a later one look as near as that record."""
+        standing = list(filter(self._stands, reachable([path], self._chain.newer)))
+        following = [other for each in standing for other in self._chain.newer[each]]
+        later = {*following, *reachable(following, self._chain.newer)}
+        nearest = [each for each in standing if each not in later] or standing
+        return self._records[nearest[0]] if nearest else None
 
     def line(self, reach: int) -> list[tuple[Record, bool]]:
         """The record among its nearest successors and predecessors, the latest first.

@@ -21,6 +21,7 @@ from crystal_records.writing.succession import (
     chosen_fields,
     conflict_original,
     inherited_fields,
+    linked_in,
     marks_for_copy,
     revived_fields,
     superseded_fields,
@@ -232,10 +233,24 @@ class Writer:
     def _settle_succession(self, changed: Record, is_trashed: bool = False) -> None:
         family = Family(changed, is_trashed, self._backend, self._at)
         for record, successor in family.corrections():
-            if successor:
-                self._supersede(record, successor)
-            else:
+            # An earlier correction may have changed it.
+            record = self._at(record.path) or record
+            if successor is None:
                 self._edit(record, revived_fields(record, changed), successor_link="")
+                continue
+            if record.superseded:
+                self._relink(record, successor, changed.path if is_trashed else None)
+            self._supersede(record, successor)
+
+    def _relink(self, record: Record, successor: Record, leaving: str | None) -> None:
+        """Let the chain pass over a forgotten record, or through a restored one, from both ends."""
+        link = splices.wikilink(record.path)
+        [named] = linked_in(self._backend, record, "superseded_by")
+        if named != leaving and (former := self._at(named)):
+            self._edit(former, {"supersedes": [s for s in former.items("supersedes") if s != link]})
+        successor = self._at(successor.path) or successor
+        if record.path not in linked_in(self._backend, successor, "supersedes"):
+            self._edit(successor, {"supersedes": [*successor.items("supersedes"), link]})
 
     def _supersede(self, record: Record, successor: Record) -> None:
         link = titled_link(successor)

@@ -134,11 +134,13 @@ class FolderBackend(Backend):
     def exists(self, path: str) -> bool:
         return os.path.lexists(os.path.join(self._store.root, path))
 
-    def trashed(self) -> list[str]:
+    def trashed(self) -> dict[str, float]:
         self._store.disk.check_identity()
         root = self._store.root
         paths = [path for path, _ in walk(root, TRASH) if path.lower().endswith(".md")]
-        return sorted(paths, key=lambda path: -(root / path).lstat().st_ctime_ns)
+        # A forgotten file keeps the time of its last edit.
+        times = {path: (root / path).lstat().st_ctime_ns for path in paths}
+        return {path: times[path] / 1e9 for path in sorted(times, key=lambda path: -times[path])}
 
     def frozen(self) -> AbstractContextManager[None]:
         return self.locked(reads=False)

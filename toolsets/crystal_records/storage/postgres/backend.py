@@ -40,7 +40,7 @@ WHERE path = %(path)s AND bytes = %(before)s
 """
 _DELETE = "DELETE FROM files WHERE path = %(path)s AND bytes = %(before)s"
 _TRASHED = f"""
-SELECT path FROM files WHERE path LIKE '{TRASH}%' AND path ILIKE '%.md'
+SELECT path, changed_at FROM files WHERE path LIKE '{TRASH}%' AND path ILIKE '%.md'
 ORDER BY changed_at DESC, row DESC
 """
 
@@ -120,8 +120,8 @@ class PostgresBackend(Backend):
         # "0" is the character after "/".
         return dict(self._rows(sql, [folder, f"{folder[:-1]}0"]))
 
-    def trashed(self) -> list[str]:
-        return [path for (path,) in self._rows(_TRASHED)]
+    def trashed(self) -> dict[str, float]:
+        return {path: time.timestamp() for path, time in self._rows(_TRASHED)}
 
     def erase_traces(self, purged_ids: Sequence[str]) -> None:
         """A file's rows and vectors went with it. Release 0.2 left the vectors of edited text."""
