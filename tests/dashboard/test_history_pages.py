@@ -68,6 +68,7 @@ def test_one_search_finds_memories_and_passages_and_opens_the_place(box, page):
     for number in range(30):
         claude.asked(f"Sweep shelf {number}").says("Swept.")
     claude.runs("make dry").runs("make cone", "crackedGlazes: 3 pots").asked("Thanks")
+    claude.calls("ExitPlanMode", plan="A step.\n\n" * 200 + "Wedge the clay.").gets()
     Gemini(box, minutes_ago=3 * 24 * 60).asked("Why do glazes crack?").says("They cool too fast.")
     yesterday = (datetime.now(UTC) - timedelta(days=1)).date()
 
@@ -94,6 +95,9 @@ def test_one_search_finds_memories_and_passages_and_opens_the_place(box, page):
     expect(page.locator("#at pre mark")).to_have_text(["crackedGlazes"])
     expect(page.locator("#at pre")).to_be_in_viewport()
     expect(page.locator("h1")).not_to_be_in_viewport()
+    page.goto("/?q=wedging")
+    page.get_by_role("link", name="Wedge the clay").first.click()
+    expect(page.locator("#at mark")).to_be_in_viewport()
 
 
 def test_without_history_summaries_are_searched_and_read(box, page):

@@ -25,6 +25,7 @@ from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_history.repairs import errors_in
 from crystal_records import Record, iso_time
+from crystal_records.sessions import body
 from crystal_records.sessions.session import ENDINGS, Session
 from crystal_records.sessions.state import Offered
 
@@ -56,6 +57,8 @@ def page(visit: Visit) -> Response:
         version=session_version(session),
         blocks=list(_blocks(entries, hints, rewound)),
         requests=[entry for entry in entries if entry.kind == "request"],
+        summary=body.split(session.record.content),
+        request_heading=body.REQUEST,
         hints=hints,
         rewound=rewound,
         at=int(number) if number.isdecimal() else 0,
@@ -79,7 +82,7 @@ def _blocks(entries: Sequence[Entry], hints: Hints, rewound: set[int]) -> Iterat
     for entry in entries:
         if block:
             last = block[-1]
-            is_run = entry.kind in STEPS and last.kind in STEPS
+            is_run = (entry.kind in STEPS and last.kind in STEPS) or _is_to_do(entry, last)
             is_alike = entry.speaker == last.speaker and (entry.n in rewound) == (last.n in rewound)
             if not (is_run and is_alike) or last.n in hints.memories or last.n in hints.fixes:
                 yield block
@@ -87,6 +90,10 @@ def _blocks(entries: Sequence[Entry], hints: Hints, rewound: set[int]) -> Iterat
         block.append(entry)
     if block:
         yield block
+
+
+def _is_to_do(*entries: Entry) -> bool:
+    return all((entry.kind, entry.subject) == ("plan", "steps") for entry in entries)
 
 
 def _hints(history: History, session: Session, entries: Sequence[Entry]) -> Hints:

@@ -1,5 +1,6 @@
 """The sessions that agents had, and what a memory can be made of."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from crystal_records.sessions.store import Sessions
 from crystal_records.writing.writer import Origin, Outdated, version_of
 
 MAX_CITED_FILES = 5
+MIN_TITLE_CHARS = 20
 
 
 class Finding(NamedTuple):
@@ -145,7 +147,10 @@ def _cited(changed: Sequence[str], text: str) -> list[str]:
 
 
 def _title(text: str) -> str:
-    return one_line(plain(text.lstrip("# ").partition("\n")[0]).partition(". ")[0], 100)
+    """The first sentence, or more if that is only a "Done"."""
+    words = plain(text[:1000], with_headings=True)
+    end = re.search(r"[.:]?\n|\. ", words[MIN_TITLE_CHARS:])
+    return one_line(words[: MIN_TITLE_CHARS + end.start()] if end else words, 100)
 
 
 def _indented(output: str) -> str:
