@@ -79,6 +79,8 @@ def test_a_card_is_settled_only_as_its_code_was_shown(box, reader):
         assert "changed again" in answer and "+MAX_HOURS = 11" in answer
 
     card = reader.html("/review")
+    ticked = re.findall(r'name="item" value="([^"]*)"', card)
+    assert "needs its new text" in reader.press(card, "Confirm", do="supersede", item=ticked)
     commit(box.workspace, "other.py", "SHELVES = 2\n")
     assert "Confirmed 1." in reader.press(card, "Confirm")
     commit(box.workspace, "kiln.py", "MAX_HOURS = 12\n")
