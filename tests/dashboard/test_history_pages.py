@@ -6,7 +6,7 @@ import pytest
 from markupsafe import Markup
 from playwright.sync_api import expect
 
-from capture.agents import Claude, Gemini, command, listed, start_repository
+from capture.agents import Claude, Gemini, command, git, listed, start_repository
 from clients import story
 from clients.conftest import clients, model_api  # noqa: F401
 from crystal_dashboard.marking import marker
@@ -15,7 +15,8 @@ from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_records import Vault, Where
 from crystal_records.sessions.state import Offered
-from dashboard.browsing import save
+from dashboard.browsing import press, save
+from support import write
 
 FLAME = "error: the pilot flame of the kiln is out"
 
@@ -149,6 +150,35 @@ def test_a_conversation_folds_its_steps_and_shows_its_hints_in_place(box, page):
     page.locator(".edit a[href^='/file']").click()
     expect(page.locator(".hits .by-user")).to_contain_text(["Fire it again", "Fire it"])
     expect(page.locator("aside li")).to_have_text(["The pilot"])
+
+
+def test_a_passage_of_another_branch_keeps_that_branch_and_its_evidence(box, page):
+    git(box, "checkout", "-q", "-b", "hotter")
+    write(box.workspace / "kiln.py", "PEAK_HEAT = 1300\n")
+    git(box, "add", ".")
+    git(box, "commit", "-qm", "Raise the heat")
+    claude = Claude(box)
+    claude.branch = "hotter"
+    claude.asked("How hot?").says("`PEAK_HEAT` is 1300 for porcelain.").hook("turn-end")
+    [session] = listed()
+    git(box, "checkout", "-q", "main")
+
+    for finding in ("2", "conclusion-1"):
+        page.goto(f"/session?id={session['code']}&at=2")
+        page.locator(f"a[href$='finding={finding}']").click()
+        press(page, "Save")
+        key = page.url.partition("id=")[2].partition("&")[0]
+        record = Vault(box.host.context("vault")).get(key)
+        assert record.text("git_branch") == "hotter" and record.files == ["kiln.py"]
+        assert git(box, "rev-parse", "hotter")[:12] == record.text("git_commit")
+        assert record.items("refs") == [session["code"] + ("#2" if finding == "2" else "")]
+    page.get_by_role("link", name=f"session {session['code']}").click()
+    expect(page.locator("h1")).to_have_text("How hot?")
+    assert "from unmerged branch hotter" in box.ok("recall", id=key)
+    git(box, "merge", "-q", "hotter")
+    assert "[stale" not in box.ok("recall", id=key)
+    write(box.workspace / "kiln.py", "PEAK_HEAT = 900\n")
+    assert "[stale" in box.ok("recall", id=key)
 
 
 def test_a_transcript_stays_text_and_loads_nothing(box, page, dashboard):

@@ -10,7 +10,8 @@ from starlette.responses import Response
 
 from crystal_dashboard import editing
 from crystal_dashboard.editing import NEW, Stored, as_line, as_text
-from crystal_dashboard.pages.sessions import findings_of, session_named
+from crystal_dashboard.pages.findings import finding_named, take_from_session
+from crystal_dashboard.pages.sessions import session_named
 from crystal_dashboard.visit import EVERY_NAMESPACE, MAX_KEPT, Fields, Notice, Visit, url
 from crystal_host import HostError, Result, read_json, update_json
 from crystal_records import REDACTED, Record, marks
@@ -84,6 +85,8 @@ def new_form(visit: Visit) -> Response:
 
 def create(visit: Visit) -> Response:
     typed, key = visit.form, visit.form.get("supersedes", "")
+    if typed.get("session"):
+        take_from_session(visit)
     if saved := _saved_by(visit, typed.get("once", "")):
         # Sent again with other text, it corrects that memory, unless someone else has changed it.
         visit.form = typed | saved | {"over": saved["version"], "shown_at": ""}
@@ -280,9 +283,9 @@ def _starting_point(visit: Visit, given: Fields) -> Stored:
         return Stored(version, fields)
     if given.get("session"):
         session = session_named(visit, given["session"])
-        if finding := findings_of(session).get(given.get("finding", "")):
-            fields |= {"title": finding.title, "content": finding.text, "type": finding.type}
-            fields["namespace"] = session.namespace
+        finding = finding_named(visit, session, given.get("finding", ""))
+        fields |= {"title": finding.title, "content": as_text(finding.text), "type": finding.type}
+        fields |= {"files": _join_items(finding.files), "namespace": session.namespace}
     return Stored(NEW, fields)
 
 

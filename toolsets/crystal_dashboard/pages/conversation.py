@@ -10,9 +10,9 @@ from markupsafe import Markup
 from starlette.responses import Response
 
 from crystal_dashboard.marking import marker
+from crystal_dashboard.pages.findings import findings_of
 from crystal_dashboard.pages.sessions import (
     caught_up,
-    findings_of,
     offered_to,
     session_named,
     session_version,
