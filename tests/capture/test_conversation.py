@@ -1,9 +1,11 @@
 """Who said and did what, in small transcripts of the shapes that real clients write."""
 
 import json
+import os
 import subprocess
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -342,7 +344,6 @@ def test_geminis_ctrl_c_takes_back_no_request(box):
     assert told(transcript)[-1] == ("Rewind", 0)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="The paths are those of a POSIX shell")
 @pytest.mark.parametrize(
     ("command", "edits"),
     [
@@ -358,7 +359,19 @@ def test_geminis_ctrl_c_takes_back_no_request(box):
     ],
 )
 def test_a_file_that_a_command_plainly_changes_is_an_edit(command, edits):
-    assert [described(edit)[1:] for edit in shell_edits(command, "/w", failed=False)] == edits
+    found = (
+        described(edit)[1:] for edit in shell_edits(command, os.path.normpath("/w"), failed=False)
+    )
+    assert [
+        (old.replace(os.sep, "/"), lines, new.replace(os.sep, "/")) for old, lines, new in found
+    ] == edits
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows has drives")
+def test_a_command_in_git_bash_names_files_by_their_drives():
+    command = "cd /c/dev/shop/api && make 2>/dev/null >/tmp/log; touch a /d/b .git/c"
+    edits = shell_edits(command, r"C:\dev\shop", failed=False)
+    assert [Path(edit.path) for edit in edits] == [Path("C:/dev/shop/api/a"), Path("D:/b")]
 
 
 def test_of_a_failed_command_only_a_here_document_is_an_edit(box):

@@ -84,6 +84,7 @@ def test_purging_traces_clears_a_bookmark_of_release_0_2(box):
     state.file.unlink()
     write(state.folder / "bookmarks/old.json", json.dumps(bookmark._asdict()))
     edit(box, SECRET, "xxx")
+    box.close()  # Windows cannot delete an index that a server has open.
     box.command("vault", "purge", "--traces")
     assert files_holding(box, SECRET) == []
     assert [kept.record_id for kept in state.bookmarks()] == [bookmark.record_id]

@@ -20,6 +20,7 @@ PRINTING = [
     "docker compose -f prod.yml config",
     "kubectl -n shop get secret/db -o yaml",
     "gh auth token",
+    r"& 'C:\Program Files\GitHub CLI\gh.exe' auth token",
     "grep -E 'KEY|URL' api/.env.production",
     "(cd api; head -n 5 '.env') && make",
     "sed -n 1,9p ~/.aws/credentials",

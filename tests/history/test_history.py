@@ -451,6 +451,7 @@ def test_why_survives_a_rewritten_commit_and_a_rename(box, two_authors):
     ("target", "cause"),
     [
         ("nothing.py", "is no file or commit here"),
+        ("Q:/nothing.py", "is no file or commit here"),
         ("nothing.py:3", "There is no file"),
         ("oven.py:99", "has no line 99. Its last is 3."),
         (".", "is a folder"),

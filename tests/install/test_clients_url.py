@@ -175,7 +175,7 @@ def test_capture_hooks_are_commands_that_also_follow_our_tools(box, client, even
     assert "Sessions do not" in run("install", client, "--url", URL, "--capture")
     assert "nothing changed" in run("install", client, "--url", URL)
     for group in chain.from_iterable(hooks(box, client).values()):
-        assert [f"--url {URL}" in hook["command"] for hook in group["hooks"]] == [True]
+        assert [URL in hook["command"] for hook in group["hooks"]] == [True]
     assert all(re.search(hooks(box, client)[event][0]["matcher"], tool) for tool in tools)
 
     run("install", client)

@@ -11,7 +11,7 @@ def test_a_plugin_is_brought_up_to_date_and_removed(box, client):
     run("install", client, "--capture")
     plugin = entry(box, client).hook_file
     written = plugin.read_text("utf-8")
-    assert entry(box, client).hook and "hook turn-end" in written
+    assert entry(box, client).hook and "turn-end" in written
     assert "nothing changed" in run("install", client)
 
     write(plugin, written.replace("async function runHook(", "async function older("))

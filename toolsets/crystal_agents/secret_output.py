@@ -149,4 +149,4 @@ def _reads_credentials(words: list[str]) -> bool:
 
 
 def _program(word: str) -> str:
-    return word.rpartition("/")[2].removesuffix(".exe")
+    return re.split(r"[/\\]", word)[-1].removesuffix(".exe")

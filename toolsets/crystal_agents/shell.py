@@ -1,6 +1,7 @@
 """Splitting a shell command into its simple commands. Nothing is run or expanded."""
 
 import re
+import sys
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -57,6 +58,11 @@ def simple_commands(command: str) -> list[SimpleCommand]:
 
 def unquoted(word: str) -> str:
     return re.sub(_QUOTED, lambda part: part[0] if part[0][0] == "\\" else part[0][1:-1], word)
+
+
+def native_path(word: str) -> str:
+    """On Windows, most clients run commands in Git Bash, which writes `C:/work` as `/c/work`."""
+    return re.sub(r"^/([a-zA-Z])(?:/|$)", r"\1:/", word) if sys.platform == "win32" else word
 
 
 def _without_heredocs(command: str) -> tuple[str, dict[str, list[str]]]:

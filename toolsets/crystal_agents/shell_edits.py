@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import dropwhile
 
 from crystal_agents.events import Edit
-from crystal_agents.shell import simple_commands, unquoted
+from crystal_agents.shell import native_path, simple_commands, unquoted
 
 _MAY_WRITE = re.compile(r">(?!&| ?/dev/)|\b(?:sed|perl|tee|mv|cp|rm|touch) ")
 _COMPUTED = re.compile(r"[$`*?{\n]|^~|^\d*$")
@@ -18,7 +18,7 @@ def shell_edits(command: str, folder: str, *, failed: bool) -> Iterator[Edit]:
     """`folder` is where it began. Of one that failed, only here-documents count as written."""
     if not _MAY_WRITE.search(command):
         return
-    start = os.path.join(folder, "")
+    start = os.path.join(os.path.normcase(folder), "")
     printed: list[str] = []
     for part in simple_commands(command):
         words = list(map(unquoted, dropwhile(lambda word: word in ("sudo", "git"), part.words)))
@@ -26,13 +26,13 @@ def shell_edits(command: str, folder: str, *, failed: bool) -> Iterator[Edit]:
         printed = _printed(words, given)
         if words[:1] == ["cd"]:
             target = words[1] if words[1:] else "~"
-            folder = os.path.join(folder, target)
+            folder = os.path.join(folder, native_path(target))
             if target.startswith(("~", "-")) or len(folder) > _LONGEST_PATH:
                 folder = _UNKNOWN_FOLDER
         elif given or not failed:
             for edit in _edits(words, part.targets, printed):
                 names = [edit.path, edit.moved_to] if edit.moved_to else [edit.path]
-                joined = [os.path.join(folder, name) for name in names]
+                joined = [os.path.join(folder, native_path(name)) for name in names]
                 paths = list(map(os.path.normpath, joined))
                 # A file that is moved in from a scratch folder is simply a changed one.
                 kept = [path for path in paths if not _is_scratch(path, start)]
@@ -42,7 +42,9 @@ def shell_edits(command: str, folder: str, *, failed: bool) -> Iterator[Edit]:
 
 
 def _is_scratch(path: str, workspace: str) -> bool:
-    return "/.git/" in path or (path.startswith(_SCRATCH) and not path.startswith(workspace))
+    as_written = os.path.splitdrive(path)[1].replace(os.sep, "/")
+    is_ours = os.path.normcase(path).startswith(workspace)
+    return "/.git/" in as_written or (as_written.startswith(_SCRATCH) and not is_ours)
 
 
 def _printed(words: list[str], given: list[str]) -> list[str]:

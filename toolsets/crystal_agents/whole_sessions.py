@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -166,7 +167,9 @@ def database(path: Path) -> Iterator[Query]:
     # Even a read-only connection makes these two files, and writes to the second.
     has_log = all(os.path.exists(f"{path}-{suffix}") for suffix in ("wal", "shm"))
     option = "immutable" if uses_log and not has_log else "readonly_shm"
-    uri = f"{path.as_uri()}?mode=ro&{option}=1"
+    # SQLite refuses a host in a URI, so a network share's goes into the path.
+    address = re.sub("^file://(?!/)", "file:////", path.as_uri())
+    uri = f"{address}?mode=ro&{option}=1"
     try:
         with closing(sqlite3.connect(uri, timeout=LOCK_SECONDS, uri=True)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")

@@ -97,7 +97,8 @@ def authors_of(history: History, scope: Scope, target: str, limit: int) -> list[
         raise HostError(f"There is no file {one_line(name, 200)}. Check its path.")
     if file and file.is_dir():
         raise HostError(f"{name} is a folder. Name a file in it.")
-    path = Path(os.path.relpath(os.path.realpath(file or start / name), root)).as_posix()
+    real = Path(os.path.realpath(file or start / name))
+    path = (real.relative_to(root) if real.is_relative_to(root) else real).as_posix()
     paths, lines = _with_former(history, path), read_text(file).splitlines() if file else []
     wanted = _at_line(paths, lines, int(line)) if line else _in_file(paths, lines)
     if not ((found := _authors(history, scope, wanted, limit)) or file):

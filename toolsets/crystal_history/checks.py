@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from crystal_agents.commands import only_looks, steps_of
 from crystal_agents.reruns import purpose_of
+from crystal_agents.shell import native_path
 from crystal_history.conversation import COMMANDS, Entry, entry_at
 from crystal_history.fixes import has_task
 from crystal_history.history import History
@@ -64,7 +65,7 @@ def checks_in(entry: Entry, session_folder: str) -> list[Check]:
     moves = list(re.finditer(r"\b(?:cd|pushd) +[\"']?([^\s;&\"']+)", entry.subject))
     if not found or any(move.start() > 1 for move in moves):
         return []
-    folder = os.path.normpath(Path(session_folder, moves[0][1] if moves else ""))
+    folder = os.path.normpath(Path(session_folder, native_path(moves[0][1]) if moves else ""))
     with suppress(ValueError):
         within = Path(folder).relative_to(_top(session_folder)).as_posix()
         return [Check(within, *step) for step in found if re.fullmatch(r"[\w./@-]+", within)]

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from crystal_agents.transcripts import Transcript, transcript_at
@@ -30,6 +31,7 @@ from crystal_host import (
     file_stamp,
     locked,
     make_dirs,
+    retry_while_open,
 )
 from crystal_records.backend import Progress
 from crystal_records.long_work import start_detached
@@ -77,7 +79,7 @@ def forget(history: History, record_ids: Iterable[str]) -> None:
             with suppress(OSError, HostError), history.index() as index, index.transaction():
                 indexing.remove_session(index, file)
                 index.rows("DELETE FROM transcripts WHERE id = ?", record_id)
-            file.unlink(missing_ok=True)
+            retry_while_open(partial(file.unlink, missing_ok=True))
 
 
 def tidy(history: History, cutoff: datetime, is_forgotten: Callable[[str], bool]) -> None:
