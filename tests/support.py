@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -148,6 +149,12 @@ class Sandbox:
         write(folder / "tools.json", json.dumps(manifest))
         return folder
 
+    def delete(self, folder):
+        """Delete a folder of the home. Windows allows that only once the host has let go of it."""
+        if sys.platform == "win32":
+            self.close()
+        shutil.rmtree(self.home / folder)
+
     def close(self):
         if self._host:
             self._host.close()
@@ -160,13 +167,16 @@ class Sandbox:
         if not (os.path.isfile(settings) and b'"history"' in settings.read_bytes()):
             return
         give_up = time.monotonic() + 120
-        while any(map(self._is_indexer, psutil.process_iter(["cmdline"]))):
+        while any(map(self._is_indexer, psutil.process_iter())):
             assert time.monotonic() < give_up, "an indexer never ended"
             time.sleep(0.1)
 
     def _is_indexer(self, process):
-        words = process.info["cmdline"] or []
-        return str(self.home) in words and words[-2:] == ["sessions", "index"]
+        # Wine raises OSError for a process that is ending.
+        with suppress(psutil.Error, OSError):
+            words = process.cmdline()
+            return str(self.home) in words and words[-2:] == ["sessions", "index"]
+        return False
 
 
 def write(path, text):

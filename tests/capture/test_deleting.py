@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import time
 from types import SimpleNamespace
 
@@ -63,7 +62,7 @@ def test_text_edited_out_is_gone_and_stays_out(box, share):
 def test_it_stays_out_when_the_bookmark_is_lost(box):
     claude = with_secret(box)
     file = edit(box, SECRET, "xxx")
-    shutil.rmtree(box.home / "host/capture")
+    box.delete("host/capture")
     claude.asked("Try again").says("No.").hook("turn-end")
     assert files_holding(box, SECRET) == []
     assert "> Try again" in file.read_text()

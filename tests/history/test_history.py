@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import subprocess
 import sys
 import time
@@ -71,7 +70,7 @@ def test_a_detail_from_the_middle_outlives_its_transcript(box):
     claude = long_session(box)
     command("adopt")
     claude.path.unlink()
-    shutil.rmtree(box.home / "cache")
+    box.delete("cache")
     reply, [session] = recall(box, "At what size does the firmware drop packets?"), listed()
     assert reply.startswith("Found 1 earlier session(s)")
     assert f"- [{session['code']}] {claude.now.date()}, claude-code, on main" in reply
@@ -386,7 +385,7 @@ def test_a_plain_word_that_is_edited_out_goes_everywhere(box):
     summary = next(box.home.glob("data/tools/vault/sessions/*/note/*.md"))
     summary.write_text(summary.read_text().replace("mulberry", "xxx"))
     assert "Use [removed] to log in" in recall(box, "log in")
-    shutil.rmtree(box.home / "cache")
+    box.delete("cache")
     command("adopt")
     assert files_holding(box, "mulberry") == []
 
@@ -396,7 +395,7 @@ def test_deleting_all_summaries_deletes_the_history(box):
     command("adopt")
     box.configure(settings={"vault": {"semantic": False}})
     for folder in ("data/tools/vault/sessions", "host/capture", "cache"):
-        shutil.rmtree(box.home / folder)
+        box.delete(folder)
     recall(box, "firmware")
     assert conversations(box) == []
 

@@ -1,7 +1,6 @@
 """Commands and rules are learnt from what repeats, and only a person makes a rule."""
 
 import json
-import shutil
 
 import pytest
 
@@ -142,7 +141,7 @@ def test_an_id_and_its_dismissal_outlast_growth_and_the_index(box):
     assert [grown["id"] for grown in proposed()] == [lesson["id"]]
     command("lessons", "dismiss", lesson["id"])
     said(box, "another draft PR", minutes_ago=20)
-    shutil.rmtree(box.home / "cache")
+    box.delete("cache")
     assert proposed() == [] and WAITING not in briefing(box)
     assert "draft" not in next(box.home.rglob("dismissed-lessons.json")).read_text()
     command("lessons", "dismiss", lesson["id"], "--undo")

@@ -28,7 +28,7 @@ def is_alive(presence: Presence) -> bool | None:
         return is_same and process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
     except psutil.NoSuchProcess:
         return False
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return None
 
 
@@ -64,7 +64,7 @@ def _calling_process() -> tuple[int, float]:
     """The id and the start time of the client that started us. Zeros if it cannot be seen."""
     import psutil
 
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         process = psutil.Process().parent()
         while process and process.name().lower().removesuffix(".exe") in _GO_BETWEENS:
             process = process.parent()
