@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from support import COMMAND
 
 PAGES = ("/", "/review", "/sessions", "/notes", "/handoffs", "/tasks", "/trash", "/briefing")
-PAGES += ("/activity", "/sets", "/record/new")
+PAGES += ("/lessons", "/activity", "/sets", "/record/new")
 
 
 class Dashboard:

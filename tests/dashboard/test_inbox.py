@@ -83,6 +83,13 @@ def test_proposals_are_settled_by_keyboard_and_each_step_can_be_undone(box, page
     key(page, "Control+Enter")
     assert "Dry bowls first" in box.ok("agent-context")
 
+    # A session that arrives meanwhile does not move the list under the keys.
+    said(box, "Always sieve the slip twice.", minutes_ago=5)
+    press(card(page, GLAZE), "Dismiss")
+    expect(card(page, "sieve")).to_have_count(0)
+    page.get_by_role("link", name="Bring the list up to date").click()
+    expect(card(page, "sieve")).to_have_count(1)
+
 
 def test_undoing_a_publish_takes_the_file_back_unless_it_was_edited(box, page):
     said(box, GLAZE)

@@ -97,6 +97,8 @@ class Findings:
 
         self.namespaces = own if self.is_own else [str(namespace)]
         self.begun = time.monotonic()
+        self.is_behind = False
+        """Set by whoever keeps them, once more has been indexed."""
 
     def still_hold(self, later: "Findings") -> bool:
         """Whether no session has been forgotten, hidden or edited since. It may have grown."""

@@ -68,6 +68,7 @@ def inbox(visit: Visit) -> Response:
         total=len(tabs[tab]),
         cards=tabs[tab][visit.offset : visit.page_end],
         published=publishing.published_ids(visit.vault) if tab == "accepted" else (),
+        is_behind=any(lessons.found.is_behind for lessons in projects),
         has_own=any(lessons.found.is_own for lessons in projects),
         commands=[check for lessons in projects for check, _ in lessons.commands()],
         weeks=_added_up([lessons.found.weeks for lessons in projects]),
@@ -203,8 +204,8 @@ def _lessons(visit: Visit, history: History, namespace: str) -> Lessons:
     indexed, earlier = lessons.found.indexed, visit.state.findings.get(namespace)
     if earlier and earlier.still_hold(lessons.found):
         is_recent = time.monotonic() - earlier.begun < FRESH_SECONDS
-        is_fresh = is_recent and earlier.indexed == indexed
-        if is_fresh or _is_settling(visit):
+        earlier.is_behind = earlier.indexed != indexed
+        if (is_recent and not earlier.is_behind) or _is_settling(visit):
             lessons.found = earlier
     visit.state.findings[namespace] = lessons.found
     return lessons
