@@ -63,13 +63,15 @@ def test_a_conflict_outlives_a_restart(box, dashboard, page, errors):
         expect(content).to_have_value(typed)
         press(page, "Save")
         expect(page.locator("pre ins")).to_have_text("Theirs")
+    expect(content).to_be_focused()
     press(page, "Save mine over it")
     expect(page.locator("article")).to_have_text("Mine, and more.")
     expect(page.locator("h1")).to_contain_text("Their plan")
 
 
 def test_an_undone_edit_can_be_saved_again_and_a_cancelled_one_is_gone(box, page):
-    page.goto(f"/record/edit?id={save(box, 'Plan', 'First.')}")
+    key = save(box, "Plan", "First.")
+    page.goto(f"/record/edit?id={key}")
     content = page.get_by_label("Content")
     content.fill("Second.")
     press(page, "Save")
@@ -88,6 +90,12 @@ def test_an_undone_edit_can_be_saved_again_and_a_cancelled_one_is_gone(box, page
     page.get_by_role("link", name="Cancel").click()
     page.get_by_role("link", name="Edit").click()
     expect(content).to_have_value("Third.")
+
+    content.fill("Too late.")
+    box.ok("forget_record", id=key)
+    press(page, "Save")
+    is_refused(page, "the Trash has it")
+    expect(page.locator(".unsent")).to_contain_text("Too late.")
 
 
 def test_going_back_to_a_new_memory_mends_it(box, dashboard, page, errors):
@@ -130,6 +138,9 @@ def test_the_stale_mark_follows_its_tick_box_and_keys_follow_the_selection(box, 
     page.reload()
     expect(tick).not_to_be_checked()
     tick.check()
+    commit(box.workspace, "kiln.py", "MAX_HOURS = 5\n")
+    press(page, "Save")
+    is_refused(page, "has changed again")
     press(page, "Save")
     is_told(page, "Confirmed.")
     assert "[stale" not in box.ok("read_record", id=key)

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from crystal_dashboard import editing
 from crystal_dashboard.editing import NEW, Stored, as_line, as_text
 from crystal_dashboard.pages.findings import finding_named, take_from_session
+from crystal_dashboard.pages.review import refuse_changed_code
 from crystal_dashboard.pages.sessions import session_named
 from crystal_dashboard.visit import EVERY_NAMESPACE, MAX_KEPT, Fields, Notice, Visit, url
 from crystal_host import HostError, Result, read_json, update_json
@@ -18,6 +19,7 @@ from crystal_records import REDACTED, Record, marks
 from crystal_records.model.reach import SESSIONS_PREFIX, project_namespace
 from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 from crystal_records.review import checked_in_full
+from crystal_records.staleness.changes import code_state
 from crystal_records.writing.moving import stage_move
 from crystal_records.writing.undoing import stage_undo
 from crystal_records.writing.writer import Outdated
@@ -35,15 +37,14 @@ _MARKS: dict[str, tuple[str, str, dict[str, object]]] = {
     "accept": ("No longer rejected.", "update_memory", {"validity": "valid"}),
     "pin": ("Pinned.", "remember", {"pinned": True}),
     "unpin": ("No longer pinned.", "remember", {"pinned": False}),
-    "confirm": ("Confirmed.", "remember", {"confirm": True}),
     "importance": ("The importance is set.", "remember", {}),
 }
 
 
 def form(visit: Visit) -> Response:
-    record = visit.shown().record
-    stale = checked_in_full(visit.vault, record).stale
-    return editing.show(visit, "edit.html", _stored(visit), record=record, stale=stale)
+    record = checked_in_full(visit.vault, visit.shown().record)
+    values = {"stale": record.stale, "code": code_state(visit.vault.checkout, record)}
+    return editing.show(visit, "edit.html", _stored(visit), record=record, **values)
 
 
 def save(visit: Visit) -> Response:
@@ -55,9 +56,10 @@ def save(visit: Visit) -> Response:
         if not (changed or is_confirmed):
             return visit.done("Nothing was changed.", page)
         record = visit.as_seen()
+        if is_confirmed:
+            refuse_changed_code(visit, record, visit.form.get("seen_code", ""))
         if not changed:
-            visit.call("remember", id=record.id, confirm=True)
-            return visit.done("Confirmed.", page)
+            return visit.done(f"Confirmed. {_confirm(visit, record)}".strip(), page)
         _refuse_blank(changed, "title", "content")
         arguments: dict[str, Any] = {name: text.strip() for name, text in changed.items()}
         if "tags" in changed:
@@ -65,7 +67,7 @@ def save(visit: Visit) -> Response:
         text = _saved(_update(visit, record, arguments))
         if is_confirmed:
             try:
-                visit.call("remember", id=record.id, confirm=True)
+                text = f"{text} {_confirm(visit, record)}".strip()
             except HostError as error:
                 text += f" It is still marked stale: {error}"
         return visit.done(text, page)
@@ -201,6 +203,12 @@ def _update(visit: Visit, record: Record, changes: dict[str, Any]) -> Result:
     with visit.logged("edit"):
         arguments = tool.validate({"id": record.id, **others}) | unchecked
         return tool.run(arguments, visit.context("vault"))
+
+
+def _confirm(visit: Visit, record: Record) -> str:
+    """Returns what the person should know about it, if anything."""
+    reply = visit.call("remember", id=record.id, confirm=True, json=True)
+    return str(reply.data.get("caveat", ""))
 
 
 def _refuse_blank(fields: Fields, *names: str) -> None:

@@ -98,9 +98,13 @@ def _as_shown(visit: Visit, named: str) -> Record:
     key, _, seen = named.rpartition("@")
     version, _, code = seen.partition("~")
     record = visit.as_seen(key, version)
+    refuse_changed_code(visit, record, code)
+    return record
+
+
+def refuse_changed_code(visit: Visit, record: Record, code: str) -> None:
     if code and code != code_state(visit.vault.checkout, checked_in_full(visit.vault, record)):
         raise HostError(f"The code under “{record.title}” has changed again. Look at it once more.")
-    return record
 
 
 def _confirm(visit: Visit, *records: Record) -> str | None:

@@ -26,6 +26,8 @@ function focusFor({ card, control, form, isOnUndo }) {
   if (isOnUndo) return document.querySelector("[data-key=u]");
   if (card >= 0) return nth(cards(), card);
   const same = postingForms().find((other) => keyOf(other) === form);
+  // One more Enter must not save over a text that the person has not yet read.
+  if (same?.querySelector("[name=over]")) return same.querySelector("textarea");
   const found = same?.querySelector("button:not(.unsent *)") ?? nth(controls(), control);
   return found?.closest("details:not([open])")?.querySelector("summary") ?? found;
 }
