@@ -89,6 +89,8 @@ def test_one_search_finds_memories_and_passages_and_opens_the_place(box, page):
     expect(page.locator("#results mark")).to_have_text(["stale"])
     page.get_by_label("Search").fill("shelf of zeppelins in Antarctica")
     expect(page.locator("#sessions")).to_contain_text("No close match")
+    page.get_by_label("Search").fill(f"{listed()[0]['code']}#3")
+    expect(page.locator(".passage")).to_contain_text(["Sweep shelf 1"])
     assert "such as 2027-03-02" in page.request.get("/?since=soon").text()
 
     page.get_by_label("Search").fill("cracked glaze")

@@ -48,6 +48,8 @@ QUOTING: dict[str, Any] = {"marker": lru_cache(4)(marker), "excerpt_of": _excerp
 def search(visit: Visit, text: str, where: Where) -> Found:
     """`where` has the filters, of which the agent, the branch and the dates apply."""
     history, caveat = caught_up(visit)
+    if named := _by_code(history, text):
+        return named
     scope = _scope(history, namespaces_of(visit, history), where)
     quotes, is_close, searched = list[Quote](), False, 0
     try:
@@ -71,6 +73,17 @@ def search(visit: Visit, text: str, where: Where) -> Found:
     ids = dict.fromkeys(quote.session.id for quote in quotes)
     quoted = [[quote for quote in quotes if quote.session.id == key] for key in ids]
     return Found(quoted, summaries[:MAX_SUMMARIES], is_close, history.exists, caveat)
+
+
+def _by_code(history: History, text: str) -> Found | None:
+    """The session that `CODE` names, or the passage that `CODE#N` does."""
+    code, _, number = text.strip("[]").partition("#")
+    if not (session := history.sessions.get(code)):
+        return None
+    for entry in history.conversation(session.id):
+        if str(entry.n) == (number or "1"):
+            return Found([[Quote(session, entry, entry.text, entry.subject)]], [], True, True, "")
+    return Found([], [(session, session.record.title)], True, True, "")
 
 
 def _scope(history: History, namespaces: list[str], where: Where) -> Scope:
