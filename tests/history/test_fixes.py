@@ -121,6 +121,20 @@ def test_hiding_an_error_or_checking_other_files_is_no_fix(box, step, rerun):
     assert fix(TSC[0]) == NOTHING
 
 
+@pytest.mark.parametrize("code", [0, 2])
+def test_a_hook_takes_the_output_from_a_clients_report(code):
+    copilot = f"No flame\n<shellId: 0 completed with exit code {code}>"
+    qwen = f"Command: make\nOutput: No flame\nError: (none)\nExit Code: {code}\nSignal: (none)"
+    reports = {
+        "copilot": {"tool_result": {"text_result_for_llm": copilot}},
+        "qwen": {"tool_response": {"llmContent": qwen}},
+    }
+    for client, report in reports.items():
+        given = report | {"tool_input": {"command": "make"}}
+        told = parse_hook_input(client, "command-done", given).failure
+        assert told == ("No flame" if code else "")
+
+
 def test_giving_up_is_no_fix(box):
     conflict = "CONFLICT (content): Merge conflict in kiln.py"
     indexed(Claude(box).asked("Merge").runs("git merge main", conflict).runs("git merge --abort"))
