@@ -124,6 +124,7 @@ def _kind_words(message: str) -> list[str]:
     return words
 
 
+@lru_cache(256)
 def words_in(text: str) -> set[str]:
     """In lower case, without numbers and hashes, but with error codes."""
     words = re.findall(r"\b(?!\d|(?=\w*\d)[0-9a-f]{7,}\b)\w+", text)

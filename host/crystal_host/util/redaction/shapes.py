@@ -94,17 +94,18 @@ _LOGIN_PAIR = r"""(?x)
 
 
 def redact_tokens(text: str) -> str:
-    words = [word for word in text.split() if len(word) >= _SHORTEST_TOKEN]
-    if not any(len(word) > _LONGEST_CACHED or _looks_like_token(word) for word in words):
-        return text
-    tokens: re.Pattern[str] = compiled(_TOKENS)
-    return tokens.sub(_token_marker, text)
+    for word in [word for word in text.split() if len(word) >= _SHORTEST_TOKEN]:
+        if _holds_token(word) if len(word) > _LONGEST_CACHED else _holds_token_cached(word):
+            return str(compiled(_TOKENS).sub(_token_marker, text))
+    return text
 
 
-@lru_cache(10_000)
-def _looks_like_token(word: str) -> bool:
-    """Most long words are paths and names, which come again and again."""
+def _holds_token(word: str) -> bool:
     return bool(compiled(_TOKENS).search(word))
+
+
+# Most long words are paths and names, which come again and again.
+_holds_token_cached = lru_cache(10_000)(_holds_token)
 
 
 def _token_marker(match: re.Match[str]) -> str:
@@ -152,7 +153,8 @@ def redact_logins(text: str) -> str:
         text = replace_tails(_HEADER, text, _is_header_secret)
     if "=" in text and "cookie" in lower:
         text = replace_tails(_COOKIE, text, _is_session_cookie)
-    if any(word in lower for word in ("auth", "credential", "login", "sign")):
+    ends_a_call = '")' in text or "')" in text
+    if ends_a_call and any(word in lower for word in ("auth", "credential", "login", "sign")):
         text = replace_tails(_LOGIN_PAIR, text, lambda found: values.is_unusual(found[2]))
     return text
 
