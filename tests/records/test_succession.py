@@ -79,6 +79,16 @@ def test_a_chain_passes_over_a_forgotten_record_and_through_a_restored_one(box):
     assert not record(box, keys[0]).superseded
 
 
+def test_a_shared_record_gains_no_link_to_a_private_one(box, root):
+    old = save(box, "Old")
+    middle = save(box, "Middle", supersedes=[old])
+    box.ok("update_memory", id=middle, visibility="private")
+    save(box, "Zebra", supersedes=[middle])
+    box.ok("forget_record", id=middle)
+    assert record(box, old).superseded
+    assert "zebra" not in (root / record(box, old).path).read_text().lower()
+
+
 def test_a_successor_that_a_person_named_in_words_is_left_alone(box, root):
     by_hand(root, "old", "superseded_by: the 2027 plan\n")
     by_hand(root, "new", "supersedes: '[[old]]'\n")

@@ -109,8 +109,10 @@ def test_neighbours_do_not_name_a_private_record(box, forgotten):
     if forgotten:
         box.ok("forget_record", id=middle)
     assert_nothing_shows(box, old, new)
-    assert "superseded_by: (not shown)" in seen(box, "read_record", id=old)
-    assert "zebra" in seen(box, "read_record", TRUSTED, id=old)
+    # The chain passes over a forgotten record.
+    successor = "new-plans" if forgotten else "superseded_by: (not shown)"
+    assert successor in seen(box, "read_record", id=old)
+    assert "zebra" in seen(box, "read_record", TRUSTED, id=new)
 
 
 @pytest.mark.folder_only

@@ -137,7 +137,8 @@ class Family:
         if len(named) != 1:
             return False
         is_past = successor.path == start and named[0] in reachable([start], self._chain.newer)
-        return is_past or named[0] in self._in_trash
+        # A file's name holds its title, which a new link must not carry into a shared file.
+        return is_past or (named[0] in self._in_trash and record.private == successor.private)
 
     def _nearest_successor(self, path: str) -> Record | None:
         """A link that spans a forgotten record makes a later one look as near as that record."""

@@ -236,7 +236,7 @@ class Writer:
             # An earlier correction may have changed it.
             record = self._at(record.path) or record
             if successor is None:
-                self._edit(record, revived_fields(record, changed), successor_link="")
+                self._edit(record, revived_fields(record, changed), old_line=_SUPERSEDED_BY)
                 continue
             if record.superseded:
                 self._relink(record, successor, changed.path if is_trashed else None)
@@ -244,17 +244,19 @@ class Writer:
 
     def _relink(self, record: Record, successor: Record, leaving: str | None) -> None:
         """Let the chain pass over a forgotten record, or through a restored one, from both ends."""
-        link = splices.wikilink(record.path)
+        link, line = splices.wikilink(record.path), f"Supersedes {titled_link(record)}"
         [named] = linked_in(self._backend, record, "superseded_by")
         if named != leaving and (former := self._at(named)):
-            self._edit(former, {"supersedes": [s for s in former.items("supersedes") if s != link]})
+            others = [other for other in former.items("supersedes") if other != link]
+            self._edit(former, {"supersedes": others}, old_line=line)
         successor = self._at(successor.path) or successor
         if record.path not in linked_in(self._backend, successor, "supersedes"):
-            self._edit(successor, {"supersedes": [*successor.items("supersedes"), link]})
+            links = [*successor.items("supersedes"), link]
+            self._edit(successor, {"supersedes": links}, new_line=line)
 
     def _supersede(self, record: Record, successor: Record) -> None:
-        link = titled_link(successor)
-        self._edit(record, superseded_fields(record, successor), successor_link=link)
+        fields, line = superseded_fields(record, successor), _SUPERSEDED_BY + titled_link(successor)
+        self._edit(record, fields, old_line=_SUPERSEDED_BY, new_line=line)
 
     def _to_supersede(self, key: str, namespace: str, kind: str) -> Record:
         old, shown = self.load(key), self._access.redact(key)
@@ -279,17 +281,18 @@ class Writer:
         record: Record,
         fields: dict[str, Value],
         content: str | None = None,
-        successor_link: str | None = None,
+        old_line: str = "",
+        new_line: str = "",
     ) -> Record:
         staged = self.changes.get(record.path)
         document = Document.parse((staged and staged.after) or self._loaded[record.path])
         body = document.raw_body
         if content is not None and content != record.content:
             body = splices.with_content(body, content, document.newline)
-        if successor_link is not None:
-            body = splices.without_lines(body, _SUPERSEDED_BY)
-        if successor_link:
-            body = splices.with_lines(body, [_SUPERSEDED_BY + successor_link], document.newline)
+        if old_line:
+            body = splices.without_lines(body, old_line)
+        if new_line:
+            body = splices.with_lines(body, [new_line], document.newline)
         fields |= {"updated": datetime.now(UTC), "revision": record.revision + 1}
         fields[UPDATED_BY] = self._access.reach.token
         try:
