@@ -89,7 +89,7 @@ def settle(visit: Visit) -> Response:
 def _accept(visit: Visit, lessons: Lessons, card: Card) -> Response:
     record = _accepted(visit, lessons, card)
     rebrief = partial(_rebrief, card.namespace)
-    text = f"Every briefing now shows “{record.title}”."
+    text = f"Every briefing now shows “{record.title.removesuffix('.')}”."
     return visit.done(text, _inbox(visit), undo=rebrief, redo=rebrief)
 
 
@@ -135,7 +135,7 @@ def _dismiss(visit: Visit, lessons: Lessons, card: Card) -> Response:
         _current(later, card.namespace).dismiss(card.lesson.id, undo)
 
     lessons.dismiss(card.lesson.id, is_back)
-    name = one_line(card.lesson.error or card.lesson.text, 80)
+    name = one_line(card.lesson.error or card.lesson.text, 80).removesuffix(".")
     text = f"Brought back “{name}”." if is_back else f"Dismissed “{name}”."
     if card.lesson.kind != "rule" and not is_back:
         text += " Agents are no longer told of it."
