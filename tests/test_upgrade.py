@@ -23,10 +23,11 @@ from support import REPOSITORY, write
 
 FIXTURES = REPOSITORY / "tests" / "fixtures"
 
-since_0_2 = pytest.mark.parametrize("release", ["0.2", "0.2-fa47eaa"], indirect=True)
+since_0_2 = pytest.mark.parametrize("release", ["0.2", "0.2-fa47eaa", "0.3"], indirect=True)
+since_0_3 = pytest.mark.parametrize("release", ["0.3"], indirect=True)
 
 
-@pytest.fixture(autouse=True, params=["0.1", "0.2", "0.2-fa47eaa"])
+@pytest.fixture(autouse=True, params=["0.1", "0.2", "0.2-fa47eaa", "0.3"])
 def release(box, request):
     """The release's folder, whose files are now in the sandbox."""
     folder = FIXTURES / f"release-{request.param}"
@@ -157,7 +158,8 @@ def test_evidence_still_tells_a_true_memory_from_a_stale_one(box, ids):
 
 @since_0_2
 def test_sessions_adopted_knowledge_and_user_wide_memories_open(box, ids):
-    [session] = json.loads(box.command("sessions", "list", "--json"))
+    sessions = json.loads(box.command("sessions", "list", "--json"))
+    [session] = [session for session in sessions if "hopper" in json.dumps(session)]
     assert "Felt helps." in box.command("sessions", "show", session["id"])
     assert ids["user-wide"] in box.ok("recall", query="British")
     before = box.stored()
@@ -165,7 +167,8 @@ def test_sessions_adopted_knowledge_and_user_wide_memories_open(box, ids):
     assert box.stored() == before and "long hair" in box.ok("search_memory", query="shaft")
 
 
-@since_0_2
+# Later summaries carry a digest of their fields, which the sandbox's own paths would change.
+@pytest.mark.parametrize("release", ["0.2", "0.2-fa47eaa"], indirect=True)
 @pytest.mark.parametrize("edit", ["", "title: Keep this", "importance: 5"])
 def test_only_an_unedited_session_can_expire(box, edit):
     [file] = box.home.glob("data/tools/vault/sessions/*/note/*.md")
@@ -240,6 +243,37 @@ def test_two_repositories_that_mixed_their_records_are_separated(box, first, sec
 def test_what_was_saved_outside_git_is_still_seen_there(box):
     (box.root / "letters").mkdir()
     assert "Buy second class." in call_in(box, box.root / "letters", "agent-context")
+
+
+@since_0_3
+def test_history_answers_without_its_transcripts_or_its_index(box, ids):
+    start_repository(box)
+    box.command("sessions", "index")
+    assert "so I oiled it" in box.ok("recall", query="Why was the pawl stuck?")
+    assert "oilcan pawl" in box.command("sessions", "fix", "error: the sluice gate is jammed")
+    sessions = json.loads(box.command("sessions", "list", "--json"))
+    assert len(sessions) == 4 and ids["forgotten session"] not in json.dumps(sessions)
+    whole = [box.command("sessions", "show", one["id"], "--full") for one in sessions]
+    assert sum("agent ran `pytest`" in conversation for conversation in whole) == 3
+
+
+@since_0_3
+def test_what_was_decided_about_lessons_holds(box):
+    start_repository(box)
+    box.command("sessions", "index")
+    proposed = box.command("lessons", "list")
+    assert "pytest" in proposed and "whistle" not in proposed and "stones" not in proposed
+    briefing = box.ok("agent-context")
+    assert "Keep grain between the stones." in briefing and "- test: `pytest`" in briefing
+    [note] = box.workspace.rglob("sack-weight-*.md")
+    assert "25 kg" in box.ok("memory_read", name=note.stem, scope="project")
+
+
+@since_0_3
+def test_two_repositories_of_one_name_keep_their_namespaces(box):
+    for owner, other in (("globex", "acme"), ("acme", "globex")):
+        briefing = call_in(box, repository(box.root, f"{owner}/api"), "agent-context")
+        assert f"Port of {owner}" in briefing and f"Port of {other}" not in briefing
 
 
 @pytest.mark.skipif(not (REPOSITORY / ".git").exists(), reason="not a git checkout")
