@@ -24,6 +24,10 @@ Ending = Literal["answered", "quota", "error", "interrupted", "mid-turn"]
 """How the last turn stands. "mid-turn" has no mark: it is still running, or it was killed."""
 
 
+class Unreadable(Exception):
+    """A record that is not understood. The message is a reason for `doctor` to show."""
+
+
 class Transcript(NamedTuple):
     client: str
     path: Path

@@ -32,6 +32,7 @@ from crystal_agents.events import (
     Refusal,
     Restart,
     Transcript,
+    Unreadable,
 )
 from crystal_agents.private_text import PrivateText
 from crystal_agents.secret_output import without_credentials
@@ -50,10 +51,6 @@ _DECODER = json.JSONDecoder()
 _SAVING_TOOL = r"crystal.*[-_.](remember|create_handoff|save_context|(task|memory)[-_]write)$"
 
 Record = dict[str, Any]
-
-
-class Unreadable(Exception):
-    """A record that is not understood. The message is a reason for `doctor` to show."""
 
 
 class BaseReader:

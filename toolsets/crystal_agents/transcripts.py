@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 from crystal_agents.client import is_within
 from crystal_agents.clients import CLIENT_NAMES, all_clients, client_named
-from crystal_agents.events import Cursor, Event, Message, Problem, Transcript
-from crystal_agents.json_lines import Unreadable, opened
+from crystal_agents.events import Cursor, Event, Message, Problem, Transcript, Unreadable
 from crystal_agents.settings import small_file
 from crystal_host.home.repository import common_dir, git_root
 
@@ -183,6 +182,9 @@ def _listing(client: str, file: Path, name: str) -> list[Transcript]:
 
 def _is_missed(client: str, path: Path, folders: set[Path]) -> bool:
     """Not if it is another folder's, or if the client has written only bookkeeping to it."""
+    # Slow to import, and a session's start seldom has a transcript to read.
+    from crystal_agents.json_lines import opened
+
     if not path.is_file():
         return False
     try:

@@ -12,8 +12,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from crystal_agents.events import Activity, Checkpoint, Cursor, Event, Problem, Restart, Transcript
-from crystal_agents.json_lines import BaseReader, Record, Unreadable, short_key
+from crystal_agents.events import (
+    Activity,
+    Checkpoint,
+    Cursor,
+    Event,
+    Problem,
+    Restart,
+    Transcript,
+    Unreadable,
+)
+from crystal_agents.json_lines import BaseReader, Record, short_key
 
 CHANGING_RECORDS = 50
 """So many of a session's last records may still change."""

@@ -141,6 +141,9 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(HEADERS)
+                if message["status"] == 200 and scope["path"].startswith("/static/"):
+                    # Otherwise every key that settles an item would fetch them all again.
+                    MutableHeaders(scope=message)["Cache-Control"] = "private, max-age=60"
             await send(message)
 
         request = Request(scope, receive)

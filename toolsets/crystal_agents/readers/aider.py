@@ -12,8 +12,8 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements
-from crystal_agents.events import Event, Transcript
-from crystal_agents.json_lines import Record, Unreadable, lines_added, short_key, time_of
+from crystal_agents.events import Event, Transcript, Unreadable
+from crystal_agents.json_lines import Record, lines_added, short_key, time_of
 from crystal_agents.whole_sessions import LARGEST_FILE, WholeReader, time_at
 from crystal_host.util import git
 

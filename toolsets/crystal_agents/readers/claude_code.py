@@ -13,11 +13,10 @@ from typing import BinaryIO
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements
 from crystal_agents.clients.claude_code import lookup_error
-from crystal_agents.events import Event, Transcript
+from crystal_agents.events import Event, Transcript, Unreadable
 from crystal_agents.json_lines import (
     LineReader,
     Record,
-    Unreadable,
     is_saving_tool,
     lines_added,
     opening_record,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
-from crystal_agents.events import Event, Transcript
-from crystal_agents.json_lines import Record, Unreadable, prose, tables, text
+from crystal_agents.events import Event, Transcript, Unreadable
+from crystal_agents.json_lines import Record, prose, tables, text
 from crystal_agents.readers.calls import command_events, first_text, outcomes
 from crystal_agents.settings import dig
 from crystal_agents.whole_sessions import WholeReader, json_file, json_object, time_at

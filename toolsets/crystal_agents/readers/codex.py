@@ -17,11 +17,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from crystal_agents import events
-from crystal_agents.events import Event
+from crystal_agents.events import Event, Unreadable
 from crystal_agents.json_lines import (
     LineReader,
     Record,
-    Unreadable,
     is_saving_tool,
     lines_added,
     opening_record,

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.clients.copilot import shell_result
-from crystal_agents.events import Event
+from crystal_agents.events import Event, Unreadable
 from crystal_agents.json_lines import (
     LineReader,
     Record,
-    Unreadable,
     is_saving_tool,
     lines_added,
     opening_record,

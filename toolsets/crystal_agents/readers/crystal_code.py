@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from crystal_agents import events
-from crystal_agents.events import Event, Transcript
-from crystal_agents.json_lines import Record, Unreadable, tables, text
+from crystal_agents.events import Event, Transcript, Unreadable
+from crystal_agents.json_lines import Record, tables, text
 from crystal_agents.readers.calls import command_events, outcomes, refusal, todo_list
 from crystal_agents.whole_sessions import WholeReader, json_file, json_object, named_by_content
 

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.clients.cursor import database_file, slug
-from crystal_agents.events import Event, Transcript
+from crystal_agents.events import Event, Transcript, Unreadable
 from crystal_agents.json_lines import (
     Record,
-    Unreadable,
     lines_added,
     prose,
     records_in_file,

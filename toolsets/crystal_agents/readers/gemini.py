@@ -14,11 +14,10 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
 from crystal_agents.clients.gemini import shell_result
-from crystal_agents.events import Event
+from crystal_agents.events import Event, Unreadable
 from crystal_agents.json_lines import (
     LineReader,
     Record,
-    Unreadable,
     is_saving_tool,
     opening_record,
     parsed,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_injected
-from crystal_agents.events import Ending, Event, Transcript
-from crystal_agents.json_lines import Record, Unreadable, table, tables, text
+from crystal_agents.events import Ending, Event, Transcript, Unreadable
+from crystal_agents.json_lines import Record, table, tables, text
 from crystal_agents.readers.calls import command_events, outcomes, refusal
 from crystal_agents.settings import dig
 from crystal_agents.whole_sessions import Query, WholeReader, database, json_object, time_at

@@ -7,11 +7,10 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
 from crystal_agents.clients.qwen import shell_result
-from crystal_agents.events import Event
+from crystal_agents.events import Event, Unreadable
 from crystal_agents.json_lines import (
     LineReader,
     Record,
-    Unreadable,
     opening_record,
     prose,
     table,

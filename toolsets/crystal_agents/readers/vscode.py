@@ -8,10 +8,9 @@ from typing import Any
 
 from crystal_agents import events
 from crystal_agents.clients.vscode import folder_of
-from crystal_agents.events import Ending, Event
+from crystal_agents.events import Ending, Event, Unreadable
 from crystal_agents.json_lines import (
     Record,
-    Unreadable,
     is_saving_tool,
     lines_added,
     parsed,
