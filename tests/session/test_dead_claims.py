@@ -67,7 +67,8 @@ def test_a_review_tells_of_claims_that_are_in_no_memory(box):
 
 def test_many_claims_take_one_line(box):
     commit(box.workspace, "CLAUDE.md", "".join(f"- Read `src/pot{n}.py`.\n" for n in range(30)))
-    [line] = [line for line in briefing(box).splitlines() if "src/pot" in line]
+    # Where git is slow to start, the check is finished in the background.
+    [line] = eventually(lambda: [row for row in briefing(box).splitlines() if "src/pot" in row])
     assert line.endswith("`crystal-host check` lists 27 more.")
 
 
