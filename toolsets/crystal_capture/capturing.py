@@ -165,11 +165,15 @@ class Capture:
         """The fields that a transcript may lack. One that is not known keeps its earlier value."""
         branch, commit, checkout = thread.branch, thread.commit, self.vault.checkout
         is_recent = datetime.now(UTC) - last_active < RECENT
-        own = checkout.holding(Path(thread.folder)) if checkout and is_recent else None
-        if own and branch in ("", own.branch):
+        own = checkout.holding(Path(thread.folder)) if checkout else None
+        is_on_branch = own and branch in ("", own.branch)
+        if own and is_on_branch and is_recent:
             branch, commit = own.branch, own.commit
         offered = Offered(self._context.host.places.home, thread.session_id).ids()
         fields: dict[str, Value] = {"branch": branch, "commit": commit, "offered": offered}
+        if own and thread.changed_files and not thread.last_commit:
+            # Whatever follows this commit was made after the session stopped.
+            fields["last_commit"] = own.commit if is_on_branch else own.tip(branch)
         return {name: value for name, value in fields.items() if value}
 
 

@@ -48,6 +48,8 @@ QUIET_AFTER = timedelta(minutes=10)
 MAX_CONSIDERED, MAX_SHOWN, MAX_FAILURES = 50, 3, 3
 MAX_REQUESTS, MAX_REMARKS, PLAN_CHARS = 3, 4, 1400
 LATEST_FILES = 10
+NO_LINE = "none"
+"""The `last_line` of a turn whose edits left no line to look for, as a deletion does."""
 # A request that is shorter may mean nothing without what it replies to.
 SELF_CONTAINED_CHARS = 200
 
@@ -95,22 +97,39 @@ class Tree:
         return [str(below / file) for file in session.changed_files if not os.path.isabs(file)]
 
     def was_committed_after(self, session: Session) -> bool:
-        """Whether HEAD has the line that it left uncommitted, or changes its files again."""
+        """Whether someone has committed what it left. No clock is asked, as any may be wrong."""
         if not (self.checkout and (files := self.files_of(session))):
             return False
         ask = partial(git.run, self.checkout.root, self.checkout.until)
+        latest, digest = files[-LATEST_FILES:], session.record.text("last_line")
+        # Release 0.2 noted only the latter.
+        commit = session.record.text("last_commit") or session.record.text("commit")
+        has_changed = has_last_edit = False
         with suppress(git.NoAnswer):
-            if digest := session.record.text("last_line"):
-                text = ask("grep", "-hI", "-e", ".", "HEAD", "--", *files[-LATEST_FILES:])
-                return digest in map(line_digest, text.splitlines())
-            if COMMIT.fullmatch(commit := session.record.text("last_commit")):
-                return bool(ask("rev-list", "-1", f"{commit}..HEAD", "--", *files))
-        return False
+            if COMMIT.fullmatch(commit) and ask("rev-list", "-1", f"{commit}..HEAD", "--", *files):
+                # A commit that was only reworded or rebased brings nothing new.
+                has_changed = bool(ask("diff-tree", "-r", commit, "HEAD", "--", *files))
+        with suppress(git.NoAnswer):
+            if digest and digest != NO_LINE:
+                text = ask("grep", "-hI", "-e", ".", "HEAD", "--", *latest)
+                has_last_edit = digest in map(line_digest, text.splitlines())
+            elif digest and self._is_place_of(session):
+                # Its edit is no longer waiting here, and not because git ignores the file.
+                has_last_edit = bool(ask("rev-list", "-1", "HEAD", "--", files[-1]))
+        with suppress(git.NoAnswer):
+            if has_changed != has_last_edit:
+                # One sign alone proves little about work that may be in the stash.
+                return not ask("diff-tree", "-r", "refs/stash^", "refs/stash", "--", *latest)
+        return has_changed or has_last_edit
+
+    def _is_place_of(self, session: Session) -> bool:
+        own = None if session.is_shared else Checkout.holding(Path(session.folder))
+        return bool(own and self.checkout and own.root == self.checkout.root)
 
 
 def line_digest(line: str) -> str:
-    """A formatter may change a line's white space."""
-    return short_hash("".join(line.split()), 8)
+    """A formatter may change a line's white space, quotes and commas."""
+    return short_hash(re.sub(r"\W", "", line), 8)
 
 
 @dataclass

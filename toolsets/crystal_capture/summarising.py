@@ -17,7 +17,7 @@ from crystal_agents.events import Ending, Transcript
 from crystal_agents.json_lines import short_key
 from crystal_agents.secret_output import holds_credentials, prints_secrets
 from crystal_agents.transcripts import read
-from crystal_capture.carrying_on import line_digest
+from crystal_capture.carrying_on import NO_LINE, line_digest
 from crystal_capture.failures import note_failure, note_success
 from crystal_capture.thread import (
     FIRST_TURNS,
@@ -43,7 +43,7 @@ _BYTES_PER_SECOND = 20 * 2**20
 
 MOST_FILES, MOST_STEPS, MOST_REMARKS = 100, 30, 10
 MOST_PENDING, MOST_REASONS = 30, 20
-TELLING_LINE_CHARS = 8
+TELLING_LINE_CHARS, UNWRAPPED_LINE_CHARS = 8, 60
 MESSAGE_LENGTH, NAME_LENGTH, PATH_LENGTH, PROPOSAL_LENGTH = 1500, 100, 4096, 60_000
 UNREAD_REQUEST = "[A part of this long session was not read.]"
 
@@ -122,7 +122,7 @@ class _Builder:
         thread.last_passed = _line(thread.last_passed)
         if isinstance(line := thread.last_line, Raw):
             # A secret could be guessed from its digest.
-            thread.last_line = line_digest(line) if cleaned(line) == line else ""
+            thread.last_line = line_digest(line) if cleaned(line) == line else NO_LINE
         commands = (call.subject for call in reversed(pending.values()) if call.kind == "command")
         thread.unfinished_command = next(commands, "")
         return self.progress
@@ -144,11 +144,13 @@ class _Builder:
             thread.last_line, thread.last_commit = "", made[2] if made else ""
             # The edits that follow at once are this command's own.
             self._has_just_committed = True
-        elif isinstance(event, events.Edit) and not self._has_just_committed:
-            line = max(map(str.strip, event.added_lines), key=len, default="")
-            is_inside = event.path and not os.path.isabs(thread.changed_files[-1])
-            if len(line) >= TELLING_LINE_CHARS and is_inside and not holds_credentials(event.path):
+        elif isinstance(event, events.Edit) and event.path and not self._has_just_committed:
+            if os.path.isabs(thread.changed_files[-1]):
+                return
+            if (line := _telling_line(event.added_lines)) and not holds_credentials(event.path):
                 thread.last_line, thread.last_commit = Raw(line), ""
+            elif not (thread.last_line or thread.last_commit):
+                thread.last_line = NO_LINE
 
     def _add_own(self, event: events.Event) -> None:
         match event:
@@ -382,6 +384,12 @@ class _Builder:
 
 def _commits(command: str) -> bool:
     return "commit" in command and any(map(_GIT_COMMIT.search, steps_of(command)))
+
+
+def _telling_line(lines: Iterable[str]) -> str:
+    """The longest, but rather one that no formatter would wrap."""
+    telling = (line.strip() for line in lines if len(re.sub(r"\W", "", line)) >= TELLING_LINE_CHARS)
+    return max(telling, key=lambda line: (len(line) <= UNWRAPPED_LINE_CHARS, len(line)), default="")
 
 
 def _line(text: str) -> str:

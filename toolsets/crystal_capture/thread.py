@@ -96,7 +96,7 @@ class Thread:
     """How many of those, from the first, were last changed for a request that was answered."""
 
     last_line: str = ""
-    """A digest of the last line that the last turn wrote, unless it then committed."""
+    """A digest of the last turn's last line, or `NO_LINE`, unless it then committed."""
 
     last_commit: str = ""
     """The one that the last turn made, unless it then wrote a line."""
