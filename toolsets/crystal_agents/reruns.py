@@ -12,10 +12,13 @@ PURPOSES = {
     "build": r"build|compile|c?make$",
     "run": r"(?:start|serve|server|dev)$",
 }
-# Their arguments may be called anything.
-_HAS_NO_PURPOSE = r"(?:git|mkdir|rm|cp|mv|touch|ls|echo|test) "
-_LAUNCHER = r"^(?:python[\d.]* -m|npx|uv run|poetry run|bundle exec|timeout \S+) "
-_ONLY_CHANGES_OUTPUT = r" (?:-q+|-v+|--quiet|--verbose|--no-color|--tb=\w+)(?= |$)"
+# Their arguments may be called anything, and to install a tool or ask about it is not to run it.
+_HAS_NO_PURPOSE = (
+    r"(?:git|mkdir|rm|cp|mv|touch|ls|echo|test|which) |(?:\S+ ){1,3}(?:(?:un)?install|add) "
+    r"|.* --(?:version|help|collect-only)(?: |$)"
+)
+_LAUNCHER = r"^(?:(?:python[\d.]* -m|npx|uv run|poetry run|bundle exec|timeout \S+) )+"
+_ONLY_CHANGES_OUTPUT = r" (?:-q+|-v+|-x|--quiet|--verbose|--no-color|--tb=\w+)(?= |$)"
 _CHOOSES_BY_NAME = r""" -(?:k|t|run|-filter|-grep)[ =]('[^']*'|"[^"]*"|\S+)"""
 _TARGET = r"""(?![-/"'])(?:.*/|\.$|[\w.-]+\.[a-z]{1,4}(?:$|::))"""
 

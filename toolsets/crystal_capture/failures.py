@@ -95,7 +95,7 @@ def _ways_to_pass(job: Job) -> str:
 
 def _shown_by(job: Job) -> list[str]:
     """`make test` stands in for any chosen test, but `mypy` is not the whole of linting."""
-    purpose = "" if job.target or job.names else purpose_of(job.task)
+    purpose = "" if job.target or job.names else purpose_of(f"{job.task} {job.options}".strip())
     return [_key(job), purpose if purpose in job.task else ""]
 
 
