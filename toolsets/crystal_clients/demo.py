@@ -95,7 +95,7 @@ def _play_fix(folder: Path, places: list[str]) -> None:
         environment = os.environ | {"CLAUDE_CONFIG_DIR": str(folder / "claude")}
         command = [*PROGRAM, *arguments, *places]
         return subprocess.run(
-            command, input=given, env=environment, capture_output=True, text=True
+            command, input=given, env=environment, capture_output=True, encoding="utf-8"
         ).stdout
 
     _heading("claude-code gets past an error, and saves nothing about it")

@@ -1,6 +1,7 @@
 """Serving the pages on loopback, behind a guard that every request must pass."""
 
 import hmac
+import mimetypes
 import secrets
 import socket
 import threading
@@ -27,6 +28,7 @@ from crystal_records import marks
 from crystal_records.model.where import is_deliverable
 
 STATIC = Path(__file__).with_name("static")
+STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 MAX_FORM_BYTES = 8 * 1024 * 1024
 
 HEADERS = {
@@ -53,6 +55,9 @@ def serve(host: Host, port: int, open_browser: bool) -> None:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     port, token, site = listener.getsockname()[1], secrets.token_urlsafe(32), Site(host)
+    # Windows' registry often calls a script plain text, which a browser then refuses to run.
+    for suffix, kind in STATIC_TYPES.items():
+        mimetypes.add_type(kind, suffix)
     routes = [
         *(Route(path, site.page(page)) for path, page in PAGES.items()),
         *(Route(path, site.action(act), methods=["POST"]) for path, act in ACTIONS.items()),
