@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 import time
@@ -85,6 +86,15 @@ def test_consent_to_summaries_keeps_no_conversation(box):
     assert recall(box, "firmware packets").startswith("No memories found")
     assert files_holding(box, "firmware") == []
     assert "No history is kept" in refusal("sessions", "search", "firmware")
+
+
+def test_history_that_was_declined_comes_on_by_the_advised_command(box):
+    turn_on(box)
+    command("config", "set", "settings.vault.capture.history", "false")
+    long_session(box)
+    advice = re.findall(r"`crystal-host (.+?)`", refusal("sessions", "fix", "no such table"))
+    command(*advice[-1].split())
+    assert "firmware" in command("sessions", "search", "firmware")
 
 
 def test_the_opening_line_says_what_was_found(box):

@@ -16,7 +16,7 @@ from crystal_history import quoting
 from crystal_history.authorship import authors_of
 from crystal_history.conversation import Entry, entries_in
 from crystal_history.full_host import known_fixes
-from crystal_history.history import History
+from crystal_history.history import TURN_ON, History
 from crystal_history.index import Scope
 from crystal_history.keeping import Indexer, catch_up
 from crystal_history.lessons import Lessons
@@ -40,7 +40,6 @@ from crystal_records.search.question import relative_period
 from crystal_records.sessions.session import Session
 
 AREA = "History"
-TURN_ON = "`crystal-host setup` asks whether to keep it, and sets settings.vault.capture.history."
 MAX_QUERY_CHARS = 10_000
 AROUND = 5
 OTHER_INDEXER_SECONDS = 10
@@ -60,7 +59,7 @@ def conversation(context: Context, session: Session, around: int | None) -> list
         why_not = (
             "Its transcript was gone, or is not on this machine."
             if History(context).is_kept
-            else TURN_ON
+            else f"History is off. {TURN_ON}"
         )
         raise HostError(f"Only a summary of this session is kept. {why_not}")
     if around and around > entries[-1].n:

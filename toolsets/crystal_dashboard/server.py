@@ -23,6 +23,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from crystal_dashboard.pages import ACTIONS, PAGES
 from crystal_dashboard.rendering import plain, with_changes
 from crystal_dashboard.visit import PAGE_SIZE, NotFound, State, Visit, log_if_unexpected, url
+from crystal_history.history import TURN_ON
 from crystal_host import Host, HostError, echo, one_line
 from crystal_records import marks
 from crystal_records.model.where import is_deliverable
@@ -104,6 +105,7 @@ class Site:
             "new_key": lambda: secrets.token_hex(8),
             "with_changes": with_changes,
             "is_deliverable": is_deliverable,
+            "turn_on_history": TURN_ON,
         }
         self._templates.filters |= {"one_line": one_line, "plain": plain, "number": "{:,}".format}
 

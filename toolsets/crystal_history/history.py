@@ -16,6 +16,12 @@ from crystal_records.model.where import retirement
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.store import Sessions
 
+# `setup` does not ask with --url, or once history was declined.
+TURN_ON = (
+    "`crystal-host setup` offers it. If that does not ask, "
+    "run `crystal-host config set settings.vault.capture.history true`."
+)
+
 
 class History:
     def __init__(self, context: Context) -> None:

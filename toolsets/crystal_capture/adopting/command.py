@@ -101,7 +101,9 @@ def _adopt_sessions(context: Context, dry_run: bool) -> list[str]:
     if not (recent := _recent_transcripts(context)):
         return []
     if not is_on(context):
-        outcome = "not imported, as capture is off. `crystal-host install --capture` turns it on"
+        outcome = (
+            "not imported, as capture is off. `crystal-host install CLIENT --capture` turns it on"
+        )
     elif dry_run:
         outcome = "would be captured"
     else:
