@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class Host(api.Host):
+    """Loads the tool sets, and runs their calls: `host.call(name, arguments, Caller())`."""
+
     def __init__(self, home: Path | None = None, workspace: Path | None = None) -> None:
         super().__init__(home, workspace)
         self.plugins = Plugins(hooks, built_in=[activity, runners, python])

@@ -127,6 +127,7 @@ def skipped(attachments: list[Attachment]) -> list[str]:
 
 
 def usable_attachment(attachments: list[Attachment], name: str) -> Attachment:
+    """The attachment of this name. A HostError says why there is none."""
     named = [attachment for attachment in attachments if attachment.name == name]
     for attachment in named:
         if attachment.usable:

@@ -65,6 +65,8 @@ class Endpoint(Keys):
 
 
 class Settings(Keys):
+    """The model of `settings.vault`."""
+
     path: str | None = None
     database: str | None = Field(default=None, min_length=1, repr=False)
     """A libpq URL or connection string. With it, records are kept in PostgreSQL."""

@@ -69,6 +69,7 @@ class Vault:
         return self.access.reaches_private
 
     def namespace(self, given: str | None = None) -> str:
+        """The given namespace as this caller means it, or else the workspace's."""
         name, reach = given or self.projects.default_namespace(), self.access.reach
         return reach.user_namespace if reach.is_user_wide(name) else self.redact(name)
 
@@ -84,6 +85,7 @@ class Vault:
         return record.namespace in self.access.meant_by(self.namespace(namespace))
 
     def is_user_wide(self, namespace: str) -> bool:
+        """Whether the namespace holds this caller's user-wide memories."""
         return self.access.reach.is_user_wide(namespace)
 
     def redact(self, text: str) -> str:
@@ -185,6 +187,7 @@ class Vault:
 
     @property
     def is_partial(self) -> bool:
+        """Whether answers may be incomplete, because indexing ran out of time."""
         return self.backend.is_partial
 
     def rebuild(self, progress: Callable[[int, int], None] | None = None) -> None:
@@ -223,6 +226,7 @@ class Vault:
         return self._listed(where, "important", limit, 0)
 
     def last_changed(self, where: Where, limit: int) -> list[Record]:
+        """The records whose files were written last."""
         return self._listed(where, "changed", limit, 0)
 
     def most_urgent(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
@@ -242,6 +246,7 @@ class Vault:
         return self.count(Where(names[0], also_in=names, private=True)) if names else 0
 
     def namespaces(self) -> list[str]:
+        """The namespaces that hold records, as far as this call may see them."""
         return self.access.namespaces()
 
     def _listed(self, where: Where, order: Order, limit: int, offset: int) -> list[Record]:
@@ -297,6 +302,7 @@ class Vault:
     # Links
 
     def links(self, record: Record) -> Links:
+        """The record's links and backlinks."""
         return self.access.links(record.path)
 
     def resolve(self, target: str, source: str) -> str | None:
@@ -322,10 +328,12 @@ def _words(text: str) -> str:
 
 
 def forget(vault: Vault, key: str) -> Record | None:
+    """`Writer.forget` as a whole operation, so not for use inside `vault.writing()`."""
     with vault.writing() as writer:
         return writer.forget(key)
 
 
 def restore(vault: Vault, key: str) -> Record | None:
+    """`Writer.restore` as a whole operation, so not for use inside `vault.writing()`."""
     with vault.writing() as writer:
         return writer.restore(key)

@@ -30,12 +30,14 @@ Profile = Literal["core", "full"]
 
 
 def check_set_name(name: str) -> str:
+    """Return the name, or raise a ValueError that states the rule."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9._-]{0,63}", name):
         raise ValueError("must be a letter, then up to 63 letters, digits, '.', '_' or '-'")
     return name
 
 
 def check_tool_name(name: str) -> str:
+    """Return the name, or raise a ValueError that states the rule."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         raise ValueError("must be a letter, then up to 63 letters, digits, '_' or '-'")
     return name

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class ToolOffer:
+    """A tool that the sampled model may use."""
+
     name: str
     description: str
     schema: dict[str, Any]
@@ -14,6 +16,8 @@ class ToolOffer:
 
 @dataclass(frozen=True)
 class ToolUse:
+    """The sampled model's request to use a tool."""
+
     id: str
     name: str
     arguments: dict[str, Any]
@@ -23,6 +27,8 @@ class ToolUse:
 
 @dataclass(frozen=True)
 class ToolOutput:
+    """The result of a `ToolUse`, to send back to the model."""
+
     use_id: str
     text: str
     is_error: bool = False
@@ -30,6 +36,8 @@ class ToolOutput:
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a `Sampling` request, or the model's answer."""
+
     role: Literal["user", "assistant"]
     text: str = ""
     tool_uses: Sequence[ToolUse] = ()

@@ -124,10 +124,12 @@ def echo_json(value: Any) -> None:
 
 
 def warn(text: str) -> None:
+    """Print to standard error, with control characters spelled out."""
     click.echo(printable(text), err=True)
 
 
 def echo_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table whose cells cannot drive the terminal."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text

@@ -60,6 +60,8 @@ def decode(data: bytes) -> tuple[str, bytes, str]:
 
 
 class Document(Frozen):
+    """A parsed file: its frontmatter and body, with what is needed to write it back as it was."""
+
     opening: str
     yaml: str
     closing: str

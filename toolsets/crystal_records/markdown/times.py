@@ -61,6 +61,7 @@ def iso_time(time: datetime) -> str:
 
 
 def show_time(time: datetime) -> str:
+    """A time as the vault tools' replies show it. Files take `iso_time`."""
     clock = f"{time.hour % 12 or 12}:{time:%M:%S} {'AM' if time.hour < 12 else 'PM'}"
     return f"{time.month}/{time.day}/{time.year}, {clock}"
 

@@ -54,6 +54,7 @@ def folder_of(namespace: str) -> str:
 
 
 def record_path(namespace: str, kind: str, title: str, created: datetime, record_id: str) -> str:
+    """Where a new record goes, relative to the vault."""
     name = _slug(title)[:48].strip("-") or "untitled"
     day = created.astimezone(UTC).date()
     return f"{folder_of(namespace)}/{kind}/{day}-{name}-{_slug(record_id)[:8]}.md"

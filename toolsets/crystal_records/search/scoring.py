@@ -40,6 +40,8 @@ class Overlap(NamedTuple):
 
 
 class Hit(Frozen):
+    """A search result, with the record's best passage."""
+
     record: Record
     passage: str
     score: float

@@ -49,6 +49,7 @@ class Writer:
         self._backend.lock(name)
 
     def try_lock(self, name: str) -> bool:
+        """`lock`, but gives False instead of waiting."""
         return self._backend.try_lock(name)
 
     def load(self, key: str) -> Record | None:
