@@ -23,6 +23,8 @@ def test_titles_codes_and_ids_lead_to_records_and_back(box):
     targets = {
         "CI/CD: the pipeline": save("CI/CD: the pipeline", supersedes=old["id"]),
         "update readme.md|it": save("Update README.md"),
+        "C# style#Naming": save("C# style"),
+        "Undo #12 in F#": save("Undo #12 in F#"),
         "To be or not": save("To be or not"),
         "Tabs everywhere": save("Tabs everywhere", is_global=True),
         "窯の決まり": save("窯の決まり"),

@@ -121,11 +121,9 @@ def _anchor(href: str | None, written: str) -> str:
 
 
 def _wikilink(_: Any, tokens: Sequence[Token], at: int, options: Any, env: Any) -> str:
-    link, address = tokens[at].meta, env["address"]
-    # What looks like a heading's name may be the rest of a title, as in "C# style".
-    whole = tokens[at].content.strip("![]").partition("|")[0]
-    href = address(link["target"]) or (address(whole) if "#" in whole else None)
-    return f"{_anchor(href, whole)}{escape(link['label'])}</a>"
+    link = tokens[at].meta
+    anchor = _anchor(env["address"](link["target"]), link["target"] or link["label"])
+    return f"{anchor}{escape(link['label'])}</a>"
 
 
 def _link_open(_: Any, tokens: Sequence[Token], at: int, options: Any, env: Any) -> str:

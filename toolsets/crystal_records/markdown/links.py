@@ -26,6 +26,9 @@ WIKILINK = lazy_pattern(
     r"(?P<inside>(?>(?:[^\[\]\n]|\[[^\[\]\n]*+\])+))\]\]"
 )
 
+# In "C# style" and "Undo #12", the sign belongs to a title.
+_BEFORE_FRAGMENT = lazy_pattern(r"#(?![\s/,:']|$)(?!(?<=\s#)\d)")
+
 _MAX_NESTING = 50
 # To CommonMark, a footnote and `[Owner]: [[Ada]]` both look like link definitions.
 _NOT_A_DEFINITION = lazy_pattern(r"\[\^|\[[^\]]*+\]:\s*+!?\[\[")
@@ -63,11 +66,11 @@ class Wikilink(NamedTuple):
     @property
     def target(self) -> str:
         """The path, without fragment or `.md`."""
-        return _without_suffix(self.destination.partition("#")[0])
+        return _without_suffix(_BEFORE_FRAGMENT.split(self.destination, 1)[0])
 
     @property
     def fragment(self) -> str:
-        return self.destination.partition("#")[2]
+        return "".join(_BEFORE_FRAGMENT.split(self.destination, 1)[1:])
 
     @property
     def shown(self) -> str:
