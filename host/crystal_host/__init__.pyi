@@ -47,6 +47,7 @@ from .cli.options import place_options as place_options
 from .cli.options import profile_option as profile_option
 from .cli.options import warn as warn
 from .errors import HostError as HostError
+from .errors import InvalidValues as InvalidValues
 from .errors import LockBusy as LockBusy
 from .errors import ToolError as ToolError
 from .errors import describe as describe

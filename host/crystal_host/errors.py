@@ -1,6 +1,6 @@
 """Failures that a person or a model is meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class HostError(Exception):
@@ -20,6 +20,14 @@ class NotOffered(HostError):
     def __init__(self, reason: str, tool: str, tool_set: str) -> None:
         super().__init__(reason)
         self.tool, self.tool_set = tool, tool_set
+
+
+class InvalidValues(HostError):
+    """`problems` has each bad value's place, such as `("tags", 0)`, and what is wrong with it."""
+
+    def __init__(self, message: str, problems: Sequence[tuple[Sequence[str | int], str]]) -> None:
+        super().__init__(message)
+        self.problems = problems
 
 
 class LockBusy(HostError):

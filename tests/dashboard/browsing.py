@@ -23,6 +23,10 @@ class Dashboard:
     def stop(self):
         with self._process:
             self._process.terminate()
+            try:
+                self._process.wait(30)
+            finally:
+                self._process.kill()
 
 
 def save(box, title, content="Text.", kind="note", agent="codex", **more):
@@ -33,7 +37,8 @@ def save(box, title, content="Text.", kind="note", agent="codex", **more):
 def press(place, name):
     """With the keyboard, since two quick clicks in one place count as a double click."""
     page = getattr(place, "page", place)
-    with page.expect_navigation():
+    # Sending a form also changes its own page's address, which would pass for the navigation.
+    with page.expect_event("load"):
         place.get_by_role("button", name=name, exact=True).press("Enter")
 
 

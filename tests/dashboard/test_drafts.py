@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from dashboard.browsing import is_refused, is_told, press, records, save
 from repositories import commit, git
+from support import eventually
 
 
 def restart(dashboard, page, errors):
@@ -119,6 +120,50 @@ def test_going_back_to_a_new_memory_mends_it(box, dashboard, page, errors):
     assert path.startswith("project-blog/") and b"The rule" in b"".join(lines)
 
 
+def test_a_refusal_ends_with_the_next_try(box, page):
+    page.goto("/record/new")
+    page.get_by_label("Title").fill("The rule")
+    page.get_by_label("Content").fill("Posts go out on Monday.")
+    page.get_by_label("Tags").fill("w" * 80)
+    press(page, "Save")
+    page.get_by_label("Tags").fill("")
+    page.reload()
+    press(page, "Save")
+    is_told(page, "Saved.")
+    for _ in ("the second try", "the first"):
+        page.go_back()
+        expect(page.locator("main")).to_contain_text("saving again corrects it")
+
+    page.get_by_label("Content").fill("Posts go out on Friday.")
+    [file] = box.home.rglob("*-the-rule-*.md")
+    sound = file.read_bytes()
+    file.write_bytes(sound.replace(b"title:", b"title: [oops"))
+    press(page, "Save")
+    expect(page.locator("main")).to_contain_text(f"{file.name} cannot be read")
+    file.write_bytes(sound)
+    # The dashboard hears of the change a moment later.
+    eventually(lambda: page.reload() and page.get_by_label("Content").count())
+    press(page, "Save")
+    expect(page.locator("article")).to_have_text("Posts go out on Friday.")
+    page.go_back()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_successor_that_comes_too_late_keeps_its_text(box, page, errors):
+    key = save(box, "Plan")
+    page.goto(f"/record/new?supersedes={key}")
+    page.get_by_label("Content").fill("A better plan.")
+    save(box, "Their plan", supersedes=[key])
+    press(page, "Save")
+    is_refused(page, "Another memory has already taken its place")
+    expect(page.get_by_label("Content")).to_have_value("A better plan.")
+    box.ok("forget_record", id=key)
+    page.goto(f"/record/new?supersedes={key}")
+    expect(page.locator(".unsent")).to_contain_text("A better plan.")
+    # The browser reports the page's status.
+    errors.clear()
+
+
 def test_the_stale_mark_follows_its_tick_box_and_keys_follow_the_selection(box, page):
     git(box.workspace, "init", "-q", "-b", "main")
     commit(box.workspace, "kiln.py", "MAX_HOURS = 9\n")
@@ -131,6 +176,12 @@ def test_the_stale_mark_follows_its_tick_box_and_keys_follow_the_selection(box, 
     page.reload()
     expect(page.locator("[data-item]")).to_have_count(2)
     expect(page.locator("[name=item]:checked")).to_have_count(1)
+    other = save(box, "Porter", "The night porter reads MAX_HOURS in kiln.py.")
+    commit(box.workspace, "kiln.py", "MAX_HOURS = 6\n")
+    page.reload()
+    page.get_by_label("Select Firing").check()
+    press(page.locator("[data-item]", has=page.locator(f"[href*='{other}']")), "Confirm")
+    expect(page.get_by_label("Select Firing")).to_be_checked()
 
     page.goto(f"/record/edit?id={key}&back=/review")
     tick = page.get_by_label("remove the stale mark")

@@ -8,6 +8,7 @@ from crystal_dashboard.visit import State, Visit
 from crystal_host import HostError
 from crystal_records import Vault
 from dashboard.browsing import save
+from repositories import call_in, repository
 
 MANY_TAGS = ", ".join(f"t{number}" for number in range(25))
 HAND_WRITTEN = """---
@@ -91,7 +92,8 @@ def test_selected_pairs_may_share_memories(box, action, told, standing):
     [
         ({"title": "Other", "content": ""}, "The content cannot be empty"),
         ({"title": " ", "content": "Other."}, "The title cannot be empty"),
-        ({"title": "\x01", "content": "Other."}, "The title cannot be empty"),
+        ({"title": "\x01", "content": "Other."}, "The title is required"),
+        ({"tags": MANY_TAGS}, "The list of tags exceeds 20 items."),
         ({"tags": "ops, " + "w" * 80}, "Tag 2 exceeds 64 characters"),
     ],
 )
@@ -113,6 +115,8 @@ def test_a_blank_reason_is_refused_in_the_forms_words(box):
     [
         ("blog", "Moved to project/blog."),
         ("Project/Blog/", "Moved to project/blog."),
+        ("team/blog", "Moved to team/blog."),
+        ("namespace:blog", "Moved to blog."),
         ("User", "Moved to user."),
         ("shop", "Moved to shop. No repository has that namespace"),
     ],
@@ -120,6 +124,29 @@ def test_a_blank_reason_is_refused_in_the_forms_words(box):
 def test_a_move_finds_the_namespace_that_was_meant(box, typed, told):
     save(box, "Far away", namespace="project/blog")
     assert send(box, changes.move, ("id", save(box, "Plan")), ("to", typed)).text.startswith(told)
+    target = told.split()[2].rstrip(".")
+    assert f"to {target}." in box.command("vault", "move", save(box, "Too"), "--to", typed)
+
+
+def test_a_namespace_can_be_renamed_to_one_that_looks_like_it(box):
+    save(box, "Plan", namespace="project/Kiln")
+    for source, target in [("project/Kiln", "project/kiln"), ("project/kiln", "kiln")]:
+        assert f"to {target}." in box.command("vault", "move", "--from", source, "--to", target)
+
+
+def test_a_move_finds_a_repository_that_has_no_records_left(box):
+    blog = repository(box.root, "acme/blog")
+    key = call_in(box, blog, "save_memory", agent="a", kind="note", title="T", content="C")
+    for typed in ("blog", "acme/blog"):
+        box.command("vault", "move", key.split()[-1], "--to", "elsewhere")
+        assert "to project/blog." in box.command("vault", "move", key.split()[-1], "--to", typed)
+
+
+def test_a_task_takes_those_tied_to_it_along(box):
+    parent = box.ok("task-write", title="Parent").split()[-1]
+    box.ok("task-write", title="Child", parent_id=parent)
+    told = send(box, changes.move, ("id", parent), ("to", "project/blog")).text
+    assert told.startswith("Moved to project/blog. The tasks tied to it went along: Child.")
 
 
 @pytest.mark.parametrize(

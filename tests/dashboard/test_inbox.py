@@ -43,7 +43,7 @@ def card(page, text):
 
 
 def key(page, name):
-    with page.expect_navigation():
+    with page.expect_event("load"):
         page.keyboard.press(name)
 
 

@@ -137,7 +137,7 @@ def test_a_form_has_one_effect_however_often_it_is_sent(box, page):
     expect(pending).to_have_count(2)
 
     # The second click of a double click lands on the next page, where another row has moved up.
-    with page.expect_navigation():
+    with page.expect_event("load"):
         pending.first.get_by_role("button").click()
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)

@@ -23,7 +23,7 @@ def commit(box, value, message):
 
 
 def type_key(page, key):
-    with page.expect_navigation():
+    with page.expect_event("load"):
         page.keyboard.press(key)
 
 

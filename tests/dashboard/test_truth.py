@@ -158,10 +158,18 @@ def test_a_tool_that_cannot_run_is_named(box, reader):
     assert "(unknown)" not in reader.text("/activity")
     last = json.loads(box.command("log", "--json"))[-1]
     assert (last["tool"], last["outcome"]) == ("turns", "refused")
+    box.configure(disabledTools=["get_links"])
+    box.error("get_links")
+    assert "get_links" in reader.text("/activity")
 
     folder = box.home / "tools/clock"
     manifest = {"runner": "exec", "description": "Ticks.", "schema": {"type": "object"}}
+    write(folder / "plain.sh", "#!/bin/sh\n")
+    write(folder / "orphan.sh", "#!/usr/bin/env no_such_shell\n")
+    (folder / "orphan.sh").chmod(0o755)
+    scripts = [(["plain.sh"], "is not executable"), (["orphan.sh"], "'no_such_shell', which runs")]
     for command, reason in [
+        *(scripts if sys.platform != "win32" else []),
         (["no-such-clock"], "the program 'no-such-clock' was not found"),
         (["bin/clock"], "was not found"),
         ([sys.executable, str(folder / "clock.py")], "clock.py' was not found"),

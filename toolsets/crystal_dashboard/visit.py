@@ -5,7 +5,6 @@
 
 import hashlib
 import logging
-import re
 import secrets
 import threading
 import time
@@ -23,7 +22,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from crystal_history.findings import Findings
-from crystal_host import CallRecord, Context, Deadline, Host, HostError, Result
+from crystal_host import CallRecord, Context, Deadline, Host, HostError, InvalidValues, Result
 from crystal_records import Record, Vault, Where, iso_time
 from crystal_records.backend import Change
 from crystal_records.model.reach import SESSIONS_PREFIX
@@ -36,13 +35,6 @@ REQUEST_SECONDS = 120
 MAX_KEPT = 500
 
 GONE = "That record is not in the vault. If it was forgotten, the Trash has it."
-_PLAIN_WORDS = {
-    "is required and must not be blank": "cannot be empty",
-    "in_progress": "in progress",
-    "The tags exceeds": "The list of tags exceeds",
-    "The files exceeds": "The list of files exceeds",
-    "Change it with task-write": "Change it on the Tasks page",
-}
 
 T = TypeVar("T")
 Fields = dict[str, str]
@@ -84,6 +76,9 @@ class Notice:
 
     button: str = "Undo"
     is_problem: bool = False
+    purged: Sequence[str] = ()
+    """The ids and notes' names whose drafts every tab is to drop."""
+
     form: Fields = field(default_factory=dict)
     """What was sent, which a refusal gives back."""
 
@@ -152,10 +147,15 @@ class Visit:
 
     def shown(self, key: str | None = None) -> Shown:
         """The record that the key, or else the request, names, as its file now is."""
-        found = self.vault.read(key or self.form.get("id") or self.query.get("id", ""))
-        if not found:
-            raise NotFound(GONE)
-        return Shown(found[0], version_of(found[1]))
+        key = key or self.form.get("id") or self.query.get("id", "")
+        found = self.vault.read(key)
+        if found:
+            return Shown(found[0], version_of(found[1]))
+        for path, reason in self.vault.issues():
+            # A record's file is named after the start of its id.
+            if path.endswith(f"-{key[:8]}.md"):
+                raise NotFound(f"Its file {path} cannot be read: {reason}. Mend it, then reload.")
+        raise NotFound(GONE)
 
     def each_shown(self, records: Iterable[Record]) -> list[Shown]:
         """The index may be behind the files, so a row with a button is read from its file."""
@@ -175,8 +175,17 @@ class Visit:
     def call(self, tool: str, /, **arguments: Any) -> Result:
         result = self.host.call(tool, arguments, self.editor)
         if result.is_error:
-            raise HostError(_in_plain_words(result.text, arguments))
+            self.validated(tool, arguments)
+            raise HostError(result.text)
         return result
+
+    def validated(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Refuses what the tool would, in the words of a form."""
+        try:
+            return self.host.catalog().find(tool).tool.validate(arguments)
+        except InvalidValues as error:
+            told = (f"{_label(place, arguments)} {problem}." for place, problem in error.problems)
+            raise HostError(" ".join(dict.fromkeys(told))) from None
 
     @contextmanager
     def logged(self, name: str) -> Iterator[None]:
@@ -238,10 +247,9 @@ class Visit:
     def problem(self, message: str, status: int) -> Response:
         if self.is_browser and self.form:
             return self.tell(Notice(message, is_problem=True), self.back("/", "shown_at"))
-        if status == 404 and self.notice:
-            # A form has led back to a record that is no longer there.
-            return self.redirect(url("/", done=self.query["done"]))
-        return self.render("problem.html", status, message=message)
+        # A form's page keeps its address, so that its draft shows and a reload can bring it back.
+        values = {"message": message, "is_missing": status == 404}
+        return self.render("problem.html", 200 if self.notice else status, **values)
 
     def redirect(self, address: str) -> Response:
         return RedirectResponse(address, 303)
@@ -262,17 +270,13 @@ def url(path: str, /, **query: object) -> str:
     return f"{path}?{urlencode(kept)}" if kept else path
 
 
-def _in_plain_words(refusal: str, arguments: Iterable[str]) -> str:
-    """A tool names its arguments as an agent writes them, and a person knows their labels."""
-    for name in arguments:
-        label = name.removeprefix("rejected_").replace("_", " ")
-        refusal = re.sub(rf"(^|(?<=\. )){name}(?= )", f"The {label}", refusal)
-    refusal = re.sub(
-        r"\b(tag|file)s\[(\d+)\]", lambda item: f"{item[1].title()} {int(item[2]) + 1}", refusal
-    )
-    for theirs, ours in _PLAIN_WORDS.items():
-        refusal = refusal.replace(theirs, ours)
-    return refusal
+def _label(place: Sequence[str | int], arguments: dict[str, Any]) -> str:
+    """A tool names a value as an agent writes it, such as `tags[0]`. A person knows its label."""
+    name, *within = place or ("form",)
+    label = str(name).removeprefix("rejected_").replace("_", " ")
+    if within and isinstance(within[0], int):
+        return f"{label.removesuffix('s').capitalize()} {within[0] + 1}"
+    return f"The list of {label}" if isinstance(arguments.get(str(name)), list) else f"The {label}"
 
 
 def log_if_unexpected(error: Exception) -> None:

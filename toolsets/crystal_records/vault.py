@@ -10,6 +10,7 @@ from crystal_records.access import Access
 from crystal_records.backend import Backend, Links, Order
 from crystal_records.markdown.frontmatter import Value
 from crystal_records.markdown.links import Wikilink, replace_wikilinks
+from crystal_records.model.reach import SESSIONS_PREFIX, VERBATIM
 from crystal_records.model.record import USER_NAMESPACE, Record, strings
 from crystal_records.model.where import Where
 from crystal_records.projects.lookup import Projects
@@ -72,6 +73,26 @@ class Vault:
         """The given namespace as this caller means it, or else the workspace's."""
         name, reach = given or self.projects.default_namespace(), self.access.reach
         return reach.user_namespace if reach.is_user_wide(name) else self.redact(name)
+
+    def namespace_meant(self, typed: str, leaving: str | None = None) -> str:
+        """Where a move leads: `blog` and `Project/Blog` mean `project/blog`, if that is known.
+
+        `leaving` is a namespace that is being renamed, and so cannot be the one meant.
+        """
+        typed = typed.strip()
+        name = typed.removeprefix(VERBATIM).strip("/")
+        if not 0 < len(name) <= 100 or not name.isprintable() or name == "*":
+            raise ToolError("Name a namespace of 1 to 100 characters, such as project/shop.")
+        if name.startswith(SESSIONS_PREFIX):
+            raise ToolError(f"{name} is for captured sessions. Name one such as project/shop.")
+        claimed = (claim.namespace for claim in self.projects.claims())
+        known = {*self.namespaces(), *claimed, self.namespace(), USER_NAMESPACE}
+        if name in known or typed.startswith(VERBATIM):
+            return self.namespace(name)
+        folded = {other.casefold(): other for other in sorted(known) if other != leaving}
+        repo = self.projects.of_remote(name) if "/" in name else self.projects.of_repo(name)
+        guesses = (guess.casefold() for guess in (name, repo or name))
+        return self.namespace(next(filter(None, map(folded.get, guesses)), name))
 
     def claim(self, namespace: str) -> str:
         """`Projects.claim` as an operation of its own, before a save outside the vault."""

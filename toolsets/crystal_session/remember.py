@@ -8,9 +8,9 @@ from crystal_host import Context, Result, ToolError
 from crystal_records import Kind, Record, Value, Writer, render, strings
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100
 from crystal_records.markdown.splices import with_section
+from crystal_records.model.reach import VERBATIM
 from crystal_records.model.record import USER_NAMESPACE
 from crystal_records.writing.succession import inherited_fields
-from crystal_session import repo_view
 from crystal_session.repo_view import RepoView, refuse_retired
 from crystal_session.tool_parts import (
     Lines,
@@ -73,7 +73,7 @@ def remember(
     if key := id or code or supersedes:
         is_global = _is_global(view, key, is_global)
     if is_global:
-        view = RepoView(call, owner, repo_view.VERBATIM + USER_NAMESPACE)
+        view = RepoView(call, owner, VERBATIM + USER_NAMESPACE)
     parts: dict[str, Parts] = {
         "decision": {"context": context, "rationale": rationale, "alternatives": alternatives},
         "task_archive": {"key_decisions": key_decisions, "next_steps": next_steps},

@@ -6,11 +6,11 @@ from typing import Any
 
 from crystal_host import Context, ToolError, one_line
 from crystal_records import Record, Vault
+from crystal_records.model.reach import VERBATIM
 from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 from crystal_records.model.where import Where, current, retirement
 
 PROJECT = "project/"
-VERBATIM = "namespace:"
 
 
 class RepoView:

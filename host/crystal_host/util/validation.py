@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from crystal_host.errors import HostError, ToolError, suggest
+from crystal_host.errors import InvalidValues, ToolError, suggest
 from crystal_host.util.text import one_line
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -39,7 +39,8 @@ def parse_settings(
     except ValidationError as error:
         found = error.errors(include_url=False)[:MAX_REPORTED]
         text = " ".join(dict.fromkeys(_explain(detail, model, value, at) for detail in found))
-        raise HostError(f"{source}: {text}" if source else text) from None
+        problems = [(detail["loc"], _problem(detail)) for detail in found]
+        raise InvalidValues(f"{source}: {text}" if source else text, problems) from None
 
 
 def refuse_unknown(arguments: Mapping[str, Any], known: Mapping[str, Any]) -> None:
@@ -57,21 +58,26 @@ def dotted(location: Location) -> str:
 
 
 def _explain(detail: ErrorDetails, model: type[BaseModel], value: Any, at: Location) -> str:
-    kind, location, facts = detail["type"], detail["loc"], detail.get("ctx", {})
+    kind, location = detail["type"], detail["loc"]
     name = dotted([*at, *_without_union_tags(location, value, kind == "missing")])
-    if kind in ("too_long", "too_short") and isinstance(detail["input"], str):
-        kind = f"string_{kind}"
     if kind == "extra_forbidden":
         known = _keys(model, location[:-1])
         hint = suggest(str(location[-1]), known) or " Remove it."
         return f"Unknown key '{name}'.{hint}" + (f" Known: {', '.join(known)}." if known else "")
+    return f"{name} {_problem(detail)}.".lstrip()
+
+
+def _problem(detail: ErrorDetails) -> str:
+    kind, facts = detail["type"], detail.get("ctx", {})
+    if kind in ("too_long", "too_short") and isinstance(detail["input"], str):
+        kind = f"string_{kind}"
     if kind == "string_too_short" and facts["min_length"] == 1:
         problem = "is required and must not be blank"
     elif kind in _TEMPLATES:
         problem = _TEMPLATES[kind].format_map(facts)
     else:
         problem = detail["msg"].replace("Input should", "must").partition(", unable to")[0]
-    return f"{name} {problem.rstrip('.')}.".lstrip()
+    return problem.rstrip(".")
 
 
 def _without_union_tags(location: Location, value: Any, missing: bool) -> Location:

@@ -16,11 +16,11 @@ from crystal_dashboard.pages.sessions import session_named
 from crystal_dashboard.visit import EVERY_NAMESPACE, MAX_KEPT, Fields, Notice, Visit, url
 from crystal_host import HostError, Result, read_json, update_json
 from crystal_records import REDACTED, Record, marks
-from crystal_records.model.reach import SESSIONS_PREFIX, project_namespace
-from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
+from crystal_records.model.reach import VERBATIM, project_namespace
+from crystal_records.model.record import SESSION_TYPE
 from crystal_records.review import checked_in_full
 from crystal_records.staleness.changes import code_state
-from crystal_records.writing.moving import stage_move
+from crystal_records.writing.moving import linked_tasks, stage_move
 from crystal_records.writing.undoing import stage_undo
 from crystal_records.writing.writer import Outdated
 
@@ -94,6 +94,8 @@ def create(visit: Visit) -> Response:
         visit.form = typed | saved | {"over": saved["version"], "shown_at": ""}
         return save(visit)
     read = partial(_starting_point, visit, typed)
+    if key and visit.shown(key).record.superseded:
+        raise HostError("Another memory has already taken its place. Nothing was saved.")
 
     def write(changed: Fields) -> Response:
         _refuse_blank(typed, "title", "content")
@@ -115,13 +117,14 @@ def create(visit: Visit) -> Response:
         elif visit.vault.is_user_wide(namespace):
             arguments["is_global"] = True
         elif namespace != visit.vault.namespace():
-            arguments["repo"] = f"namespace:{namespace}"
+            arguments["repo"] = VERBATIM + namespace
         result = visit.call("remember", **arguments, json=True)
         record, version = visit.shown(result.data["id"])
         _note_saved(visit, {"id": record.id, "version": version})
         text = f"{_saved(result)} {_pinned(visit, record)}" if record.pinned else _saved(result)
         page = visit.back(url("/record", id=record.id))
-        return visit.done(text, page, visit.back(url("/", namespace=namespace)))
+        undone_at = url("/record", id=key) if key else url("/", namespace=namespace)
+        return visit.done(text, page, visit.back(undone_at))
 
     return editing.save(visit, read, write, url("/record/new", supersedes=key))
 
@@ -145,16 +148,22 @@ def mark(visit: Visit) -> Response:
 def forget(visit: Visit) -> Response:
     record = visit.as_seen()
     visit.call("forget_record", id=record.id)
-    page = url("/", namespace=record.namespace)
+    listing = {"handoff": "/handoffs", "task": "/tasks"}.get(record.kind, "/")
+    page = url(listing, namespace=record.namespace)
     return visit.done(f"Forgot “{record.title}”.", page, url("/record", id=record.id))
 
 
 def move(visit: Visit) -> Response:
     vault, record = visit.vault, visit.as_seen()
-    target = _namespace_meant(visit, visit.form.get("to", ""))
+    target = vault.namespace_meant(visit.form.get("to", ""))
     with visit.logged("move"), vault.writing(alone=True) as writer:
-        moved = stage_move(writer, vault.access, [record], target)
-    text = f"Moved to {target}." if moved else "It is already there."
+        tied = linked_tasks(vault.backend, [record])
+        moved = stage_move(writer, vault.access, [record, *tied], target)
+    if not moved:
+        return visit.done("It is already there.", url("/record", id=record.id))
+    text = f"Moved to {target}."
+    if tied:
+        text += f" The tasks tied to it went along: {', '.join(task.title for task in tied)}."
     is_read = target == vault.namespace() or vault.is_user_wide(target)
     if not (is_read or target.startswith(project_namespace(""))):
         text += " No repository has that namespace, so only agents that name it will see this."
@@ -201,7 +210,7 @@ def _update(visit: Visit, record: Record, changes: dict[str, Any]) -> Result:
         return visit.call("update_memory", id=record.id, **changes)
     others = {name: new for name, new in changes.items() if name not in unchecked}
     with visit.logged("edit"):
-        arguments = tool.validate({"id": record.id, **others}) | unchecked
+        arguments = visit.validated(tool.name, {"id": record.id, **others}) | unchecked
         return tool.run(arguments, visit.context("vault"))
 
 
@@ -225,20 +234,6 @@ def _pinned(visit: Visit, record: Record) -> str:
         return "Pinned, but no briefing shows it while it is a session's summary."
     place = "" if visit.vault.is_user_wide(record.namespace) else f" in {record.namespace}"
     return f"Pinned. Every briefing{place} now shows it."
-
-
-def _namespace_meant(visit: Visit, typed: str) -> str:
-    """`blog` and `Project/Blog` both mean `project/blog`, unless they are in use as typed."""
-    name = typed.strip().strip("/")
-    if not 0 < len(name) <= 100 or not name.isprintable() or name == EVERY_NAMESPACE:
-        raise HostError("Name a namespace of 1 to 100 characters, such as project/shop.")
-    if name.startswith(SESSIONS_PREFIX):
-        raise HostError(f"{name} is for captured sessions. Name one such as project/shop.")
-    known = [*visit.namespaces, USER_NAMESPACE]
-    folded = {other.casefold(): other for other in known}
-    guesses = (name, project_namespace(name), visit.vault.projects.of_repo(name) or name)
-    alike = (folded[guess.casefold()] for guess in guesses if guess.casefold() in folded)
-    return visit.vault.namespace(name if name in known else next(alike, name))
 
 
 def _saved_file(visit: Visit) -> Path:

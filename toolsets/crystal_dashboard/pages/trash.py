@@ -65,24 +65,24 @@ def purge(visit: Visit) -> Response:
         if "note" in visit.form:
             old = _old_note(visit)
             old.notes.purge(old.trashed.file, visit.context("memory").deadline)
-            text = "Purged."
+            is_live = bytes_of(old.notes, file_for(old.trashed.name)) is not None
+            notice = Notice("Purged.", purged=[] if is_live else [old.trashed.name])
         else:
-            text = _purge_record(visit, _as_seen(visit))
+            notice = _purge_record(visit, _as_seen(visit))
     # Undo holds old text, and must not bring it back.
     visit.state.notices.clear()
-    return visit.tell(Notice(text), visit.back("/trash"))
+    return visit.tell(notice, visit.back("/trash"))
 
 
-def _purge_record(visit: Visit, item: RecordFile) -> str:
+def _purge_record(visit: Visit, item: RecordFile) -> Notice:
     vault, record = visit.vault, item.record
     if vault.get(record.id):
         purging.purge(vault, [record.id], staying=[record.id])
-        return "Purged this old copy. The record itself is still in the vault."
+        return Notice("Purged this old copy. The record itself is still in the vault.")
     records = purging.with_copies(vault.backend, [record])
-    purging.purge(vault, [each.id for each in records])
-    if copies := records[1:]:
-        return f"Purged, with its copies: {', '.join(copy.code for copy in copies)}."
-    return "Purged."
+    ids, copies = [each.id for each in records], ", ".join(each.code for each in records[1:])
+    purging.purge(vault, ids)
+    return Notice(f"Purged, with its copies: {copies}." if copies else "Purged.", purged=ids)
 
 
 def _as_seen(visit: Visit) -> RecordFile:

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from itertools import filterfalse
+from typing import cast
 
 from starlette.responses import Response
 
 from crystal_dashboard.visit import PAGE_SIZE, Shown, Visit, url
 from crystal_host import HostError
 from crystal_records import Record
+from crystal_records.model.record import Status, skips_work
 from crystal_records.model.where import ARCHIVED, is_deliverable, why_undeliverable
 
 STATUSES = ("backlog", "pending", "in_progress", "blocked", "completed", "canceled")
@@ -65,6 +67,8 @@ def tasks(visit: Visit) -> Response:
 
 def move_task(visit: Visit) -> Response:
     task, status = visit.as_seen(), visit.form.get("status", "")
+    if skips_work(task.status, cast(Status, status)):
+        raise HostError(f"“{task.title}” must be in progress before it can be completed.")
     comment = visit.form.get("comment", "").strip() or "Moved in the dashboard."
     visit.call("task-write", id=task.id, status=status, comment=comment)
     text = f"Moved “{task.title}” to {status.replace('_', ' ')}."

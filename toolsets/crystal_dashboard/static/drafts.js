@@ -7,6 +7,9 @@ const hidden = (form, name) => form.querySelector(`[type=hidden][name="${CSS.esc
 const fieldsOf = (form) => [...form.querySelectorAll(":is(input, select, textarea)[name]:not([type=hidden])")];
 const isTickBox = (field) => ["checkbox", "radio"].includes(field.type);
 const nameOf = (field) => (isTickBox(field) ? `${field.name}=${field.value}` : field.name);
+const draftKeys = () => Object.keys(sessionStorage).filter((key) => key.startsWith("draft "));
+const answer = document.getElementById("messages").dataset;
+const isFirstShowing = performance.getEntriesByType("navigation")[0].type === "navigate";
 const valueOf = (field) => (isTickBox(field) ? String(field.checked) : field.value);
 
 // The same for every showing of a form, wherever it stands on its page.
@@ -17,29 +20,30 @@ function keyOf(form) {
 }
 
 function thisPage() {
-  return `${location.pathname} ${["id", "name", "supersedes"].map((name) => new URLSearchParams(location.search).get(name))}`;
+  return `${location.pathname} ${["id", "name", "supersedes", "session", "finding"].map((name) => new URLSearchParams(location.search).get(name))}`;
 }
 
-function seenOf(field) {
-  const seen = hidden(field.form, `seen_${field.name}`);
-  if (seen) return seen.value;
+function servedOf(field) {
   if (isTickBox(field)) return String(field.defaultChecked);
   return field.options ? (field.querySelector("[selected]") ?? field.options[0])?.value : field.defaultValue;
 }
+
+// What is stored. A refused form is served with what was sent instead.
+const seenOf = (field) => hidden(field.form, `seen_${field.name}`)?.value ?? servedOf(field);
+const isUntouched = (field, value) => value === seenOf(field) && value === servedOf(field);
 
 function draftOf(form) {
   const key = keyOf(form);
   // Forms that hold only tick boxes cannot be told apart, so they share a draft.
   const forms = postingForms().filter((other) => keyOf(other) === key);
-  const changed = forms.flatMap(fieldsOf).filter((field) => valueOf(field) !== seenOf(field));
+  const changed = forms.flatMap(fieldsOf).filter((field) => !isUntouched(field, valueOf(field)));
   const isText = (field) => !isTickBox(field) && !field.options;
   const fields = changed.map((field) => [nameOf(field), { typed: valueOf(field), seen: seenOf(field), isText: isText(field) }]);
   const [once, version] = ["once", "version"].map((name) => hidden(form, name)?.value);
   return fields.length ? { once, version, page: thisPage(), fields: Object.fromEntries(fields) } : null;
 }
 
-function keepDraft(form) {
-  const draft = draftOf(form);
+function keepDraft(form, draft = draftOf(form)) {
   // If the storage is full, an older text must not come back in place of this one.
   sessionStorage.removeItem(keyOf(form));
   try {
@@ -47,12 +51,18 @@ function keepDraft(form) {
   } catch {
     // The form still holds the text.
   }
-  return draft;
 }
 
 function discard(key) {
   sessionStorage.removeItem(key);
   if (history.state?.[key]) history.replaceState(null, "");
+}
+
+// This page's address without the notice that would bring a refused text back.
+function withoutRefusal() {
+  const address = new URL(location);
+  if ("refused" in answer) address.searchParams.delete("done");
+  return address;
 }
 
 function unsentNote(key, message, texts = []) {
@@ -61,10 +71,7 @@ function unsentNote(key, message, texts = []) {
   for (const text of texts) note.append(Object.assign(document.createElement("pre"), { textContent: text }));
   note.querySelector("button").addEventListener("click", () => {
     discard(key);
-    // Without the notice, which would bring a refused text back.
-    const address = new URL(location);
-    address.searchParams.delete("done");
-    history.replaceState(null, "", address);
+    history.replaceState(null, "", withoutRefusal());
     location.reload();
   });
   return note;
@@ -75,7 +82,7 @@ function restore(form, draft, wasSent) {
   let isBehind = false;
   for (const field of fieldsOf(form)) {
     const kept = draft.fields[nameOf(field)];
-    if (!kept || kept.typed === seenOf(field)) continue;
+    if (!kept || isUntouched(field, kept.typed)) continue;
     // What was sent comes back only if it was undone. Otherwise the form shows what became of it.
     if (wasSent && kept.seen !== seenOf(field)) continue;
     if (field.options && ![...field.options].some(({ value }) => value === kept.typed)) continue;
@@ -85,6 +92,8 @@ function restore(form, draft, wasSent) {
     else field.value = kept.typed;
     hidden(form, `seen_${field.name}`)?.setAttribute("value", kept.seen);
   }
+  // A second try is the same decision, so Back leads from either to what it saved.
+  if (answer.refused && draft.once === answer.refused) hidden(form, "once").value = draft.once;
   if (!hasText) return;
   form.closest("details")?.setAttribute("open", "");
   if (form.querySelector("[name=over]")) return;
@@ -95,21 +104,21 @@ function restore(form, draft, wasSent) {
 function restoreDrafts(part) {
   for (const form of postingForms().filter((form) => part.contains(form))) {
     const unsent = JSON.parse(sessionStorage.getItem(keyOf(form)));
-    const draft = unsent ?? history.state?.[keyOf(form)];
+    const isPurged = history.state?.time < Number(sessionStorage.getItem("purged at"));
+    const draft = unsent ?? (isPurged ? null : history.state?.[keyOf(form)]);
     if (draft) restore(form, draft, !unsent);
   }
 }
 
 // Ends the draft whose form was carried out, and hands back a text whose form has gone.
 function settleDrafts() {
-  const { carriedOut, refused } = document.getElementById("messages").dataset;
   const present = new Set(postingForms().map(keyOf));
-  const isFiltered = document.querySelector("form[data-updates]") || location.pathname === "/record/new";
-  for (const key of Object.keys(sessionStorage).filter((key) => key.startsWith("draft "))) {
+  const isFiltered = document.querySelector("form[data-updates]");
+  for (const key of draftKeys()) {
     const draft = JSON.parse(sessionStorage.getItem(key));
     const texts = Object.values(draft.fields).filter(({ isText, typed }) => isText && typed).map(({ typed }) => typed);
-    const belongsHere = draft.once === refused || (draft.page === thisPage() && !isFiltered);
-    if (draft.once === carriedOut) sessionStorage.removeItem(key);
+    const belongsHere = draft.once === answer.refused || (draft.page === thisPage() && !isFiltered);
+    if (draft.once === answer.carriedOut) sessionStorage.removeItem(key);
     else if (belongsHere && texts.length && !present.has(key)) {
       document.querySelector("main").prepend(unsentNote(key, "What you typed was not saved, and its form has gone.", texts));
     }
@@ -125,14 +134,30 @@ document.addEventListener("click", ({ target }) => {
 });
 
 // Back leads to this entry of the history, which then knows what was sent from it.
-window.addEventListener("submit", ({ target: form, defaultPrevented }) => {
+window.addEventListener("submit", ({ target: form, submitter, defaultPrevented }) => {
   if (defaultPrevented || form.getAttribute("method") !== "post") return;
-  const draft = keepDraft(form);
-  if (!form.querySelector("textarea")) return;
-  const address = new URL(location);
-  address.searchParams.set("sent", hidden(form, "once").value);
-  history.replaceState({ [keyOf(form)]: draft }, "", address);
+  const [draft, address] = [draftOf(form), withoutRefusal()];
+  // A card's own button leaves the other cards ticked.
+  if (draft && form.contains(submitter?.closest("[data-item]") ?? null)) draft.once = null;
+  keepDraft(form, draft);
+  const isEditor = form.querySelector("textarea");
+  if (isEditor) address.searchParams.set("sent", hidden(form, "once").value);
+  history.replaceState(isEditor && { [keyOf(form)]: draft, time: Date.now() }, "", address);
 });
+
+function dropPurged(names) {
+  const isAbout = (key) => names.some((name) => key.includes(`[${JSON.stringify(name)}`));
+  for (const key of draftKeys().filter(isAbout)) sessionStorage.removeItem(key);
+  sessionStorage.setItem("purged at", Date.now());
+  if (names.some((name) => thisPage().split(/[ ,]/).includes(name))) location.replace("/");
+}
+
+const otherTabs = new BroadcastChannel("purged");
+otherTabs.onmessage = ({ data }) => dropPurged(data);
+if (answer.purged && isFirstShowing) {
+  dropPurged(answer.purged.split(" "));
+  otherTabs.postMessage(answer.purged.split(" "));
+}
 
 // A page that the browser kept whole would hold old versions, and forms that were sent.
 window.addEventListener("pageshow", ({ persisted }) => persisted && location.reload());

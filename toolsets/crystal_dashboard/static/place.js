@@ -33,9 +33,7 @@ function focusFor({ card, control, form, isOnUndo }) {
 }
 
 const place = JSON.parse(sessionStorage.getItem(`place ${thisPage()}`));
-const { carriedOut, refused } = document.getElementById("messages").dataset;
-const isAnswer = (carriedOut ?? refused) !== undefined && performance.getEntriesByType("navigation")[0].type === "navigate";
-if (place && isAnswer) {
+if (place && isFirstShowing && ("carriedOut" in answer || "refused" in answer)) {
   scrollTo(0, place.top);
   focusFor(place)?.focus({ preventScroll: true });
   // A text whose form has gone stands at the top.

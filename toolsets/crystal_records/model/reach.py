@@ -14,6 +14,9 @@ HOLDER_PREFIX = "user-of:"
 SESSIONS_PREFIX = "sessions/"
 """With a namespace after it: where that namespace's captured sessions are kept."""
 
+VERBATIM = "namespace:"
+"""With a namespace after it: exactly that one, where a repository's name is expected."""
+
 
 def project_namespace(repo: str) -> str:
     return f"project/{repo}"[:100]

@@ -83,7 +83,11 @@ class Projects:
         owner, _, name = repo.strip("/").rpartition("/")
         if name == self.name and (not owner or repo.startswith("/")):
             return self.own.namespace
-        ending = f"/{repo.strip('/')}".lower()
+        return self.of_remote(repo) or (project_namespace(name) if name else None)
+
+    def of_remote(self, repo: str) -> str | None:
+        """The namespace of the known repository whose URL ends in this `owner/name`."""
+        owner, ending = repo.strip("/").rpartition("/")[0], f"/{repo.strip('/')}".lower()
         if owner not in ("", "project") and not (self._remote and self._remote.repos):
             known = [(self.own.namespace, self.fingerprints)] + [
                 (claim.namespace, list(claim.fingerprints)) for claim in self.claims()
@@ -91,7 +95,7 @@ class Projects:
             for namespace, theirs in known:
                 if any(url.endswith(ending) for url in claims.values(theirs, "url")):
                     return namespace
-        return project_namespace(name) if name else None
+        return None
 
     def also_in(self, namespace: str) -> list[str]:
         """The further namespaces that a read of this one looks in."""

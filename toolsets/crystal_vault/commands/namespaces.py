@@ -59,9 +59,8 @@ def move(host: Host, ids: tuple[str, ...], source: str | None, target: str) -> N
     """Move records, or a whole namespace, to another namespace. Ids and links are kept."""
     if bool(ids) == (source is not None):
         raise HostError("Name either the records to move, or a namespace with --from.")
-    target = checked_namespace(target, "--to")
     vault = open_vault(host)
-    target = vault.namespace(target)
+    target = vault.namespace_meant(checked_namespace(target, "--to"), leaving=source)
     if source == target:
         raise HostError("--from and --to name the same namespace.")
     if source is None:
