@@ -107,6 +107,8 @@ def skip_without_links_or_git(monkeypatch):
     def run_or_skip(command, *arguments, **options):
         if command[0] == "git" and not shutil.which("git"):
             pytest.skip("needs git")
+        if command[0] == "git" and "submodule" in command and not shutil.which("sh"):
+            pytest.skip("needs git's shell scripts")
         return run(command, *arguments, **options)
 
     monkeypatch.setattr(Path, "symlink_to", link_or_skip)
