@@ -231,8 +231,9 @@ def _is_gone(fix: Fix, workspace: Path) -> bool:
     else:
         files = edited if error.kind == error.exact else []
     failed = steps_of(fix.failure.subject)
-    # A hook's PATH may not be the agent's. It is trusted if it has the program that failed.
-    knows_path = any(_is_on_path(step.split()[0]) for step in failed)
+    # A hook's PATH may not be the agent's. It is trusted if it has the program that failed,
+    # and a shell's own tools, which on Windows only Git Bash brings.
+    knows_path = _is_on_path("rm") and any(_is_on_path(step.split()[0]) for step in failed)
     for run in (step for step in (*fix.steps, fix.rerun) if step.kind == "command"):
         for step in set(steps_of(run.subject)).difference(failed):
             program = step.split()[0]
