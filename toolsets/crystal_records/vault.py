@@ -163,6 +163,9 @@ class Vault:
         if checkout and repo and self.projects.saves_about_us(namespace, self.namespace(), old):
             checkout = gathering.as_left_by(checkout, origin.session) if origin else checkout
             fields = gathering.evidence_fields(checkout, repo, text, files, old)
+            if old and (marked := self.checked([old])[0]).other_branch:
+                found = strings(fields["evidence"])
+                fields |= gathering.kept_of_branch(checkout, marked, text, files, found)
         elif is_away and not self.is_user_wide(namespace):
             fields = {"evidence": gathering.evidence_without_checkout(text, files, old) or None}
         if origin:

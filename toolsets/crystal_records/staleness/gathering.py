@@ -12,7 +12,7 @@ from crystal_host import redact
 from crystal_host.util import git
 from crystal_records.markdown.frontmatter import Value
 from crystal_records.model.record import Record
-from crystal_records.staleness import checking, listing, source
+from crystal_records.staleness import checking, listing, marks, source
 from crystal_records.staleness.checkout import COMMIT, SECONDS, Checkout
 from crystal_records.staleness.evidence import (
     INCOMPLETE,
@@ -94,12 +94,30 @@ def evidence_without_checkout(text: str, cited: Sequence[str], old: Record | Non
     """The evidence for a text saved away from its code: the old, if all that it cited is left."""
     new = Mentions.of(text)
     owed = [INCOMPLETE] if cited or new.paths or new.names else []
-    if not old:
-        return owed
-    before = Mentions.of(f"{old.title}\n{old.content}").items() | {*old.items("related_files")}
-    if not before <= {*new.items(), *cited}:
+    if not (old and _still_cites(old, text, cited)):
         return owed
     return [entry for entry in old.items("evidence") if entry != INCOMPLETE][: MAX_FILES - 1] + owed
+
+
+def kept_of_branch(
+    checkout: Checkout, old: Record, text: str, cited: Sequence[str], found: list[str]
+) -> dict[str, Value]:
+    """What a memory of an unmerged branch keeps when it is renewed here, with `found` as evidence.
+
+    Nothing, if it no longer speaks of that branch's code.
+    """
+    theirs = {item.path: str(item) for item in marks.only_on_its_branch(checkout, old)}
+    if not _still_cites(old, text, cited) or (old.stale and not theirs):
+        return {}
+    ours = [str(item) for item in parse_all(found) if item.path not in theirs]
+    fields: dict[str, Value] = {name: old.text(name) for name in ("git_branch", "git_commit")}
+    owed = [INCOMPLETE] if INCOMPLETE in found else []
+    return fields | {"evidence": [*theirs.values(), *ours][: MAX_FILES - len(owed)] + owed}
+
+
+def _still_cites(old: Record, text: str, cited: Sequence[str]) -> bool:
+    before = Mentions.of(f"{old.title}\n{old.content}").items() | {*old.items("related_files")}
+    return before <= {*Mentions.of(text).items(), *cited}
 
 
 class Mentions(NamedTuple):

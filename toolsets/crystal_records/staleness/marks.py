@@ -79,6 +79,16 @@ def _marks(checkout: Checkout, record: Record) -> tuple[str, str]:
     return reason, ""
 
 
+def only_on_its_branch(checkout: Checkout, record: Record) -> list[Evidence]:
+    """The evidence that fails here only because the work of the record's branch has not come."""
+    commit, evidence = record.text("git_commit"), parse_all(record.items("evidence"))
+    try:
+        failing = _failing(checkout, evidence)
+        return [e for e in failing if _digest_at_fork(checkout, commit, e.path) != e.digest]
+    except git.NoAnswer:
+        return evidence
+
+
 def _failing(checkout: Checkout, evidence: list[Evidence]) -> list[Evidence]:
     return [item for item in evidence if checking.reason(checkout, [item])]
 
