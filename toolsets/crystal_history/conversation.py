@@ -66,11 +66,12 @@ class Entry(NamedTuple):
 def taken_back(conversation: Sequence[Entry]) -> set[int]:
     """The numbers of the entries in the turns that the person rewound."""
     numbers: set[int] = set()
-    for rewind in (entry for entry in conversation if entry.kind == "rewind"):
-        requests = [
-            e.n for e in conversation[: rewind.n] if e.kind == "request" and e.n not in numbers
-        ]
-        numbers.update(range(min(requests[-int(rewind.subject) :], default=rewind.n), rewind.n))
+    for at, rewind in enumerate(conversation):
+        if rewind.kind == "rewind" and rewind.subject.isdecimal():
+            earlier = conversation[:at]
+            requests = [e.n for e in earlier if e.kind == "request" and e.n not in numbers]
+            first = min(requests[-int(rewind.subject) :], default=rewind.n)
+            numbers.update(entry.n for entry in earlier if entry.n >= first)
     return numbers
 
 

@@ -136,7 +136,8 @@ class Index:
     def among(self, column: str, numbers: Iterable[int]) -> str:
         """The condition that a place is in one of these sessions."""
         numbers = list(numbers)
-        if len(numbers) == self.value("SELECT count(*) FROM sessions"):
+        # A file that was edited or deleted by hand leaves passages behind, under its old number.
+        if len(numbers) == self.value("SELECT seq FROM sqlite_sequence WHERE name = 'sessions'"):
             return "1"
         return f"{column} >> {_SESSION_SHIFT} IN ({', '.join(map(str, numbers))})"
 

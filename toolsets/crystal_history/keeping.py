@@ -117,6 +117,10 @@ class Indexer:
         seen = ascii([stamps, history.is_kept, sessions.count(namespaces)])
         if index.note("caught up with") == seen and not written:
             return 0
+        # This comes first, since the deadline may end the reading.
+        for session in written:
+            if session.is_edited:
+                self._follow_edit(session)
         behind, failed = self.behind(), 0
         for done, (record_id, bookmarks) in enumerate(behind.items()):
             if progress:
@@ -215,11 +219,8 @@ class Indexer:
         return is_at_end
 
     def _follow_summaries(self, written: list[Session]) -> None:
-        """A summary may have been moved to another namespace, or edited or deleted by hand."""
+        """A summary may have been moved to another namespace, or deleted by hand."""
         index = self._index
-        for session in written:
-            if session.is_edited:
-                self._follow_edit(session)
         names = [(session.namespace, session.id) for session in written]
         index.many("UPDATE sessions SET namespace = ?1 WHERE id = ?2 AND namespace != ?1", names)
         kept = set(index.sessions_in(Scope()).values())
