@@ -75,7 +75,7 @@ def list_sessions(
     vault = Vault(context)
     kept = Sessions(vault)
     namespaces = kept.namespaces() if everywhere else [vault.namespace()]
-    found = [session for name in namespaces for session in kept.latest(name, branch=branch)]
+    found = [session for name in namespaces for session in kept.with_excluded(name, branch=branch)]
     found = sorted(found, key=lambda session: session.last_active, reverse=True)[:limit]
     if as_json:
         oldest_first = reversed(CaptureState(context).bookmarks())

@@ -76,7 +76,7 @@ def tidy(context: Context) -> None:
                 state.drop(bookmark)
         sessions.forget(list(expired))
     _delete_history(context, list(expired), cutoff)
-    state.drop_presences(noted_before=cutoff.timestamp())
+    state.drop_expired(noted_before=cutoff.timestamp())
     state.erase_traces()
     state.set_time_of(_chore(context), time.time())
 

@@ -13,7 +13,6 @@ from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import Offered
 
 WEEKS = 12
-"""Hints stay on record for a little longer than this."""
 
 
 class Week(NamedTuple):

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 WAIT_SECONDS = 1
 SUBSTANTIAL_ACTIONS = 12
-OFFERED_KEEP_SECONDS = 30 * 24 * 60 * 60
-HINTS_KEEP_SECONDS = 3 * OFFERED_KEEP_SECONDS
+BRIEFED_KEEP_SECONDS = 30 * 24 * 60 * 60
 MAX_SEARCHED_BYTES = 8 * 2**20
 # An id that a person wrote may be an everyday word.
 UNMISTAKABLE_CHARS = 20
@@ -141,8 +140,12 @@ class State:
         row = (ascii([client, session_id]), time.time(), *presence)
         self.write("REPLACE INTO presences VALUES (?, ?, ?, ?, ?, ?)", *row)
 
-    def drop_presences(self, noted_before: float) -> None:
+    def drop_expired(self, noted_before: float) -> None:
+        """Hints are kept as long as their sessions, in whose conversations they are shown."""
         self.write("DELETE FROM presences WHERE noted < ?", noted_before)
+        self.write("DELETE FROM offered WHERE noted < ?", noted_before)
+        sql = "DELETE FROM offered WHERE kind = ? AND noted < ?"
+        self.write(sql, _BRIEFED, time.time() - BRIEFED_KEEP_SECONDS)
 
     def time_of(self, chore: str) -> float:
         """When this was last done, or 0."""
@@ -277,9 +280,10 @@ class Offered:
         return [(noted, int(error), int(fix)) for noted, (error, fix) in rows]
 
     def _with_subagents(self, kind: str) -> list[tuple[float, str]]:
-        sql = """SELECT noted, value FROM offered
-            WHERE kind = ? AND (session = ? OR instr(session, ?) = 1) ORDER BY rowid"""
-        rows = self._state.read(sql, kind, self._session, f"{self._session[:-1]}/")
+        # A range can use the index, and "0" is the character after "/".
+        sql = """SELECT noted, value FROM offered WHERE kind = ?1
+            AND (session = ?2 OR session BETWEEN ?3 || '/' AND ?3 || '0') ORDER BY rowid"""
+        rows = self._state.read(sql, kind, self._session, self._session[:-1])
         return [(noted, value.decode()) for noted, value in rows]
 
     def note_compaction(self, transcript: Path | None) -> None:
@@ -294,8 +298,6 @@ class Offered:
     def _append(self, kind: str, values: Iterable[str]) -> None:
         state, now = self._state, time.time()
         with state.transaction():
-            sql = "DELETE FROM offered WHERE noted < ? AND (kind != ? OR noted < ?)"
-            state.write(sql, now - OFFERED_KEEP_SECONDS, _FIX, now - HINTS_KEEP_SECONDS)
             for value in values:
                 row = (self._session, now, kind, value.encode(errors="replace"))
                 state.write("INSERT INTO offered VALUES (?, ?, ?, ?)", *row)

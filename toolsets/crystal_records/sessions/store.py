@@ -88,6 +88,10 @@ class Sessions:
     def kept_since(self) -> datetime:
         return datetime.now(UTC) - timedelta(days=self._settings.keep_days)
 
+    def is_shown(self, session: Session) -> bool:
+        """Its file may outlast its time, and its folder may have been excluded since."""
+        return not (session.has_expired(self.kept_since) or self._settings.excludes(session.folder))
+
     def namespaces(self) -> list[str]:
         return sorted({name for store in self._stores() for name in store.namespaces()})
 
@@ -95,6 +99,13 @@ class Sessions:
         self, namespace: str, *, branch: str | None = None, since: datetime | None = None
     ) -> list[Session]:
         """The last active first."""
+        kept = self.with_excluded(namespace, branch=branch, since=since)
+        return [session for session in kept if not self._settings.excludes(session.folder)]
+
+    def with_excluded(
+        self, namespace: str, *, branch: str | None = None, since: datetime | None = None
+    ) -> list[Session]:
+        """Also those of excluded folders, which a person must be able to find and forget."""
         where = replace(sessions_in([namespace]), branch=branch)
         found: dict[str, Session] = {}
         for store in self._stores():
@@ -112,7 +123,7 @@ class Sessions:
         found: dict[str, tuple[Session, Hit]] = {}
         for store in self._stores() if namespaces else ():
             for session, hit in store.search(sessions_in(namespaces), query, limit):
-                if not hit.weak and session.has_work and not session.has_expired(self.kept_since):
+                if not hit.weak and session.has_work and self.is_shown(session):
                     found.setdefault(session.id, (session, hit))
         best = sorted(found.values(), key=lambda pair: (pair[1].exact, pair[1].score), reverse=True)
         return best[:limit]
