@@ -1,5 +1,6 @@
 """Searching and reading sessions, and making memories of them."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,20 +11,27 @@ from capture.agents import Claude, Gemini, command, git, listed, start_repositor
 from clients import story
 from clients.conftest import clients, model_api  # noqa: F401
 from crystal_dashboard.marking import marker
+from crystal_history import keeping
 from crystal_history.conversation import Entry, append, entries_in
 from crystal_history.full_host import known_fixes
 from crystal_history.history import History
+from crystal_host import Deadline
 from crystal_records import Vault, Where
 from crystal_records.sessions.state import Offered
-from dashboard.browsing import press, save
+from dashboard.browsing import is_refused, press, save
 from support import write
 
 FLAME = "error: the pilot flame of the kiln is out"
 
 
-def keep_history(box, history=True):
-    vault = {"semantic": False, "capture": {"enabled": True, "history": history}}
+def keep_history(box, history=True, **more):
+    vault = {"semantic": False, "capture": {"enabled": True, "history": history, **more}}
     box.configure(settings={"vault": vault})
+
+
+def edit_out(box, word):
+    [summary] = box.home.glob("data/tools/vault/sessions/sessions-*/note/*.md")
+    write(summary, summary.read_text().replace(word, "small"))
 
 
 @pytest.fixture
@@ -98,6 +106,8 @@ def test_one_search_finds_memories_and_passages_and_opens_the_place(box, page):
     expect(page.locator("#at pre mark")).to_have_text(["crackedGlazes"])
     expect(page.locator("#at pre")).to_be_in_viewport()
     expect(page.locator("h1")).not_to_be_in_viewport()
+    page.get_by_text("A step.").first.click()
+    expect(page.locator(".document .prose p")).to_have_count(201)
     page.goto("/?q=wedging")
     page.get_by_role("link", name="Wedge the clay").first.click()
     expect(page.locator("#at mark")).to_be_in_viewport()
@@ -177,10 +187,133 @@ def test_a_passage_of_another_branch_keeps_that_branch_and_its_evidence(box, pag
     page.get_by_role("link", name=f"session {session['code']}").click()
     expect(page.locator("h1")).to_have_text("How hot?")
     assert "from unmerged branch hotter" in box.ok("recall", id=key)
+    box.ok("remember", id=key, confirm=True)
+    box.ok("remember", id=key, content="For porcelain, `PEAK_HEAT` is 1300.")
+    box.ok("update_memory", id=key, content="`PEAK_HEAT` is 1300, for porcelain only.")
+    renewed = Vault(box.host.context("vault")).get(key)
+    for name in ("git_branch", "git_commit", "evidence"):
+        assert renewed.fields[name] == record.fields[name]
     git(box, "merge", "-q", "hotter")
     assert "[stale" not in box.ok("recall", id=key)
     write(box.workspace / "kiln.py", "PEAK_HEAT = 900\n")
     assert "[stale" in box.ok("recall", id=key)
+
+
+@pytest.mark.parametrize("is_common", [True, False])
+def test_confirming_against_this_code_keeps_only_what_is_a_branchs_own(box, is_common):
+    def commit(name, text):
+        write(box.workspace / name, text)
+        git(box, "add", ".")
+        git(box, "commit", "-qm", name)
+
+    start_repository(box)
+    commit("door.py", "DOOR_GAP = 2\n")
+    git(box, "checkout", "-q", "-b", "hotter")
+    commit("kiln.py", "PEAK_HEAT = 1300\n")
+    text = "`DOOR_GAP` is 2." if is_common else "`DOOR_GAP` is 2, as `PEAK_HEAT` is 1300."
+    key = box.call("remember", title="The gap", content=text, json=True).data["id"]
+    git(box, "checkout", "-q", "main")
+    commit("door.py", "DOOR_GAP = 1 + 1\n")
+    assert "[stale" in box.ok("recall", id=key)
+    box.ok("remember", id=key, confirm=True)
+    shown = box.ok("recall", id=key)
+    assert "[stale" not in shown and ("unmerged branch hotter" in shown) != is_common
+    box.ok("remember", id=key, content="`DOOR_GAP` is a sum.")
+    assert "unmerged" not in box.ok("recall", id=key)
+
+
+def test_a_search_leads_to_more_hits_and_dates_each_by_its_passage(box, page):
+    for number in range(20):
+        claude = Claude(box, minutes_ago=3 * 24 * 60).asked("Go")
+        claude.says(f"The saggar s{number} t{number} u{number} cracked.")
+        said_on, claude.now = claude.now.date(), datetime.now(UTC)
+        claude.asked("Thanks")
+    command("sessions", "index")
+    page.goto("/?q=saggar")
+    expect(page.locator(".hits > li")).to_have_count(15)
+    expect(page.locator(".hits .meta").first).to_contain_text(str(said_on))
+    page.get_by_role("link", name="More from past sessions").click()
+    expect(page.locator(".hits > li")).to_have_count(20)
+    expect(page.get_by_role("link", name="More from past sessions")).to_have_count(0)
+
+
+@pytest.mark.parametrize("fate", ["excluded", "expired", "edited"])
+def test_no_page_shows_what_is_excluded_expired_or_edited_out(box, page, fate):
+    folder = box.workspace / "annex"
+    folder.mkdir()
+    claude = Claude(box, 3 * 24 * 60, folder).asked("Never glaze zeppelin77 pots before firing.")
+    claude.runs("make fire", FLAME).edits("kiln.cfg").runs("make fire").says("It is zeppelin77.")
+    [session] = listed()
+    code = session["code"]
+    addresses = ["/sessions", "/?q=glaze", f"/?q={code}", "/file?path=annex/kiln.cfg"]
+    addresses += [f"/session?id={code}", f"/session/passage?id={code}&at=1", "/lessons?done=1"]
+    addresses += [f"/record/new?session={code}&finding=1", "/briefing"]
+
+    def showing():
+        return [one for one in addresses if "zeppelin77" in page.request.get(one).text()]
+
+    command("sessions", "index")
+    assert showing() == addresses
+    if fate == "edited":
+        edit_out(box, "zeppelin77")
+    elif fate == "expired":
+        keep_history(box, keep_days=1)
+    else:
+        keep_history(box, exclude=[str(folder)])
+    assert showing() == [] and "zeppelin77" not in box.ok("recall", query="glaze pots")
+    # What is still kept can still be found, to be forgotten.
+    assert bool(listed()) == (fate != "expired")
+
+
+def test_an_edit_is_followed_while_other_sessions_wait_to_be_read(box, monkeypatch):
+    keep_history(box)
+    monkeypatch.setattr(keeping, "start_indexer", lambda context: None)
+    Claude(box).asked("Glaze the zeppelin77 pots").says("Done.")
+    command("sessions", "index")
+    edit_out(box, "zeppelin77")
+    Claude(box).asked("Sweep").says("Swept.")
+    listed()
+    history = History(box.host.context("vault"))
+    monkeypatch.setattr(keeping.Indexer, "_read_on", lambda *_: False)
+    assert keeping.catch_up(history, Deadline(0))
+    assert not any("zeppelin77" in file.read_text() for file in history.folder.iterdir())
+
+
+def test_a_history_file_that_was_edited_by_hand_costs_only_its_own_lines(box, page):
+    Claude(box).asked("Light the pilot").runs("make fire").says("The pilot burns.")
+    command("sessions", "index")
+    [session] = listed()
+    file = History(box.host.context("vault")).file_of(session["id"])
+    odd = '[4, "", "rewind", "", "x", false]\n[5, "", "edit", "pilot", "a\\ud800", false]\n'
+    write(file, file.read_text().replace("[2,", "2,") + odd)
+    page.goto("/?q=pilot+burns")
+    page.get_by_role("link", name="The pilot burns.").click()
+    expect(page.locator("main .problem")).to_contain_text("1 passage of this conversation cannot")
+
+
+def test_hints_are_kept_as_long_as_their_session(box, monkeypatch):
+    keep_history(box, keep_days=365)
+    offered, now = Offered(box.home, "one"), time.time()
+    for days, key in ((400, "expired"), (200, "kept")):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda days=days: now - days * 86_400)
+            offered.add([key])
+            offered.add_briefed([f"briefed {key}"])
+    offered.add(["new"])
+    command("sessions", "index")
+    assert offered.in_context() == {"kept", "new"}
+
+
+def test_a_session_shows_its_running_command_and_is_not_forgotten_if_it_went_on(box, page):
+    claude = Claude(box).asked("Dry the pots").calls("Bash", command="make dry")
+    page.goto(f"/session?id={listed()[0]['id']}")
+    expect(page.locator(".unfinished")).to_contain_text("make dry")
+    claude.gets("fine").says("They are dry.")
+    page.get_by_text("Forget…").click()
+    press(page, "Forget for good")
+    is_refused(page, "went on while you had it open")
+    expect(page.locator(".talk")).to_contain_text("They are dry.")
+    expect(page.locator(".unfinished")).to_have_count(0)
 
 
 def test_a_transcript_stays_text_and_loads_nothing(box, page, dashboard):
@@ -203,6 +336,10 @@ def test_a_transcript_stays_text_and_loads_nothing(box, page, dashboard):
         assert "<script>alert(1)</script>" in page.locator("main").text_content()
         active = "img, script, iframe, [onerror], [href^=javascript]"
         assert page.locator("main").locator(active).count() == 0
+    page.goto(own)
+    page.locator(".document > summary").click()
+    expect(page.locator(".document h1")).to_be_visible()
+    assert page.locator("main").locator(active).count() == 0
     assert all(url.startswith(dashboard.address) and "probe" not in url for url in asked)
 
 

@@ -1,6 +1,7 @@
 """The Lessons page: settling proposals, and the plot of repeated failures."""
 
 import json
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -89,6 +90,20 @@ def test_proposals_are_settled_by_keyboard_and_each_step_can_be_undone(box, page
     expect(card(page, "sieve")).to_have_count(0)
     page.get_by_role("link", name="Bring the list up to date").click()
     expect(card(page, "sieve")).to_have_count(1)
+
+
+def test_a_quote_is_dated_by_when_it_was_said_and_goes_with_its_session(box, page):
+    claude = Claude(box, minutes_ago=WEEK).asked("Go").says("Done.").asked(GLAZE)
+    said_at = claude.now
+    claude.now += timedelta(days=3)
+    claude.says("Yes.")
+    page.goto("/lessons")
+    expect(card(page, GLAZE).get_by_role("link")).to_contain_text(f"{said_at.day} {said_at:%b}")
+    [code] = proposed()[GLAZE]["sessions"]
+    press(card(page, GLAZE), "Dismiss")
+    command("sessions", "forget", code)
+    page.reload()
+    assert "first firing" not in page.content()
 
 
 def test_undoing_a_publish_takes_the_file_back_unless_it_was_edited(box, page):

@@ -267,7 +267,7 @@ def url(path: str, /, **query: object) -> str:
     """The address with these parts of its query added, changed or, if empty, removed."""
     path, _, given = path.partition("?")
     kept = {name: value for name, value in {**dict(parse_qsl(given)), **query}.items() if value}
-    return f"{path}?{urlencode(kept)}" if kept else path
+    return f"{path}?{urlencode(kept, errors='replace')}" if kept else path
 
 
 def _label(place: Sequence[str | int], arguments: dict[str, Any]) -> str:

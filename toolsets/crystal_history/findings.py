@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from functools import cached_property
 from pathlib import PurePath
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ from crystal_history.history import History
 from crystal_history.index import Place, Scope
 from crystal_history.repeats import Week, repeats_by_week
 from crystal_host import one_line
+from crystal_records.markdown.times import parse_time
 from crystal_records.render import inert_lines
 from crystal_records.sessions.session import Session
 
@@ -35,6 +37,11 @@ class Quote(NamedTuple):
 
     refused: str = ""
     place: Place = Place(0, 0)
+    time: str = ""
+
+    @property
+    def when(self) -> datetime:
+        return parse_time(self.time) or self.session.last_active
 
     @property
     def line(self) -> str:
@@ -150,8 +157,10 @@ class Findings:
         if fix.rerun.kind == "command" and fix.rerun.subject != fix.failure.subject:
             said.append(f"Then `{one_line(fix.rerun.subject, STEP_CHARS)}` passed")
             entries.append(fix.rerun)
-        quotes = [Quote(session, text, e.n) for text, e in zip(said, entries, strict=True)]
-        reason = f"worked in {fix.sessions} session(s)"
+        quotes = [
+            Quote(session, text, e.n, time=e.time) for text, e in zip(said, entries, strict=True)
+        ]
+        reason = f"worked in {fix.sessions} sessions" if fix.sessions > 1 else "worked once"
         ids, text = [self._id(fix.error.kind)], "\n".join(said)
         return Lesson(ids, "fix", text, reason, quotes, is_strong, fix.error.line)
 
@@ -186,7 +195,7 @@ class Findings:
                 Quote(self.sessions[place.session], check.text, place=place) for place in places
             ]
             if latest := entry_at(self._history.file_of(session.id), places[0].offset):
-                quotes[0] = quotes[0]._replace(n=latest.n)
+                quotes[0] = quotes[0]._replace(n=latest.n, time=latest.time)
             text = f"To {check.purpose}, run `{check.text}`."
             yield (
                 check,
@@ -197,7 +206,7 @@ class Findings:
 def _rule(group: Group, is_leading: bool) -> Lesson:
     ids = [saying.id for saying in sorted(group.sayings, key=lambda saying: saying.entry.time)]
     quotes = [
-        Quote(session, text, entry.n, _refused(entry), place)
+        Quote(session, text, entry.n, _refused(entry), place, entry.time)
         for session, place, entry, text, _ in group.sayings
     ]
     is_strong = is_leading and group.score >= STRONG

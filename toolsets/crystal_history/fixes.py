@@ -144,7 +144,7 @@ class Fixes(NamedTuple):
         """The best for each kind of error, those that worked in most sessions first."""
         kinds = self.database.rows("SELECT DISTINCT kind FROM errors WHERE steps != ''")
         ids = self.database.sessions_in(Scope(self.namespaces))
-        found = filter(None, (self._best(ids, kind, kind) for (kind,) in kinds))
+        found = filter(None, (self._best(ids, kind, kind, 1) for (kind,) in kinds))
         return sorted(found, key=lambda fix: (fix.sessions, fix.last_worked), reverse=True)
 
     def matching(self, output: str) -> list[Fix]:
@@ -176,7 +176,11 @@ class Fixes(NamedTuple):
                 return self._read(row, record_id)
         return None
 
-    def _best(self, ids: Mapping[int, str], exact: int, kind: int) -> Fix | None:
+    def _best(
+        self, ids: Mapping[int, str], exact: int, kind: int, most: int = MAX_TRIED
+    ) -> Fix | None:
+        """`most` counts it and the others with which it is compared."""
+
         def session_of(row: _Row) -> str:
             return ids.get(Place.of(row.place).session, "")
 
@@ -199,6 +203,8 @@ class Fixes(NamedTuple):
             if fix and not (self.workspace and _is_gone(fix, self.workspace)):
                 count = len(set(map(session_of, worked)))
                 found.append(fix._replace(sessions=count, last_worked=worked[0].time))
+            if len(found) == most:
+                break
         if not found:
             return None
         best = found[0]
@@ -231,9 +237,6 @@ def _is_gone(fix: Fix, workspace: Path) -> bool:
     else:
         files = edited if error.kind == error.exact else []
     failed = steps_of(fix.failure.subject)
-    # A hook's PATH may not be the agent's. It is trusted if it has the program that failed,
-    # and a shell's own tools, which on Windows only Git Bash brings.
-    knows_path = _is_on_path("rm") and any(_is_on_path(step.split()[0]) for step in failed)
     for run in (step for step in (*fix.steps, fix.rerun) if step.kind == "command"):
         for step in set(steps_of(run.subject)).difference(failed):
             program = step.split()[0]
@@ -243,9 +246,17 @@ def _is_gone(fix: Fix, workspace: Path) -> bool:
                     return True
             if (script := re.match(_SCRIPT, step)) and "cd " not in run.subject:
                 files.append(script[1] or script[2])
-            elif knows_path and re.fullmatch(_PROGRAM, program) and not _is_on_path(program):
+            elif re.fullmatch(_PROGRAM, program) and _is_missing(program, failed):
                 return True
     return not all(os.path.exists(workspace / file) for file in files)
+
+
+def _is_missing(program: str, failed: Sequence[str]) -> bool:
+    if _is_on_path(program):
+        return False
+    # A hook's PATH may not be the agent's. It is trusted if it has the program that failed,
+    # and a shell's own tools, which on Windows only Git Bash brings.
+    return _is_on_path("rm") and any(_is_on_path(step.split()[0]) for step in failed)
 
 
 def has_task(folder: Path, runner: str, task: str) -> bool:
@@ -270,8 +281,9 @@ def _likely_folders(workspace: Path, command: str) -> Iterator[Path]:
 
 def _is_on_path(program: str) -> bool:
     # `shutil.which` would load the compression modules.
-    names = [program + end for end in ("", *os.environ.get("PATHEXT", "").split(os.pathsep))]
-    return any(os.path.isfile(Path(top, name)) for top in os.get_exec_path() for name in names)
+    names = {program + end for end in ("", *os.environ.get("PATHEXT", "").split(os.pathsep))}
+    paths = (os.path.join(top, name) for top in os.get_exec_path() for name in names)
+    return any(map(os.path.isfile, paths))
 
 
 def learn(

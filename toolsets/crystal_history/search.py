@@ -92,14 +92,15 @@ class Ranking(NamedTuple):
     scope: Scope
 
 
-def rank(history: History, scope: Scope, query: str) -> Ranking:
+def rank(history: History, scope: Scope, query: str, read: int = READ) -> Ranking:
+    """`read` is how many passages are scored closely, and so the most hits."""
     question = Question.read(query)
     with history.index() as index:
         ids = index.sessions_in(scope)
         sizes = index.passage_counts(ids)
         counts, holders = _look_up(index, ids, question, sum(sizes.values()))
     scorer, hits = _Scorer(query, question, counts, sizes), []
-    for row, near in _candidates(holders, scorer):
+    for row, near in _candidates(holders, scorer, read):
         place = Place.of(row)
         record_id = ids.get(place.session)
         entry = record_id and entry_at(history.file_of(record_id), place.offset)
@@ -144,7 +145,7 @@ def _look_up(
 
 
 def _candidates(
-    holders: Mapping[str, list[int]], scorer: "_Scorer"
+    holders: Mapping[str, list[int]], scorer: "_Scorer", read: int
 ) -> list[tuple[int, dict[str, float]]]:
     """The passages worth reading, each with what the words around it count.
 
@@ -178,7 +179,7 @@ def _candidates(
         found.append((score * scorer.sessions[session_of(row)], row, near))
     return [
         (row, {word: NEAR_WEIGHT for word, bit in bits.items() if near & bit})
-        for _, row, near in heapq.nlargest(READ, found)
+        for _, row, near in heapq.nlargest(read, found)
     ]
 
 

@@ -25,6 +25,7 @@ PAGES = {
     "/lessons": lessons.inbox,
     "/sessions": sessions.timeline,
     "/session": conversation.page,
+    "/session/passage": conversation.passage,
     "/file": files.page,
     "/notes": notes.listing,
     "/note": notes.note,

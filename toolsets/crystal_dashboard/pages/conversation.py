@@ -7,19 +7,21 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from markupsafe import Markup
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 
 from crystal_dashboard.marking import marker
 from crystal_dashboard.pages.findings import findings_of
 from crystal_dashboard.pages.sessions import (
     caught_up,
+    conversation_of,
+    entry_numbered,
     offered_to,
     session_named,
     session_version,
 )
 from crystal_dashboard.rendering import plain, rendered
 from crystal_dashboard.visit import Visit
-from crystal_history.conversation import Entry, entries_in, taken_back
+from crystal_history.conversation import Entry, taken_back
 from crystal_history.fixes import Fix
 from crystal_history.full_host import known_fixes
 from crystal_history.history import History
@@ -48,7 +50,7 @@ def page(visit: Visit) -> Response:
     history, caveat = caught_up(visit)
     code, _, number = visit.query.get("id", "").partition("#")
     session = session_named(visit, code)
-    entries = entries_in(history.file_of(session.id))
+    entries = conversation_of(history, session)
     hints, rewound = _hints(history, session, entries), taken_back(entries)
     number = visit.query.get("at", number)[:9]
     return visit.render(
@@ -62,7 +64,8 @@ def page(visit: Visit) -> Response:
         hints=hints,
         rewound=rewound,
         at=int(number) if number.isdecimal() else 0,
-        last=entries[-1].n if entries else 0,
+        is_missing=bool(entries and number) and all(str(entry.n) != number for entry in entries),
+        lost=max((entry.n for entry in entries), default=0) - len({entry.n for entry in entries}),
         is_kept=history.is_kept,
         caveat=caveat,
         findings=findings_of(session),
@@ -74,6 +77,15 @@ def page(visit: Visit) -> Response:
         as_typed=_as_typed,
         headline=_headline,
     )
+
+
+def passage(visit: Visit) -> Response:
+    """A folded plan or result as Markdown. Rendering them all would take most of a page's time."""
+    history, _ = caught_up(visit)
+    entries = conversation_of(history, session_named(visit, visit.query.get("id", "")))
+    text = entry_numbered(entries, visit.query.get("at", "")).text
+    html = marker(visit.query.get("q", "")[:500])(rendered(text))
+    return HTMLResponse(html.encode(errors="replace"))
 
 
 def _blocks(entries: Sequence[Entry], hints: Hints, rewound: set[int]) -> Iterator[list[Entry]]:
@@ -103,9 +115,10 @@ def _hints(history: History, session: Session, entries: Sequence[Entry]) -> Hint
     offered = Offered(history.context.host.places.home, session.record.text("session"))
     for noted, key in offered.memories_with_times():
         # A memory is offered at a prompt, or at a file.
-        asked = [e for e in _until(entries, noted + HOOK_SECONDS) if e.kind == "request"]
-        if before := _until(entries, noted) + asked:
-            hints.memories[max(entry.n for entry in before)].append(history.vault.get(key))
+        before = _until(entries, noted)
+        soon = _until(entries, noted + HOOK_SECONDS)[max(len(before) - 1, 0) :]
+        if place := [entry for entry in soon if entry.kind == "request"] or before[-1:]:
+            hints.memories[place[0].n].append(history.vault.get(key))
     for noted, kind, fix_id in offered.fixes_with_times():
         failures = [
             entry

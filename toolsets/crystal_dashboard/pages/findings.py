@@ -8,11 +8,15 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import NamedTuple
 
-from crystal_dashboard.pages.sessions import session_named
+from crystal_dashboard.pages.sessions import (
+    caught_up,
+    conversation_of,
+    entry_numbered,
+    session_named,
+)
 from crystal_dashboard.rendering import plain
-from crystal_dashboard.visit import NotFound, Visit
-from crystal_history.conversation import COMMANDS, entries_in
-from crystal_history.history import History
+from crystal_dashboard.visit import Visit
+from crystal_history.conversation import COMMANDS
 from crystal_host import one_line
 from crystal_records.sessions.session import Session
 from crystal_records.writing.writer import Origin
@@ -46,9 +50,8 @@ def finding_named(visit: Visit, session: Session, name: str) -> Finding:
     """One of the summary's, or the passage of the conversation that has this number."""
     if finding := findings_of(session).get(name):
         return finding
-    entries = entries_in(History(visit.vault.context).file_of(session.id))
-    if not (entry := next((entry for entry in entries if str(entry.n) == name), None)):
-        raise NotFound("That passage is not kept. Open the session again, and choose one.")
+    entries = conversation_of(caught_up(visit)[0], session)
+    entry = entry_numbered(entries, name)
     if entry.kind == "edit":
         text = f"`{entry.subject}` was given these lines:\n\n{_indented(entry.text)}"
         title = f"A change to {PurePath(entry.subject).name}"

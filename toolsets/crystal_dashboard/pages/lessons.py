@@ -72,6 +72,7 @@ def inbox(visit: Visit) -> Response:
         has_own=any(lessons.found.is_own for lessons in projects),
         commands=[check for lessons in projects for check, _ in lessons.commands()],
         weeks=_added_up([lessons.found.weeks for lessons in projects]),
+        this_year=time.gmtime().tm_year,
         rule_chars=RULE_CHARS,
     )
 
@@ -207,6 +208,11 @@ def _lessons(visit: Visit, history: History, namespace: str) -> Lessons:
         earlier.is_behind = earlier.indexed != indexed
         if (is_recent and not earlier.is_behind) or _is_settling(visit):
             lessons.found = earlier
+    elif earlier:
+        # These notices may quote the session that has gone.
+        for key, notice in list(visit.state.notices.items()):
+            if notice.form.get("do") in ("dismiss", "restore") and not notice.is_problem:
+                visit.state.notices.pop(key, None)
     visit.state.findings[namespace] = lessons.found
     return lessons
 

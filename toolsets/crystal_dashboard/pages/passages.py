@@ -12,17 +12,19 @@ from crystal_dashboard.pages.sessions import caught_up, namespaces_of
 from crystal_dashboard.visit import Visit
 from crystal_history.history import History
 from crystal_history.index import Scope
-from crystal_history.quoting import Quote, best_quotes
-from crystal_history.search import rank
+from crystal_history.quoting import MIN_SCORE_SHARE, Quote, best_quotes
+from crystal_history.search import READ, rank
 from crystal_host import HostError, describe
 from crystal_records import Where, iso_time, replies
 from crystal_records.sessions.session import Session
 
-MAX_HITS, MAX_LOOSE_HITS, MAX_SUMMARIES = 15, 4, 10
+HITS, LOOSE_HITS, MORE_FACTOR, MAX_HITS = 15, 4, 3, 135
 EXCERPT_CHARS = 260
 
 # A quote is on one line, where it can no longer be parsed.
-_MARKDOWN_SIGNS = re.compile(r"(?<!\S)(#{2,6}|-{3,}|```\w*)(?!\S)|\| ?:?-{3}[-|: ]*|`|\*\*(?![/.])")
+_MARKDOWN_SIGNS = re.compile(
+    r"^# |(?<!\S)(#{2,6}|-{3,}|```\w*)(?!\S)|\| ?:?-{3}[-|: ]*|`|\*\*(?![/.])"
+)
 
 
 class Found(NamedTuple):
@@ -33,8 +35,10 @@ class Found(NamedTuple):
     """The sessions that have no history here, each with the passage of its summary."""
 
     is_close: bool
-    has_history: bool
-    caveat: str
+    has_history: bool = True
+    caveat: str = ""
+    more: int = 0
+    """The number of hits to ask for next, if there may be more."""
 
 
 def _excerpt(quote: str, query: str) -> str:
@@ -51,14 +55,17 @@ def search(visit: Visit, text: str, where: Where) -> Found:
     if named := _by_code(history, text):
         return named
     scope = _scope(history, namespaces_of(visit, history), where)
-    quotes, is_close, searched = list[Quote](), False, 0
+    asked = visit.query.get("hits", "")[:9]
+    limit = min(max(int(asked), HITS), MAX_HITS) if asked.isdecimal() else HITS
+    quotes, is_close, is_cut, searched = list[Quote](), False, False, 0
     try:
         if history.exists:
-            ranking = rank(history, scope, text)
+            ranking = rank(history, scope, text, READ * limit // HITS)
             is_close, searched = ranking.is_close, ranking.sessions
-            quotes = best_quotes(
-                history, ranking, math.inf, MAX_HITS if is_close else MAX_LOOSE_HITS
-            )
+            shown = limit if is_close or limit > HITS else LOOSE_HITS
+            quotes = best_quotes(history, ranking, math.inf, shown)
+            rest = ranking.hits[shown:]
+            is_cut = any(hit.score >= MIN_SCORE_SHARE * ranking.hits[0].score for hit in rest)
     except (HostError, OSError) as error:
         caveat = f"Only summaries were searched. {describe(error)}"
     summaries = []
@@ -66,24 +73,25 @@ def search(visit: Visit, text: str, where: Where) -> Found:
         # The filters come after the ranking, so it must give more than will be shown.
         summaries = [
             (session, hit.passage)
-            for session, hit in history.sessions.search(scope.namespaces, text, 10 * MAX_SUMMARIES)
+            for session, hit in history.sessions.search(scope.namespaces, text, 10 * limit)
             if (scope.among is None or session.id in scope.among)
             and not (searched and history.file_of(session.id).exists())
         ]
     ids = dict.fromkeys(quote.session.id for quote in quotes)
     quoted = [[quote for quote in quotes if quote.session.id == key] for key in ids]
-    return Found(quoted, summaries[:MAX_SUMMARIES], is_close, history.exists, caveat)
+    more = MORE_FACTOR * limit if (is_cut or summaries[limit:]) and limit < MAX_HITS else 0
+    return Found(quoted, summaries[:limit], is_close, history.exists, caveat, more)
 
 
 def _by_code(history: History, text: str) -> Found | None:
     """The session that `CODE` names, or the passage that `CODE#N` does."""
     code, _, number = text.strip("[]").partition("#")
-    if not (session := history.sessions.get(code)):
+    if not ((session := history.sessions.get(code)) and history.sessions.is_shown(session)):
         return None
     for entry in history.conversation(session.id):
         if str(entry.n) == (number or "1"):
-            return Found([[Quote(session, entry, entry.text, entry.subject)]], [], True, True, "")
-    return Found([], [(session, session.record.title)], True, True, "")
+            return Found([[Quote(session, entry, entry.text, entry.subject)]], [], True)
+    return Found([], [(session, session.record.title)], True)
 
 
 def _scope(history: History, namespaces: list[str], where: Where) -> Scope:

@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from crystal_dashboard.visit import EVERY_NAMESPACE, NotFound, Notice, Visit, url
+from crystal_history.conversation import Entry, entries_in
 from crystal_history.history import History
 from crystal_history.keeping import keep_up
 from crystal_host import HostError, describe
@@ -34,6 +35,7 @@ def timeline(visit: Visit) -> Response:
 
 
 def forget_session(visit: Visit) -> Response:
+    capture(visit)
     shown = session_named(visit, visit.form.get("id", ""))
     if visit.form.get("version") != session_version(shown):
         raise Outdated("This session went on while you had it open, so it was not forgotten.")
@@ -70,9 +72,22 @@ def namespaces_of(visit: Visit, history: History) -> list[str]:
 
 
 def session_named(visit: Visit, key: str) -> Session:
-    if found := Sessions(visit.vault).get(key):
+    sessions = Sessions(visit.vault)
+    if (found := sessions.get(key)) and sessions.is_shown(found):
         return found
-    raise NotFound("That session is not kept. It may have been forgotten, or have expired.")
+    raise NotFound("That session is not kept. It was forgotten, has expired, or is excluded.")
+
+
+def conversation_of(history: History, session: Session) -> list[Entry]:
+    """A private one too, which is the person's own. An edited summary outlasts its conversation."""
+    return entries_in(history.file_of(session.id)) if history.is_within_limits(session) else []
+
+
+def entry_numbered(entries: list[Entry], number: str) -> Entry:
+    for entry in entries:
+        if str(entry.n) == number:
+            return entry
+    raise NotFound("That passage is not kept. Open the session again, and choose one.")
 
 
 def offered_to(visit: Visit, session: Session) -> list[Record | None]:

@@ -1,3 +1,12 @@
+// A folded document comes as plain text, and is formatted when it is opened.
+document.addEventListener("toggle", async ({ target }) => {
+  const text = target.open && target.querySelector(":scope > [data-passage]");
+  const response = text && await fetch(text.dataset.passage).catch(() => null);
+  if (!response?.ok) return;
+  text.innerHTML = await response.text();
+  delete text.dataset.passage;
+}, true);
+
 // A link leads to a passage, which may be many screens long. This goes on to the words in it.
 const NEAR_PIXELS = 120;
 
