@@ -42,6 +42,7 @@ def refuses(claude, words=""):
         ("pytest a.py", "No", "pytest b.py", False),
         ("uv run python -m pytest -x a.py", "No", "pytest a.py", True),
         ("pytest a.py", "No", "pip install pytest && pytest --version", False),
+        ("pytest a.py", "No", "pytest -m slow", False),
         ("pytest a.py", "No", "which pytest", False),
         ("eslint src/a.js", "No", "yarn add eslint", False),
         ("pytest a/b.py -k rye", "No", "pytest a/", True),

@@ -107,6 +107,20 @@ def test_the_opening_line_says_what_was_found(box):
     assert reply.index("Keep packets small") < reply.index("48 kilobytes")
 
 
+def test_a_command_is_found_by_what_led_up_to_it(box):
+    filler = "The shelves are level and the props are sound. " * 20
+    for order, folder in ((1, "before"), (-1, "after")):
+        claude = Claude(box).asked("Go")
+        for step in ("topic", "filler", "command")[::order]:
+            if step == "command":
+                claude.runs(f"tally --cones {folder}")
+            else:
+                claude.says("Now the raku batch." if step == "topic" else filler)
+        claude.hook("turn-end")
+    reply = recall(box, "How did we tally cones for the raku batch?")
+    assert reply.partition("tally --cones ")[2].startswith("before")
+
+
 def test_a_reply_stays_within_6000_characters_and_inside_its_fence(box):
     words = random.Random(1)
     for _ in range(12):

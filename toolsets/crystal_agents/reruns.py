@@ -19,7 +19,7 @@ _HAS_NO_PURPOSE = (
 )
 _LAUNCHER = r"^(?:(?:python[\d.]* -m|npx|uv run|poetry run|bundle exec|timeout \S+) )+"
 _ONLY_CHANGES_OUTPUT = r" (?:-q+|-v+|-x|--quiet|--verbose|--no-color|--tb=\w+)(?= |$)"
-_CHOOSES_BY_NAME = r""" -(?:k|t|run|-filter|-grep)[ =]('[^']*'|"[^"]*"|\S+)"""
+_CHOOSES_BY_NAME = r""" -(?:k|m|t|run|-filter|-grep)[ =]('[^']*'|"[^"]*"|\S+)"""
 _TARGET = r"""(?![-/"'])(?:.*/|\.$|[\w.-]+\.[a-z]{1,4}(?:$|::))"""
 
 

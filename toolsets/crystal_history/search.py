@@ -43,17 +43,19 @@ KIND_WEIGHTS = {
     "edit": 0.8,
     "command": 0.9,
 }
-# The best hit is close if it covers this share of the question. A name is the asker's least
+# One of the first hits must cover this share of the question. A name is the asker's least
 # replaceable word, and one that a large history never used says that it is about something else.
-CLOSE_SHARE, NAME_WEIGHT = 0.42, 2.5
+CLOSE_SHARE, CLOSE_AMONG, NAME_WEIGHT = 0.41, 3, 2.5
 LARGE_PASSAGES, UNKNOWN_WEIGHT = 20_000, 1.5
 
 # A question often says who spoke, or that it is after a command or an error.
+_ASKS_HOW = r"\bhow (?:did|do|can) (?:we|i|you) (?!fix|solve|resolve|handle|deal|get)"
 _ASKS_FOR = [
     (BY_THE_PERSON, 1.4, r"\b(?:did|had|was) (?:i|the user)\b|\bmy\b|\bwe (?:told|asked)\b"),
     (("refusal", "answer"), 1.3, r"\b(?:reject|refus|declin|interrupt)"),
-    (("command", "failure"), 1.5, r"\bhow (?:did|do|can) (?:we|i|you)\b|\b(?:command|run|ran)\b"),
-    (("failure",), 1.2, r"\b(?:error|fail\w*|broke\w*|crash\w*)\b"),
+    (("command", "failure"), 1.5, rf"{_ASKS_HOW}|\b(?:command|run|ran)\b"),
+    # People paste errors too.
+    (("failure", "request"), 1.2, r"\b(?:error|fail\w*|broke\w*|crash\w*)\b"),
     (("report",), 1.45, r"\b(?:sub-?agent|review|report|explor)"),
     (("plan",), 1.4, r"\bplan"),
     (("said",), 1.1, r"\b(?:why|reason|cause)\b"),
@@ -65,7 +67,8 @@ _FRAMING = frozenset(
         """say ask tell want user agent subagent happen do use get make way thing whether according
         suggest propose mention point raise complain conclude consider think wonder prefer wrong
         problem reason cause look find see verify confirm out up through back against still instead
-        only once deal decide choose need wasn didn doesn couldn wouldn isn"""
+        only once deal decide choose need wasn didn doesn couldn wouldn isn
+        complaint worry concern"""
     )
 )
 
@@ -106,9 +109,9 @@ def rank(history: History, scope: Scope, query: str, read: int = READ) -> Rankin
         entry = record_id and entry_at(history.file_of(record_id), place.offset)
         if record_id and entry and scope.since <= entry.time < scope.before:
             hits.append(scorer.hit(record_id, entry, place, near))
-    hits = _best_first(hits)
-    is_close = bool(hits) and hits[0].covered >= CLOSE_SHARE
-    return Ranking(_in_context(hits), scorer.weights, is_close, len(ids), scope)
+    hits = _in_context(_best_first(hits))
+    is_close = any(hit.covered >= CLOSE_SHARE for hit in hits[:CLOSE_AMONG])
+    return Ranking(hits, scorer.weights, is_close, len(ids), scope)
 
 
 def _in_context(hits: list[Hit]) -> list[Hit]:
