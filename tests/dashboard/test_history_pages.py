@@ -190,6 +190,8 @@ def test_a_passage_of_another_branch_keeps_that_branch_and_its_evidence(box, pag
     box.ok("remember", id=key, confirm=True)
     box.ok("remember", id=key, content="For porcelain, `PEAK_HEAT` is 1300.")
     box.ok("update_memory", id=key, content="`PEAK_HEAT` is 1300, for porcelain only.")
+    text = {"title": "The heat", "content": "Porcelain needs a `PEAK_HEAT` of 1300."}
+    key = box.call("remember", **text, supersedes=key, json=True).data["id"]
     renewed = Vault(box.host.context("vault")).get(key)
     for name in ("git_branch", "git_commit", "evidence"):
         assert renewed.fields[name] == record.fields[name]

@@ -148,7 +148,12 @@ class Vault:
         return record.but(was_compared=False) if is_elsewhere else record
 
     def grounds(
-        self, namespace: str, text: str, files: Sequence[str], old: Record | None = None
+        self,
+        namespace: str,
+        text: str,
+        files: Sequence[str],
+        old: Record | None = None,
+        superseded: Record | None = None,
     ) -> dict[str, Value]:
         """The frontmatter that ties a record to the checkout. Empty if it is another repo's."""
         from crystal_records.staleness import gathering
@@ -163,7 +168,8 @@ class Vault:
         if checkout and repo and self.projects.saves_about_us(namespace, self.namespace(), old):
             checkout = gathering.as_left_by(checkout, origin.session) if origin else checkout
             fields = gathering.evidence_fields(checkout, repo, text, files, old)
-            if old and (marked := self.checked([old])[0]).other_branch:
+            earlier = old or superseded
+            if earlier and (marked := self.checked([earlier])[0]).other_branch:
                 found = strings(fields["evidence"])
                 fields |= gathering.kept_of_branch(checkout, marked, text, files, found)
         elif is_away and not self.is_user_wide(namespace):

@@ -124,7 +124,8 @@ def _create(
     supersedes: str | None,
 ) -> tuple[str, dict[str, Any]]:
     namespace = view.namespace
-    if supersedes and (old := view.vault.get(view.id_of(supersedes, "Memory"))):
+    old = view.vault.get(view.id_of(supersedes, "Memory")) if supersedes else None
+    if old:
         # The writer would inherit these too, but the sections and the evidence depend on them.
         fields |= inherited_fields([old], fields)
         type, namespace = type or str(fields.get("memory_type", "")), old.namespace
@@ -146,7 +147,7 @@ def _create(
         where = view.current(not_kinds=["handoff", "task", "receipt"])
         similar = vault.similar(where, str(fields["title"]), body)
     cited = strings(fields.get("related_files"))
-    fields |= vault.grounds(namespace, f"{fields['title']}\n{body}", cited)
+    fields |= vault.grounds(namespace, f"{fields['title']}\n{body}", cited, superseded=old)
     with vault.writing(reads=bool(supersedes)) as writer:
         if supersedes:
             supersedes = _load(view, writer, supersedes).id
