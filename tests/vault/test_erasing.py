@@ -3,6 +3,7 @@
 import random
 import re
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -85,7 +86,13 @@ def test_a_stuck_reader_delays_erasing_but_cannot_stop_a_purge(box, root):
         box.ok("update_memory", id=key, content="Nothing")
         box.close()
         assert holding(box)
-        box.run("vault", "purge", key, "--yes")
+        if sys.platform == "win32":
+            # There, a file that is open cannot be deleted.
+            assert "traces remain" in box.run("vault", "purge", key, "--yes", check=False).stderr
+            reader.close()
+            box.run("vault", "purge", "--traces")
+        else:
+            box.run("vault", "purge", key, "--yes")
         assert holding(box) == []
 
 

@@ -148,7 +148,8 @@ class Move:
         with suppress(Unusable):
             document = Document.parse(after)
             after = document.edited({"revision": Record.of(home, document, 0).revision + 1})
-        change = Change(path, before, after, modified_ns=stored[1] if target else None)
+        # A move keeps the date. On Windows, a file of the same size and time looks unchanged.
+        change = Change(path, before, after, modified_ns=stored[1] + 1000 if target else None)
         if target and target != path:
             self._changes[target] = Change(target, None, after, moved_from=path)
             change = change._replace(after=None)
