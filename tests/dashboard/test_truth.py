@@ -123,6 +123,7 @@ def test_work_says_whose_it_is_and_what_really_waits(box, reader):
     box.ok("update_memory", id=rejected, validity="rejected", rejected_reason="No.")
     box.ok("update_memory", id=hand_over("Old").split()[-1], status="archived")
     task = box.ok("task-write", title="Grind", repo="mill").split()[-1]
+    assert "It has no text." in reader.text("/record", id=task)
     assert "to blocked" in reader.press(reader.html("/record", id=task), "Move", status="blocked")
     text = reader.text("/handoffs", namespace="*")
     assert re.search("Pending 1 .*Glaze the jugs project/kiln.*Withdrawn 2", text)

@@ -10,6 +10,7 @@ from crystal_dashboard.pages.work import STATUSES
 from crystal_dashboard.rendering import record_body
 from crystal_dashboard.visit import Shown, Visit, url
 from crystal_records import Record, parse_time
+from crystal_records.model.names import folder_of
 from crystal_records.model.record import SESSION_TYPE
 from crystal_records.review import checked_in_full
 from crystal_records.writing.succession import Family
@@ -36,6 +37,9 @@ def page(visit: Visit) -> Response:
     shown = checked_in_full(vault, shown)
     item, change = beside_code(visit, Shown(shown, version))
     links = vault.links(shown)
+    # The generated index note links to every record.
+    index_note = "{0}/{0}.md".format(folder_of(shown.namespace))
+    links = links._replace(backlinks=[path for path in links.backlinks if path != index_note])
     backlinks = [(path, vault.at(path)) for path in links.backlinks[:MAX_LINKS]]
     outgoing = [(path, vault.at(path)) for path in links.outgoing[:MAX_LINKS]]
     near = {linked.id: (linked, False) for _, linked in outgoing if linked}

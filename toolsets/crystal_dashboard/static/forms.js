@@ -49,4 +49,7 @@ document.addEventListener("click", ({ target }) => {
   for (const open of document.querySelectorAll(".actions > details[open]:not(:has(textarea))")) {
     if (!open.contains(target)) open.open = false;
   }
+  // Otherwise what is typed next would count as keys, and its first "u" would undo something.
+  const opened = target.closest("summary")?.parentElement;
+  setTimeout(() => opened?.querySelector(":scope > form :is(input:not([type=hidden]), select, textarea)")?.focus());
 });

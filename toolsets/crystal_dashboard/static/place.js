@@ -36,6 +36,6 @@ const place = JSON.parse(sessionStorage.getItem(`place ${thisPage()}`));
 if (place && isFirstShowing && ("carriedOut" in answer || "refused" in answer)) {
   scrollTo(0, place.top);
   focusFor(place)?.focus({ preventScroll: true });
-  // A text whose form has gone stands at the top.
-  document.querySelector("main > .unsent")?.scrollIntoView();
+  // A text whose form has gone, or the change that overtook this one, must be seen first.
+  document.querySelector("main > .unsent, .meanwhile")?.scrollIntoView();
 }
