@@ -174,7 +174,7 @@ def test_a_task_moves_only_as_the_tools_allow(box, page):
         press(card, "Move")
 
     move("completed")
-    is_refused(page, "Must go through 'in progress'")
+    is_refused(page, "must be in progress before")
     move("in_progress")
     move("completed")
     is_refused(page, "before its children")

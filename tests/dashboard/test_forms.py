@@ -142,6 +142,15 @@ def test_a_move_finds_a_repository_that_has_no_records_left(box):
         assert "to project/blog." in box.command("vault", "move", key.split()[-1], "--to", typed)
 
 
+def test_an_archive_is_not_said_to_be_shared_without_its_task(box):
+    key = box.ok("task-write", title="Layoffs").split()[-1]
+    box.ok("task-write", id=key, status="completed", comment="Done", force=True)
+    box.ok("update_memory", id=key, visibility="private")
+    vault = Vault(box.host.context("vault"))
+    [archive] = vault.access.archives(vault.get(key))
+    assert "stays hidden" in send(box, changes.mark, ("id", archive.id), ("mark", "shared")).text
+
+
 def test_a_task_takes_those_tied_to_it_along(box):
     parent = box.ok("task-write", title="Parent").split()[-1]
     box.ok("task-write", title="Child", parent_id=parent)

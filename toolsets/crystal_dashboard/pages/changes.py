@@ -140,9 +140,11 @@ def mark(visit: Visit) -> Response:
         "importance": {"importance": visit.form.get("importance", "")},
     }
     visit.call(tool, id=record.id, **changes, **typed.get(name, {}))
-    return visit.done(
-        _pinned(visit, record) if name == "pin" else done, url("/record", id=record.id)
-    )
+    if name == "pin":
+        done = _pinned(visit, record)
+    elif name == "shared" and record.is_task_archive:
+        done = "No longer private itself. An archive stays hidden while its task is private."
+    return visit.done(done, url("/record", id=record.id))
 
 
 def forget(visit: Visit) -> Response:
