@@ -132,7 +132,7 @@ def main(log_file, *quirks):
         print("waiting for a licence", file=sys.stderr, flush=True)
         time.sleep(60)
     peer = Peer(quirks, log)
-    for line in sys.stdin:
+    for line in sys.stdin.buffer:
         message = json.loads(line)
         if message.get("method") == "server/discover":
             if "crash-at-discover" in quirks:

@@ -70,7 +70,8 @@ def clone_chain(git_dir: Path) -> list[Path]:
     """This git folder, the one on this machine that it was cloned from, and so on."""
     chain = [git_dir]
     while url := remote_urls(chain[-1]).get("origin"):
-        source = Path(os.path.realpath(chain[-1].parent / url.removeprefix("file://")))
+        path = re.sub(r"^file://(?:/(?=\w:))?", "", url)  # Also as in file:///C:/work
+        source = Path(os.path.realpath(chain[-1].parent / path))
         source = common_dir(source) if os.path.exists(source / ".git") else source
         if source in chain or not os.path.exists(source / "HEAD"):
             break
