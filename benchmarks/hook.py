@@ -54,7 +54,7 @@ def hook_run(home: Path, capture: bool) -> Callable[[], None]:
 
 
 def _write_unfinished(transcript: Path, workspace: Path) -> None:
-    edit = {"file_path": str(workspace / "host.py"), "old_string": "a", "new_string": "b"}
+    edit = {"file_path": str(workspace / "host.py"), "new_string": "host = Reworked()"}
     messages = [
         ("user", f"Rework the host, as agreed in {transcript.stem}."),
         ("assistant", [{"type": "tool_use", "id": "1", "name": "Edit", "input": edit}]),

@@ -16,7 +16,7 @@ from benchmarks.corpus import sample
 from benchmarks.hook import hook_run
 from benchmarks.kept_vectors import kept_vectors
 from benchmarks.servers import Crystal, CrystalWithModel, Server
-from benchmarks.timing import Latency, seconds
+from benchmarks.timing import latency, seconds
 from benchmarks.wire import FLOOR, Connection
 
 Row = dict[str, Any]
@@ -123,10 +123,11 @@ def _measure(subject: Server, size: int, calls: int, saved_before: int) -> Row:
     with subject.start() as server, Connection(FLOOR) as floor:
 
         def time_calls(name: str, call: Callable[[Any], object], inputs: Iterable[Any]) -> None:
-            echo = partial(floor.call, "echo")
-            pairs = [(seconds(partial(call, given)), seconds(echo)) for given in inputs]
-            row[name], of_floor = map(Latency.of, zip(*pairs, strict=True))
-            beside[name] = of_floor.p50
+            # Not call by call: a floor that waits for our call is slower, which flatters us.
+            before = latency(lambda _: floor.call("echo"), range(CALLS))
+            row[name] = latency(call, inputs)
+            after = latency(lambda _: floor.call("echo"), range(CALLS))
+            beside[name] = (before.p50 + after.p50) / 2
 
         subject.ask(server, "warm up")
         server.settle()

@@ -141,6 +141,17 @@ def test_a_memory_that_nobody_checked_or_had_time_for_is_unchecked(project, box)
     assert render.marks(*vault.checked([record])) == " [unchecked]"
 
 
+def test_a_memory_of_an_unmerged_branch_can_be_unchecked_too(project):
+    project.git("switch", "-qc", "side")
+    project.write("side.py", "def drain_queue():\n    return 7\n")
+    project.commit()
+    id = project.save()
+    project.git("switch", "-q", "main")
+    assert project.marks(id) == "[from unmerged branch side]"
+    project.write("src/cache.py", b"\xff\x00\xfe")
+    assert project.marks(id) == "[from unmerged branch side] [unchecked]"
+
+
 @pytest.mark.parametrize("now", [b"\xff\x00\xfe", "# Padding\n" * 200_000])
 def test_a_file_that_cannot_be_read_is_unchecked(project, now):
     id = project.save()

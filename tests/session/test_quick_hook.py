@@ -164,6 +164,7 @@ def test_damage_is_left_to_the_host(box, files):
     assert TITLE in hook(box).text
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a launcher hides the client from the hook")
 def test_gemini_is_briefed_and_captured_by_the_host_and_otherwise_answered_quickly(box):
     gemini = Gemini(box)
 

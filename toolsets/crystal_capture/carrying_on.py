@@ -106,7 +106,8 @@ class Tree:
         commit = session.record.text("last_commit") or session.record.text("commit")
         has_changed = has_last_edit = False
         with suppress(git.NoAnswer):
-            if COMMIT.fullmatch(commit) and ask("rev-list", "-1", f"{commit}..HEAD", "--", *files):
+            has_moved = COMMIT.fullmatch(commit) and not self.checkout.commit.startswith(commit)
+            if has_moved and ask("rev-list", "-1", f"{commit}..HEAD", "--", *files):
                 # A commit that was only reworded or rebased brings nothing new.
                 has_changed = bool(ask("diff-tree", "-r", commit, "HEAD", "--", *files))
         with suppress(git.NoAnswer):

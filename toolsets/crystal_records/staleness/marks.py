@@ -5,7 +5,6 @@ The prompt hook loads this, so nothing that it imports may be slow to load.
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -44,12 +43,12 @@ def checked(checkout: Checkout, record: Record, is_about_it: bool) -> Record:
         stale, other_branch = _marks(checkout, record)
     except git.NoAnswer:
         return record.but(stale="", other_branch="", was_compared=False)
-    is_complete = INCOMPLETE not in record.items("evidence")
-    return record.but(stale=stale, other_branch=other_branch, was_compared=is_complete)
+    is_complete = stale is not None and INCOMPLETE not in record.items("evidence")
+    return record.but(stale=stale or "", other_branch=other_branch, was_compared=is_complete)
 
 
-def _marks(checkout: Checkout, record: Record) -> tuple[str, str]:
-    """Why it is stale, and the unmerged branch that it is from."""
+def _marks(checkout: Checkout, record: Record) -> tuple[str | None, str]:
+    """Why it is stale, or None if git could not tell, and the unmerged branch that it is from."""
     branch, commit = record.text("git_branch"), record.text("git_commit")
     is_elsewhere = branch not in ("", checkout.branch)
     is_side_branch = is_elsewhere and branch != checkout.default_branch
@@ -57,10 +56,12 @@ def _marks(checkout: Checkout, record: Record) -> tuple[str, str]:
     evidence = parse_all(record.items("evidence"))
     if is_merged is False:
         # What the branch left untouched is this checkout's code too, and can go stale here.
-        with suppress(git.NoAnswer):
+        try:
             for item in _failing(checkout, evidence):
                 if _digest_at_fork(checkout, commit, item.path) == item.digest:
                     return checking.reason(checkout, [item]), branch
+        except git.NoAnswer:
+            return None, branch
         return "", branch
     if not (reason := checking.reason(checkout, evidence)):
         return "", ""
