@@ -21,7 +21,7 @@ from crystal_clients.launch import own_command
 from crystal_history import suggestions
 from crystal_history.conversation import Entry
 from crystal_history.fixes import Fixes
-from crystal_history.full_host import bearing_on, known_fixes
+from crystal_history.full_host import bearing_on
 from crystal_history.history import History
 from crystal_host import Host
 from crystal_records.sessions.state import Offered
@@ -72,7 +72,7 @@ def measure(staged: Path) -> Iterator[tuple[str, list[Row]]]:
             sessions = sorted(file.stem for file in history.folder.glob("*.jsonl"))
             steps = [Step(key, entry) for key in sessions for entry in history.conversation(key)]
             steps.sort(key=lambda step: step.entry.time)
-            with known_fixes(history) as fixes:
+            with history.fixes() as fixes:
                 failures = [step for step in steps if step.entry.kind == "failure"]
                 outcomes = [_outcome(fixes, home, step) for step in failures]
             memories = _memories_told(host, steps)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capture.agents import Claude, command, git, listed, turn_on
-from crystal_capture.adopting.at_start import follow_sources
+from crystal_capture import follow_sources
 from crystal_capture.adopting.command import setup_steps
 from crystal_capture.adopting.ledger import ledger_file
 from crystal_capture.adopting.pieces import split

@@ -6,7 +6,7 @@ import pytest
 
 from capture.agents import files_holding, listed, start_repository, stopped, turn_on
 from crystal_agents.clients import all_clients
-from crystal_capture.commands import checks
+from crystal_capture.doctor import checks
 from crystal_clients.installing.capture import described
 from crystal_history import keeping
 from crystal_host import Caller

@@ -20,7 +20,7 @@ from capture.agents import (
     turn_on,
 )
 from crystal_capture.capturing import parts_of
-from crystal_capture.commands import checks
+from crystal_capture.doctor import checks
 from crystal_capture.event_handlers import capture_workspace
 from crystal_capture.thread import Failure, PlanStep, Thread, Turn
 from crystal_host import Caller, Deadline, Host, HostError, Remote

@@ -12,7 +12,7 @@ from capture.test_readers import Lines
 from crystal_agents.transcripts import transcript_at
 from crystal_capture import summarising
 from crystal_capture.capturing import Capture
-from crystal_capture.commands import checks
+from crystal_capture.doctor import checks
 from crystal_records.sessions.state import State
 
 

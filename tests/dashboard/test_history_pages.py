@@ -10,10 +10,9 @@ from playwright.sync_api import expect
 from capture.agents import Claude, Gemini, command, git, listed, start_repository
 from clients import story
 from clients.conftest import clients, model_api  # noqa: F401
-from crystal_dashboard.marking import marker
+from crystal_dashboard.rendering import marker
 from crystal_history import keeping
 from crystal_history.conversation import Entry, append, entries_in
-from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_host import Deadline
 from crystal_records import Vault, Where
@@ -130,7 +129,7 @@ def test_a_conversation_folds_its_steps_and_shows_its_hints_in_place(box, page):
     command("sessions", "index")
     claude = Claude(box).asked("Fire it again").runs("make clean").runs("make fire", FLAME)
     claude.edits("kiln.cfg").runs("make fire").says("It **burns** again.")
-    with known_fixes(History(box.host.context("vault"))) as fixes:
+    with History(box.host.context("vault")).fixes() as fixes:
         assert fixes.tell(FLAME, Offered(box.home, claude.id))
     claude.asked("Now glaze")
     Offered(box.home, claude.id).add([save(box, "Glaze thinly")])

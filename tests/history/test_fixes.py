@@ -11,7 +11,6 @@ import pytest
 from capture.agents import Claude, command, files_holding, git, listed, start_repository, turn_on
 from crystal_agents.hook_input import parse_hook_input
 from crystal_history import keeping
-from crystal_history.full_host import known_fixes
 from crystal_history.history import History
 from crystal_records.render import CLOSING, OPENING
 from session.test_quick_hook import SLOW, hook, warm
@@ -200,7 +199,7 @@ def test_another_way_to_fix_it_is_told_too(box):
 def test_only_the_past_is_known_before_a_time(box):
     fixed(box, minutes_ago=60)
     later = fixed(box, minutes_ago=30)
-    with known_fixes(History(box.host.context("vault"))) as fixes:
+    with History(box.host.context("vault")).fixes() as fixes:
         assert [one.sessions for one in fixes.all()] == [2]
         [earlier] = fixes._replace(before=later.now.isoformat()[:16]).matching(FLAME)
         assert fixes._replace(before="2000").all() == []

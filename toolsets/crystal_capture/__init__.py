@@ -21,14 +21,10 @@ from crystal_host import (
 @hookimpl
 def crystal_commands(wanted: str | None) -> list[click.Command]:
     commands: list[click.Command] = []
-    if wanted in (None, "sessions"):
-        from crystal_capture.commands import sessions
+    if wanted in (None, "sessions", "lessons"):
+        from crystal_capture.commands import lessons, sessions
 
-        commands.append(sessions)
-    if wanted in (None, "lessons"):
-        from crystal_capture.lessons_commands import lessons
-
-        commands.append(lessons)
+        commands += [sessions, lessons]
     if wanted in (None, "adopt"):
         from crystal_capture.adopting.command import adopt
 
@@ -39,8 +35,6 @@ def crystal_commands(wanted: str | None) -> list[click.Command]:
 # First, so that a session's process is known and its own thread has room before it is briefed.
 @hookimpl(tryfirst=True)
 def crystal_client_events() -> list[EventHandler]:
-    from crystal_capture.adopting.at_start import follow_sources
-
     return [
         EventHandler("session-start", partial(_handle, "session-start")),
         *(
@@ -58,6 +52,20 @@ def _handle(name: str, host: Host, event: ClientEvent) -> str | None:
     from crystal_capture.event_handlers import HANDLERS
 
     return HANDLERS[name](context_of(host, event), event)
+
+
+def follow_sources(host: Host, event: ClientEvent) -> str | None:
+    """Keep adopted records up to date. Usually that takes only a look at their sources' stamps."""
+    from crystal_capture.adopting.ledger import Ledger, ledger_file
+
+    if event.caller.server or not ledger_file(host).exists() or not is_active(host):
+        return None
+    context = context_of(host, event)
+    if Ledger.read(host).is_current(context):
+        return None
+    from crystal_capture.adopting.adoption import adopt_changes
+
+    return adopt_changes(context)
 
 
 @hookimpl
@@ -79,7 +87,7 @@ def crystal_briefing(context: Context, request: BriefingRequest) -> list[Section
 
 @hookimpl
 def crystal_doctor(host: Host) -> list[Check]:
-    from crystal_capture.commands import checks
+    from crystal_capture.doctor import checks
 
     return list(checks(host))
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from crystal_agents.transcripts import Transcript, transcript_at
 from crystal_capture.consent import is_excluded
-from crystal_capture.forgetting import expiry_cutoff, forget_text
-from crystal_capture.state import CaptureState
+from crystal_capture.forgetting import CaptureState, expiry_cutoff, forget_text
 from crystal_capture.summarising import read_on
 from crystal_capture.thread import FIRST_TURNS, Failure, PlanStep, Progress, Thread
 from crystal_host import Context, Deadline, ToolError, one_line

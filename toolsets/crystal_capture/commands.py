@@ -1,25 +1,27 @@
-"""The `sessions` commands, and what `doctor` says about capture and about git."""
+"""The `sessions` and `lessons` commands."""
 
-import shlex
-import time
-from collections import Counter
-from collections.abc import Iterator
-from typing import Literal
+import math
+from contextlib import suppress
+from datetime import UTC, datetime
 
 import click
 
-from crystal_agents.clients import all_clients
-from crystal_agents.transcripts import transcripts_in, unreadable_transcripts
-from crystal_capture import forgetting, history_commands
-from crystal_capture.consent import context_of, is_active, is_excluded
-from crystal_capture.event_handlers import capture_workspace, is_of_project
+from crystal_agents.clients import usual_name
+from crystal_capture import forgetting
+from crystal_capture.consent import context_of
+from crystal_capture.event_handlers import capture_workspace
+from crystal_capture.forgetting import CaptureState
 from crystal_capture.sharing import withdraw_deleted
-from crystal_capture.state import CaptureState
-from crystal_capture.thread import Progress
 from crystal_capture.tools import CAPTURE_SECONDS
-from crystal_history.quoting import whole
+from crystal_history import quoting
+from crystal_history.authorship import authors_of
+from crystal_history.conversation import Entry, entries_in
+from crystal_history.history import TURN_ON, History
+from crystal_history.index import Scope
+from crystal_history.keeping import catch_up
+from crystal_history.lessons import Lessons
+from crystal_history.search import rank
 from crystal_host import (
-    Check,
     Context,
     Deadline,
     Host,
@@ -28,31 +30,32 @@ from crystal_host import (
     echo_json,
     echo_table,
     json_option,
+    locked,
     one_line,
     pass_host,
     warn,
 )
-from crystal_host.util import git
 from crystal_records import Vault
+from crystal_records.long_work import progress_bar
+from crystal_records.markdown.times import iso_time, parse_time
+from crystal_records.render import fenced
+from crystal_records.search.question import relative_period
 from crystal_records.sessions.session import Session, heading
-from crystal_records.sessions.state import Bookmark
 from crystal_records.sessions.store import Sessions, all_sent
-from crystal_records.staleness.checkout import SECONDS, Checkout
-from crystal_records.storage.opening import sessions_folder
 
-AREA = "Capture"
-MAX_WARNINGS = 10
-TURN_ON = "Capture is off. `crystal-host config set settings.vault.capture.enabled true` starts it."
+IS_OFF = "Capture is off. `crystal-host config set settings.vault.capture.enabled true` starts it."
 
+MAX_QUERY_CHARS = 10_000
+AROUND = 5
+OTHER_INDEXER_SECONDS = 10
 
-@click.group(
-    commands=[
-        history_commands.search,
-        history_commands.why,
-        history_commands.fix,
-        history_commands.index,
-    ]
+NEXT = (
+    'To keep one: crystal-host lessons accept ID [--text "your wording"]. Or: dismiss ID.\n'
+    "The MCP prompt `learn` has your agent word them."
 )
+
+
+@click.group()
 def sessions() -> None:
     """List, search, show and forget the sessions that were captured."""
 
@@ -86,7 +89,7 @@ def list_sessions(
             ["Code", "Last active", "Agent", "Branch", "Ending", "Request"], map(_row, found)
         )
     else:
-        echo("No sessions were found." if context.settings.capture.enabled else TURN_ON)
+        echo("No sessions were found." if context.settings.capture.enabled else IS_OFF)
 
 
 @sessions.command()
@@ -103,8 +106,8 @@ def show(host: Host, key: str, full: bool, around: int | None, as_json: bool) ->
     around = around or (int(entry[:9]) if entry.isdecimal() else None)
     content, more = session.record.content, {}
     if full or around:
-        entries = history_commands.conversation(context, session, around)
-        content, more = whole(entries), {"entries": [entry._asdict() for entry in entries]}
+        entries = _conversation(context, session, around)
+        content, more = quoting.whole(entries), {"entries": [entry._asdict() for entry in entries]}
     if as_json:
         echo_json(session.described() | {"content": content} | more)
     else:
@@ -146,94 +149,168 @@ def _row(session: Session) -> list[str]:
     return [record.code, time, session.agent, session.branch, session.ending, record.title]
 
 
-def checks(host: Host) -> Iterator[Check]:
-    """Git is checked here because capture and the stale marks rely on it."""
-    if checkout := Checkout.holding(host.places.workspace):
-        try:
-            git.uncommitted(checkout.root, time.monotonic() + SECONDS)
-        except git.NoAnswer as error:
-            yield _git_problem(checkout, str(error))
-    if not is_active(host):
-        return
-    context = context_of(host)
-    settings = context.settings.capture
-    if not settings.enabled:
-        fix = "`crystal-host setup` turns it on, unless settings.vault.capture.enabled is false."
-        yield Check(AREA, "note", "Off, so no agent is told where another stopped.", fix)
-        return
-    place = "the vault, and any --url server" if settings.share else sessions_folder(context)
-    yield Check(AREA, "ok", f"On. Sessions are kept for {settings.keep_days} days in {place}.")
-    if is_excluded(context, context.workspace):
-        yield Check(AREA, "note", "This workspace is in settings.vault.capture.exclude.")
-    try:
-        sessions = Sessions(Vault(context))
-        newest = CaptureState(context).bookmarks(with_progress=True)
-        found = [check for bookmark in newest for check in _problems(sessions, bookmark)]
-        counts, missed = _client_checks(context, sessions.kept_since.timestamp())
-        yield from counts
-        found = missed + found
-    except (HostError, OSError) as error:
-        found = [Check(AREA, "warning", f"The sessions could not be checked: {error}")]
-    yield from found[:MAX_WARNINGS]
-    if found[MAX_WARNINGS:]:
-        yield Check(AREA, "warning", f"There are {len(found) - MAX_WARNINGS} more like these.")
-    yield from history_commands.checks(context)
+# Reading and indexing the history
 
 
-def _client_checks(context: Context, since: float) -> tuple[list[Check], list[Check]]:
-    """A line for each client that is found, and a warning for each file that is not read."""
-    checkout, state = Vault(context).checkout, CaptureState(context)
-    top = checkout.root if checkout else context.workspace
-    read, waiting = Counter[str](), Counter[str]()
-    for one in transcripts_in(top, since):
-        if is_of_project(context, one) and not is_excluded(context, one.folder):
-            bookmark = state.bookmark(one.path)
-            is_read = bookmark.is_at_end(one.size, one.modified)
-            counts = read if is_read or state.is_forgotten(bookmark.record_id) else waiting
-            counts[one.client] += 1
-    missed = unreadable_transcripts(top, since)
-    unread = Counter(client for client, _, _ in missed)
-    lines = []
-    for client in all_clients():
-        name = client.name
-        if not (client.is_present() or name in read + waiting + unread):
-            continue
-        parts = [f"{read[name]} session(s) of this project read"]
-        if not client.transcripts:
-            parts = ["its sessions cannot be read"]
-        if waiting[name]:
-            parts.append(f"{waiting[name]} to be read at the next briefing or `sessions list`")
-        if unread[name]:
-            parts.append(f"{unread[name]} file(s) not read")
-        level: Literal["ok", "note"] = "ok" if client.transcripts and len(parts) == 1 else "note"
-        lines.append(Check(AREA, level, f"{name}: {', '.join(parts)}."))
-    warnings = [
-        Check(AREA, "warning", f"Not read at all: {path}: {one_line(reason, 200)}.")
-        for _, path, reason in missed
-    ]
-    return lines, warnings
+def caught_up(context: Context) -> History:
+    """The history with all that has been captured. A long wait shows its progress."""
+    history = History(context)
+    with progress_bar("Indexing sessions") as progress:
+        catch_up(history, Deadline(), progress)
+    return history
 
 
-def _git_problem(checkout: Checkout, cause: str) -> Check:
-    fix = "Install git if it is missing, and run `git status` here to see what it needs."
-    if "dubious ownership" in cause or "unsafe repository" in cause:
-        allow = f"git config --global --add safe.directory {shlex.quote(checkout.root.as_posix())}"
-        fix = f"Another user owns this folder. If you trust it, run `{allow}`."
-    elif cause == git.TOO_SLOW:
-        fix = (
-            "Run `git config core.untrackedCache true`, then `git status`, and ignore build output."
+def _conversation(context: Context, session: Session, around: int | None) -> list[Entry]:
+    capture_workspace(context, Deadline())
+    if not (entries := entries_in(caught_up(context).file_of(session.id))):
+        why_not = (
+            "Its transcript was gone, or is not on this machine."
+            if History(context).is_kept
+            else f"History is off. {TURN_ON}"
         )
-    effect = "Memories may be marked [unchecked], and finished work may be briefed as unfinished."
-    return Check("Git", "warning", f"In {checkout.root}, {cause}. {effect}", fix)
+        raise HostError(f"Only a summary of this session is kept. {why_not}")
+    if around and around > entries[-1].n:
+        raise HostError(f"This session has no entry {around}. Its last is {entries[-1].n}.")
+    return [entry for entry in entries if not around or abs(entry.n - around) <= AROUND]
 
 
-def _problems(sessions: Sessions, bookmark: Bookmark) -> Iterator[Check]:
-    progress = Progress.load(bookmark.progress) if bookmark.progress else None
-    if progress and progress.problems:
-        parts = "; ".join(f"{what} ({count})" for what, count in progress.problems.items())
-        fix = "The rest was captured. A newer crystal-host may read more."
-        yield Check(AREA, "warning", f"Not read in {bookmark.transcript}: {parts}.", fix)
-    path = bookmark.record_path
-    if path and sessions.has_file(path) and not sessions.get(bookmark.record_id):
-        fix = "Mend its frontmatter, or delete it to forget the session."
-        yield Check(AREA, "warning", f"The session record {path} cannot be used.", fix)
+def _searchable(host: Host) -> History:
+    context = context_of(host)
+    if not History(context).exists:
+        raise HostError(f"No history is kept. {TURN_ON}")
+    capture_workspace(context, Deadline())
+    return caught_up(context)
+
+
+@sessions.command()
+@click.argument("words", metavar="QUERY", nargs=-1, required=True)
+@click.option("--all", "everywhere", is_flag=True, help="Search those of every repository.")
+@click.option("--agent", default="", help="Only this client's sessions, such as codex.")
+@click.option("--since", help='Only from then on, such as 2027-03-02 or "last 2 weeks".')
+@click.option("--limit", type=click.IntRange(1, 100), default=10, show_default=True)
+@json_option
+@pass_host
+def search(
+    host: Host,
+    words: tuple[str, ...],
+    everywhere: bool,
+    agent: str,
+    since: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Show the passages of earlier sessions that answer QUERY."""
+    if not 0 < len(query := " ".join(words).strip()) <= MAX_QUERY_CHARS:
+        raise HostError(f"Give a query of 1 to {MAX_QUERY_CHARS:,} characters.")
+    start, history = _time(since) if since else "", _searchable(host)
+    namespaces = () if everywhere else history.own_namespaces
+    ranking = rank(history, Scope(namespaces, usual_name(agent.lower()), start), query)
+    quotes = quoting.best_quotes(history, ranking, math.inf, limit)
+    if as_json:
+        echo_json([quote.described() for quote in quotes])
+    elif not quotes:
+        echo(f'No passages were found for "{one_line(query, 200)}".')
+    else:
+        opening = "" if ranking.is_close else "No close match. These are only loosely related.\n"
+        echo(opening + quoting.listed(quotes))
+        echo("\nTo read around a passage: crystal-host sessions show CODE --full --around N")
+
+
+def _time(given: str) -> str:
+    period = relative_period(given)[0]
+    moment = datetime(*period.first.timetuple()[:3], tzinfo=UTC) if period else parse_time(given)
+    if not moment:
+        raise HostError('--since needs a date such as 2027-03-02, or words such as "last 2 weeks".')
+    return iso_time(moment)[:19]
+
+
+@sessions.command()
+@click.argument("target", metavar="PATH[:LINE]|COMMIT")
+@click.option("--limit", type=click.IntRange(1), default=3, show_default=True)
+@json_option
+@pass_host
+def why(host: Host, target: str, limit: int, as_json: bool) -> None:
+    """Name the sessions that wrote a file, a line or a commit, with the request and the reason."""
+    history = _searchable(host)
+    authors = authors_of(history, Scope(history.own_namespaces), target, limit)
+    if as_json:
+        echo_json([author.described() for author in authors])
+    elif authors:
+        echo("\n".join(quoting.listed(author.quotes()) for author in authors))
+    else:
+        echo(f"No session that is kept here wrote {one_line(target, 200)}.")
+
+
+@sessions.command()
+@click.argument("words", metavar="ERROR", nargs=-1, required=True)
+@pass_host
+def fix(host: Host, words: tuple[str, ...]) -> None:
+    """Show what an agent is told after a command fails with ERROR."""
+    with _searchable(host).fixes() as fixes:
+        found = fixes.matching(" ".join(words))
+    echo(found[0].hint if found else "No fix is known for this error.")
+
+
+@sessions.command(hidden=True)
+@pass_host
+def index(host: Host) -> None:
+    """Capture and index what is new. The hooks start this, and do not wait for it."""
+    context = context_of(host)
+    lock = CaptureState(context).folder / "indexer-lock"
+    # If another is at work, what it misses is indexed at the next turn's end, or when it is asked.
+    with suppress(HostError), locked(lock, Deadline(OTHER_INDEXER_SECONDS)):
+        capture_workspace(context, Deadline())
+        caught_up(context)
+        forgetting.tidy_if_due(context)
+        Lessons(History(context)).leave_for_briefing()
+
+
+# Lessons
+
+
+@click.group()
+def lessons() -> None:
+    """Review the rules, commands and fixes that this project's sessions suggest."""
+
+
+@lessons.command("list")
+@click.option("--limit", type=click.IntRange(1), default=40, show_default=True)
+@json_option
+@pass_host
+def list_lessons(host: Host, limit: int, as_json: bool) -> None:
+    """Show what is proposed, the best first, with quotes and sessions."""
+    proposed = Lessons(_searchable(host)).proposed()
+    if as_json:
+        echo_json([lesson.described() for lesson in proposed[:limit]])
+    elif proposed:
+        echo(fenced("\n".join(line for one in proposed[:limit] for line in one.lines())))
+        echo(f"{len(proposed[:limit])} of {len(proposed)} shown. {NEXT}")
+    else:
+        echo("Nothing is proposed. Lessons come from what you correct, and from what repeats.")
+
+
+@lessons.command()
+@click.argument("lesson_id", metavar="ID")
+@click.option("--text", help="Your own wording, in place of the first quote.")
+@pass_host
+def accept(host: Host, lesson_id: str, text: str | None) -> None:
+    """Make a proposal a memory that every briefing shows."""
+    record = Lessons(_searchable(host)).accept(lesson_id, text)
+    echo(f"Every briefing now shows [{record.code}]: {record.title}")
+
+
+@lessons.command()
+@click.argument("lesson_id", metavar="ID")
+@click.option("--undo", is_flag=True, help="Propose it again.")
+@pass_host
+def dismiss(host: Host, lesson_id: str, undo: bool) -> None:
+    """Stop proposing it."""
+    lesson = Lessons(_searchable(host)).dismiss(lesson_id, undo)
+    echo(f"{lesson.id} is no longer dismissed." if undo else f"Dismissed {lesson.id}.")
+
+
+@lessons.command()
+@pass_host
+def evidence(host: Host) -> None:
+    """Print what people corrected or repeated, grouped, for an agent to word."""
+    echo(Lessons(_searchable(host)).evidence())

@@ -15,9 +15,8 @@ from crystal_agents.transcripts import (
 )
 from crystal_capture.carrying_on import beside_briefing, own_thread, where_work_stopped
 from crystal_capture.consent import has_own_transcript, is_excluded, is_on
-from crystal_capture.forgetting import is_tidying_due, tidy_if_due
+from crystal_capture.forgetting import CaptureState, is_tidying_due, tidy_if_due
 from crystal_capture.sharing import send_changed, withdraw_deleted
-from crystal_capture.state import CaptureState
 from crystal_host import (
     ClientEvent,
     Context,
@@ -133,12 +132,12 @@ def briefing_section(context: Context, namespace: str) -> Section:
 def lesson_sections(context: Context, namespace: str) -> list[Section]:
     if not (is_on(context) and context.settings.capture.history):
         return []
-    from crystal_history import briefing
+    from crystal_history.checks import briefing_sections
     from crystal_history.history import History
 
     history = History(context)
     try:
-        return briefing.sections(history) if namespace in history.own_namespaces else []
+        return briefing_sections(history) if namespace in history.own_namespaces else []
     except (HostError, OSError) as error:
         log.warning("The briefing has no lessons: %s", describe(error))
         return []

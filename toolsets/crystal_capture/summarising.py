@@ -18,7 +18,6 @@ from crystal_agents.json_lines import short_key
 from crystal_agents.secret_output import holds_credentials, prints_secrets
 from crystal_agents.transcripts import read
 from crystal_capture.carrying_on import NO_LINE, line_digest
-from crystal_capture.failures import note_failure, note_success
 from crystal_capture.thread import (
     FIRST_TURNS,
     LATEST_TURNS,
@@ -31,6 +30,8 @@ from crystal_capture.thread import (
     StepStatus,
     Thread,
     Turn,
+    note_failure,
+    note_success,
 )
 from crystal_host import Deadline, one_line
 from crystal_records.sessions.body import EDITED_OUT, REFUSED, SAYING

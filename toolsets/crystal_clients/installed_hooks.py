@@ -8,7 +8,7 @@ from crystal_agents.client import Client
 from crystal_agents.editing.script import SCRIPT
 from crystal_agents.editing.settings_file import SettingsFile
 from crystal_clients.launch import hook_event, hook_server
-from crystal_history.client_events import all_handlers
+from crystal_history.full_host import all_handlers
 from crystal_host import Host, ServerLink
 
 HOOKS = "hooks"

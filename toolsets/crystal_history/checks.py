@@ -1,4 +1,7 @@
-"""The commands that build, test and lint a project, as they passed in several of its sessions."""
+"""The commands that build, test and lint a project, as they passed in several of its sessions.
+
+A briefing names them, and says whether any rules wait for a yes.
+"""
 
 import os
 import re
@@ -16,7 +19,7 @@ from crystal_history.conversation import COMMANDS, Entry, entry_at
 from crystal_history.fixes import has_task
 from crystal_history.history import History
 from crystal_history.index import Index, Place, key_of
-from crystal_host import git_root
+from crystal_host import Section, git_root
 from crystal_records.sessions.session import Session
 from crystal_records.staleness.task_runners import TASK_FILES
 
@@ -34,6 +37,13 @@ _UNSAFE = (
     r"|live|apply|migrat\w+|seed|\w*install|add|update\w*|upgrade|login|send|submit|kubectl)(?![a-z])"
     r"|://|[$`<]|\[REDACTED|(?:^|[ =])[\"']?[/~]|\.\./| -(?-i:[ceu])(?: |$)| --(?:version|help)"
 )
+
+COMMANDS_TITLE = "Commands that passed in several sessions"
+WAITING = (
+    "- Rules drawn from the user's corrections wait for their yes: "
+    "`crystal-host lessons list`, or the `learn` prompt."
+)
+PER_PURPOSE = 2
 
 
 class Check(NamedTuple):
@@ -137,3 +147,45 @@ def _can_run(check: Check, folder: Path) -> bool:
         return True
     is_task = not task.startswith("-") and task not in ("exec", "x", "workspace")
     return has_task(folder, program, task if is_task else "")
+
+
+# What history adds to a briefing
+
+
+def briefing_sections(history: History) -> list[Section]:
+    """For the workspace's project, from the few rows that `Lessons.leave_for_briefing` wrote."""
+    rows: defaultdict[tuple[str, int, int], list[tuple[str, Place]]] = defaultdict(list)
+    sql = """SELECT kind, key, needs, id, place FROM briefed JOIN sessions ON number = session
+        WHERE project = ? ORDER BY briefed.rowid"""
+    with history.index() as index:
+        for kind, key, needs, record_id, row in index.rows(sql, history.own_namespaces[0]):
+            rows[kind, key, needs].append((record_id, Place.of(row)))
+    shown: list[Check] = []
+    is_waiting = False
+    for (kind, key, needs), places in rows.items():
+        has_enough = sum(check.purpose == kind for check in shown) == PER_PURPOSE
+        if has_enough or (kind == "rule" and is_waiting):
+            continue
+        if not (found := _first_of_enough(history, places, needs)):
+            continue
+        if kind == "rule":
+            is_waiting = True
+        elif check := check_at(history, *found, key):
+            shown.append(check)
+    return [
+        Section(COMMANDS_TITLE, lines_of(shown), order=25),
+        Section("Proposals", [WAITING] if is_waiting else [], order=60),
+    ]
+
+
+def _first_of_enough(
+    history: History, places: list[tuple[str, Place]], needs: int
+) -> tuple[Session, Place] | None:
+    """The first session that may still be shown, if there are `needs` of them."""
+    found = []
+    for record_id, place in places:
+        if session := history.session_here(record_id):
+            found.append((session, place))
+        if len(found) == needs:
+            return found[0]
+    return None

@@ -12,9 +12,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from crystal_history.conversation import Entry, entry_at
-from crystal_history.dismissals import id_of
 from crystal_history.history import History
-from crystal_history.index import Index, Place, key_of
+from crystal_history.index import Index, Place, key_of, lesson_id
 from crystal_history.indexing import TYPED, terms_of
 from crystal_records.sessions.session import Session
 
@@ -77,7 +76,7 @@ class Saying(NamedTuple):
 
     @property
     def id(self) -> str:
-        return id_of(key_of(self.entry.time, self.text), self.session.id)
+        return lesson_id(key_of(self.entry.time, self.text), self.session.id)
 
 
 class Group(NamedTuple):

@@ -1,8 +1,9 @@
 """What a project's sessions suggest, before anyone has decided on it: rules, commands and fixes."""
 
 import time
-from collections.abc import Iterator
-from datetime import datetime
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from pathlib import PurePath
 from typing import Literal, NamedTuple
@@ -10,16 +11,14 @@ from typing import Literal, NamedTuple
 from crystal_history import checks
 from crystal_history.conversation import Entry, entry_at
 from crystal_history.corrections import QUOTES, Group, corrections
-from crystal_history.dismissals import id_of
 from crystal_history.fixes import Fix
-from crystal_history.full_host import known_fixes
 from crystal_history.history import History
-from crystal_history.index import Place, Scope
-from crystal_history.repeats import Week, repeats_by_week
+from crystal_history.index import Place, Scope, lesson_id
 from crystal_host import one_line
 from crystal_records.markdown.times import parse_time
 from crystal_records.render import inert_lines
 from crystal_records.sessions.session import Session
+from crystal_records.sessions.state import Offered
 
 STRONG = 2.0
 """The score from which a proposed rule is said to wait."""
@@ -27,6 +26,8 @@ STRONG = 2.0
 LEADING_RULES, LEADING_FIXES, STEP_CHARS = 30, 3, 160
 
 _STEPS = {"said": "The agent said:", "edit": "It edited"}
+
+WEEKS = 12
 
 
 class Quote(NamedTuple):
@@ -94,6 +95,14 @@ class Lesson(NamedTuple):
         return about | {"sessions": self.codes, "quotes": quotes}
 
 
+class Week(NamedTuple):
+    monday: date
+    repeated: int
+    """Failed commands with an error that another session had met before."""
+
+    hinted: int
+
+
 class Findings:
     """Of the workspace's project, or of another namespace. Each kind is found on first use."""
 
@@ -144,7 +153,7 @@ class Findings:
         if not self.sessions or not self.is_own:
             return []
         by_code = {session.record.code: session for session in self.sessions.values()}
-        with known_fixes(self._history) as fixes:
+        with self._history.fixes() as fixes:
             found = [fix for fix in fixes.all() if fix.code in by_code]
         return [self._fix(fix, by_code[fix.code], n < LEADING_FIXES) for n, fix in enumerate(found)]
 
@@ -165,7 +174,7 @@ class Findings:
         return Lesson(ids, "fix", text, reason, quotes, is_strong, fix.error.line)
 
     def _id(self, key: int) -> str:
-        return id_of(key, self.namespaces[0])
+        return lesson_id(key, self.namespaces[0])
 
     @cached_property
     def rules(self) -> list[Lesson]:
@@ -217,3 +226,60 @@ def _refused(entry: Entry) -> str:
     """The command or tool, or of a file only its name."""
     subject = entry.subject if entry.kind == "refusal" else ""
     return subject if " " in subject else PurePath(subject).name
+
+
+# How often sessions met an error again, and how often they were given a hint
+
+
+class _Failure(NamedTuple):
+    time: datetime
+    command: str
+
+
+def repeats_by_week(history: History, sessions: Mapping[int, Session]) -> list[Week]:
+    """The latest weeks, the oldest first. A session is told of an error once, so it counts once."""
+    met = _failures(history, sessions)
+    first_met: dict[int, datetime] = {}
+    for by_kind in met.values():
+        for kind, failures in by_kind.items():
+            first_met[kind] = min(failures[0].time, first_met.get(kind, failures[0].time))
+    # Sets, since one failure may have several errors, and a fork begins with copies of them.
+    repeated, hinted = set[_Failure](), set[_Failure]()
+    for number, by_kind in met.items():
+        again = [kind for kind, failures in by_kind.items() if failures[0].time > first_met[kind]]
+        offered = Offered(history.context.host.places.home, sessions[number].record.text("session"))
+        hints = {kind: noted for noted, kind, _ in offered.fixes_with_times()} if again else {}
+        for kind in again:
+            failure = by_kind[kind][0]
+            if kind in hints:
+                # It may have been resumed weeks later, when there were hooks or a fix.
+                failure = min(by_kind[kind], key=lambda f: abs(f.time.timestamp() - hints[kind]))
+                hinted.add(failure)
+            repeated.add(failure)
+    all_of, hinted_of = (Counter(_monday(f.time) for f in some) for some in (repeated, hinted))
+    mondays = [_monday(datetime.now(UTC)) - timedelta(weeks=n) for n in reversed(range(WEEKS))]
+    return [Week(monday, all_of[monday], hinted_of[monday]) for monday in mondays]
+
+
+def _failures(
+    history: History, sessions: Mapping[int, Session]
+) -> dict[int, dict[int, list[_Failure]]]:
+    """By session and by kind of error, in order."""
+    if not sessions:
+        return {}
+    with history.index() as index:
+        among = index.among("place", sessions)
+        rows = index.rows(f"SELECT kind, place FROM errors WHERE {among} ORDER BY place")
+    met: dict[int, dict[int, list[_Failure]]] = defaultdict(lambda: defaultdict(list))
+    for kind, row in rows:
+        place = Place.of(row)
+        session = sessions.get(place.session)
+        entry = entry_at(history.file_of(session.id), place.offset) if session else None
+        if entry and (time := parse_time(entry.time)):
+            met[place.session][kind].append(_Failure(time, entry.subject))
+    return met
+
+
+def _monday(time: datetime) -> date:
+    day = time.astimezone(UTC).date()
+    return day - timedelta(days=day.weekday())

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from crystal_agents.commands import steps_of
 from crystal_history.conversation import Entry, conversation_file, entry_at, read_entries
-from crystal_history.dismissals import dismissed_ids, id_of
-from crystal_history.index import Index, Place, Scope, key_of, rows_of
+from crystal_history.index import Index, Place, Scope, key_of, lesson_id, rows_of
 from crystal_history.repairs import (
     MAX_STEPS,
     Error,
@@ -25,6 +24,7 @@ from crystal_history.repairs import (
     telling_steps,
     words_in,
 )
+from crystal_host.errors import HostError
 from crystal_host.util.text import one_line
 from crystal_records.sessions.state import Offered
 from crystal_records.staleness.task_runners import TASK_FILES, defines
@@ -126,7 +126,7 @@ class _Row(NamedTuple):
 
 
 class Fixes(NamedTuple):
-    """Those of one project. `full_host.known_fixes` makes one."""
+    """Those of one project. `History.fixes` makes one."""
 
     database: Index
     folder: Path
@@ -152,7 +152,9 @@ class Fixes(NamedTuple):
         ids = self.database.sessions_in(Scope(self.namespaces))
         found = filter(None, (self._best(ids, e.exact, e.kind) for e in errors_in(output)))
         dismissed = dismissed_ids(self.folder)
-        return [fix for fix in found if id_of(fix.error.kind, self.namespaces[0]) not in dismissed]
+        return [
+            fix for fix in found if lesson_id(fix.error.kind, self.namespaces[0]) not in dismissed
+        ]
 
     def tell(self, output: str, offered: Offered) -> str:
         """The hint for the first of its errors that the session has not been told of."""
@@ -328,3 +330,20 @@ def learn(
                 told.get(error.kind) if was_tried else None,
             )
             index.rows("INSERT INTO errors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, failure.n)
+
+
+# The lessons that a person turned down, of which fixes are one kind
+
+
+def dismissals_file(history_folder: Path) -> Path:
+    return history_folder.with_name("dismissed-lessons.json")
+
+
+def dismissed_ids(history_folder: Path) -> set[str]:
+    file = dismissals_file(history_folder)
+    try:
+        return set(map(str, json.loads(file.read_bytes())))
+    except FileNotFoundError:
+        return set()
+    except (ValueError, TypeError) as error:
+        raise HostError(f"{file} is damaged. Mend or delete it.") from error

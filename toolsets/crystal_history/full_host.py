@@ -1,26 +1,41 @@
-"""The full host's side: searching through the vault, and leaving the quick hook its snapshot."""
+"""The full host's side of a hook: the plugins' handlers, searching, and leaving a snapshot."""
 
 import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from crystal_agents.hook_input import hook_format_of
+from crystal_agents.settings import dig
 from crystal_history import suggestions
-from crystal_history.fixes import Fixes
 from crystal_history.history import History
 from crystal_history.snapshot import MAX_AGE_SECONDS, Key, Past, Search, Snapshot, Stamps, stamps_of
-from crystal_host import ClientEvent, Context, Host, atomic_write
+from crystal_host import (
+    Caller,
+    ClientEvent,
+    Context,
+    Deadline,
+    EventHandler,
+    Host,
+    ServerLink,
+    atomic_write,
+    read_json,
+)
 from crystal_host.home.repository import clone_chain, common_dir
 from crystal_records import Record, Vault, Where
 from crystal_records.projects import claims
 from crystal_records.sessions.store import sessions_in
 from crystal_records.storage.folder.identity import STATE
 from crystal_records.storage.opening import has_session_store, open_session_store
+
+CAPTURE_KEYS = ("settings", "vault", "capture")
+
+Profile = Literal["core", "full"]
 
 MAX_STAMPS = 1000
 
@@ -44,6 +59,48 @@ _GIT_FILES = ("config", "description", "shallow", "logs/HEAD", "FETCH_HEAD")
 _DEPENDENCIES = ("__pycache__", "node_modules", ".venv", "venv")
 
 
+def all_handlers(host: Host) -> list[EventHandler]:
+    return list(chain.from_iterable(host.plugins.each("crystal_client_events")))
+
+
+def capture_setting(host: Host) -> bool | None:
+    """None unless it is written in `host.json`. Only the person writes `false`."""
+    value = dig(read_json(host.places.config_file), CAPTURE_KEYS, dict).get("enabled")
+    return value if isinstance(value, bool) else None
+
+
+def active_handlers(host: Host, event: str) -> list[EventHandler]:
+    capturing = capture_setting(host)
+    handlers = (handler for handler in all_handlers(host) if handler.event == event)
+    return [handler for handler in handlers if capturing or not handler.needs_capture]
+
+
+def bare_event(
+    client_name: str, profile: Profile, deadline: Deadline, server: ServerLink | None
+) -> ClientEvent:
+    # The user installed this hook, and nobody could answer a question from it.
+    caller = Caller(client_name, approval="client", profile=profile, server=server)
+    client = hook_format_of(client_name)
+    return ClientEvent(caller, client.context_room, client.context_size, deadline)
+
+
+def briefing_for(
+    host: Host,
+    client_name: str,
+    profile: Profile,
+    server: ServerLink | None = None,
+    is_preview: bool = False,
+) -> str:
+    """What this client would be told if it started now."""
+    event = bare_event(client_name, profile, Deadline(), server)
+    event = replace(event, caller=replace(event.caller, is_preview=is_preview))
+    texts = (handler.handle(host, event) for handler in active_handlers(host, "session-start"))
+    return "\n".join(filter(None, texts))
+
+
+# Searching through the vault
+
+
 def bearing_on(call: Context, prompt: str, paths: Sequence[str]) -> list[Record]:
     """The best first, each with an excerpt for content. `paths` start at the top of the repo."""
     vault = Vault(call)
@@ -62,18 +119,7 @@ def matching(vault: Vault, where: Where, prompt: str, by_meaning: bool) -> list[
     return suggestions.strong_matches(vault.rank(where, prompt, suggestions.HITS_COMPARED), prompt)
 
 
-@contextmanager
-def known_fixes(history: History) -> Iterator[Fixes]:
-    """The workspace's, as far as they are indexed."""
-
-    def code_of(record_id: str) -> str:
-        session = history.session(record_id)
-        is_ours = session and session.namespace in history.own_namespaces
-        return session.record.code if session and is_ours else ""
-
-    with history.index() as index:
-        workspace = history.context.workspace
-        yield Fixes(index, history.folder, history.own_namespaces, code_of, workspace)
+# The quick hook's snapshot
 
 
 def leave_snapshot(host: Host, event: ClientEvent) -> None:

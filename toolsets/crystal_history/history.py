@@ -3,12 +3,13 @@
 A session is shown only while its summary may be, so capture's exclusions and expiry hold here too.
 """
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 
 from crystal_history.conversation import Entry, conversation_file, entries_in
+from crystal_history.fixes import Fixes
 from crystal_history.index import Index, index_file, open_index
 from crystal_host import Context
 from crystal_records import Vault
@@ -68,6 +69,11 @@ class History:
             self._shown[record_id] = session if is_shown else None
         return self._shown[record_id]
 
+    def session_here(self, record_id: str) -> Session | None:
+        """Likewise, if it is still the workspace's. It may have been moved since it was indexed."""
+        session = self.session(record_id)
+        return session if session and session.namespace in self.own_namespaces else None
+
     def shown_in(self, namespaces: Sequence[str]) -> dict[str, Session]:
         """All of them, by their ids. It reads no file, so it is quicker than asking for each."""
         latest = (session for name in namespaces for session in self.sessions.latest(name))
@@ -80,3 +86,14 @@ class History:
             is_shown = self.exists and self.session(record_id)
             self._conversations[record_id] = entries_in(self.file_of(record_id)) if is_shown else []
         return self._conversations[record_id]
+
+    @contextmanager
+    def fixes(self) -> Iterator[Fixes]:
+        """The workspace's, as far as they are indexed."""
+
+        def code_of(record_id: str) -> str:
+            session = self.session_here(record_id)
+            return session.record.code if session else ""
+
+        with self.index() as index:
+            yield Fixes(index, self.folder, self.own_namespaces, code_of, self.context.workspace)

@@ -187,3 +187,8 @@ def hashed(term: str) -> str:
 def key_of(*words: str) -> int:
     digest = blake2b("\0".join(words).encode(errors="replace"), digest_size=6).digest()
     return int.from_bytes(digest, signed=True)
+
+
+def lesson_id(key: int, owner: str) -> str:
+    """`owner` is its namespace or session, so that a no holds only there."""
+    return f"{key_of(owner, str(key)) % 16**8:08x}"

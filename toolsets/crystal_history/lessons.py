@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from crystal_history import checks
 from crystal_history.corrections import MIN_SESSIONS
-from crystal_history.dismissals import dismissals_file, dismissed_ids
 from crystal_history.findings import Findings, Lesson, Quote
+from crystal_history.fixes import dismissals_file, dismissed_ids
 from crystal_history.history import History
 from crystal_history.index import Index, key_of
 from crystal_history.indexing import TYPED, terms_of

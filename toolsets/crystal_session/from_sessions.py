@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from crystal_history import quoting
 from crystal_history.authorship import changers_of
-from crystal_history.briefing import COMMANDS_TITLE
+from crystal_history.checks import COMMANDS_TITLE
 from crystal_history.history import History
 from crystal_history.index import Scope
 from crystal_history.keeping import keep_up

@@ -11,7 +11,7 @@ from typing import Any
 
 from crystal_agents.cleaning import without_private
 from crystal_history import suggestions
-from crystal_history.full_host import bearing_on, known_fixes
+from crystal_history.full_host import bearing_on
 from crystal_history.history import History
 from crystal_history.suggestions import PROMPT_END_CHARS, TOOL, Suggestions, both_ends
 from crystal_host import ClientEvent, Context, Host, HostError, redact, tool
@@ -69,7 +69,7 @@ def recall_unasked(
     if failure:
         if not (history := History(call)).exists:
             return ""
-        with known_fixes(history) as fixes:
+        with history.fixes() as fixes:
             return fixes.tell(failure, Offered(call.host.places.home, call.session_id, subagent))
     vault, paths = Vault(call), []
     if files:

@@ -11,9 +11,9 @@ import click
 from crystal_agents.transcripts import Transcript, transcripts_in
 from crystal_capture.adopting.adoption import Adopted, Adoption
 from crystal_capture.adopting.sources import find_sources, real
+from crystal_capture.commands import caught_up
 from crystal_capture.consent import SET, context_of, is_excluded, is_on
 from crystal_capture.event_handlers import capture_workspace
-from crystal_capture.history_commands import caught_up
 from crystal_history.keeping import Indexer
 from crystal_history.lessons import Lessons
 from crystal_host import Context, Deadline, Host, HostError, SetupStep, echo, pass_host, redact

@@ -20,8 +20,7 @@ from crystal_agents.hook_input import (
     parse_hook_input,
 )
 from crystal_clients.hooks.events import Answer
-from crystal_history.client_events import Profile, bare_event, briefing_for
-from crystal_history.full_host import leave_snapshot
+from crystal_history.full_host import Profile, bare_event, briefing_for, leave_snapshot
 from crystal_history.snapshot import has_quick_path
 from crystal_host import (
     Deadline,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from crystal_agents.hook_input import RESUMED_AFTER_SECONDS, HookInput
-from crystal_history.client_events import Profile, active_handlers, bare_event
+from crystal_history.full_host import Profile, active_handlers, bare_event
 from crystal_host import (
     ClientEvent,
     Deadline,

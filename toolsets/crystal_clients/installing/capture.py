@@ -11,7 +11,7 @@ from crystal_agents.settings import dig
 from crystal_clients.entries import installed_entries
 from crystal_clients.installed_hooks import has_capture_hooks
 from crystal_clients.receipt import all_receipts
-from crystal_history.client_events import CAPTURE_KEYS, capture_setting
+from crystal_history.full_host import CAPTURE_KEYS, capture_setting
 from crystal_host import Host, HostError, read_json, update_json
 
 SETTING = ".".join([*CAPTURE_KEYS, "enabled"])

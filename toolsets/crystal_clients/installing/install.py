@@ -16,7 +16,7 @@ from crystal_clients.entries import InstalledEntry, inspect_entry, installed_ent
 from crystal_clients.installed_hooks import HOOKS, our_hooks
 from crystal_clients.installing import capture
 from crystal_clients.installing.edit import ClientEdit
-from crystal_history.client_events import capture_setting
+from crystal_history.full_host import capture_setting
 from crystal_host import (
     Host,
     HostError,

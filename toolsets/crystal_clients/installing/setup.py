@@ -20,7 +20,7 @@ from crystal_clients.installing import capture
 from crystal_clients.installing.edit import ClientEdit
 from crystal_clients.installing.install import client_choice, dry_run_option, workspace_options
 from crystal_clients.launch import take_option
-from crystal_history.client_events import capture_setting
+from crystal_history.full_host import capture_setting
 from crystal_host import (
     ATTACH_HEADER,
     REPO_HEADER,

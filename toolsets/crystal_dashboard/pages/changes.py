@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from crystal_dashboard import editing
 from crystal_dashboard.editing import NEW, Stored, as_line, as_text
-from crystal_dashboard.pages.findings import finding_named, take_from_session
+from crystal_dashboard.pages.conversation import finding_named, take_from_session
 from crystal_dashboard.pages.review import refuse_changed_code
 from crystal_dashboard.pages.sessions import session_named
 from crystal_dashboard.visit import EVERY_NAMESPACE, MAX_KEPT, Fields, Notice, Visit, url

@@ -9,11 +9,10 @@ from starlette.responses import Response
 
 from crystal_dashboard.pages.sessions import caught_up
 from crystal_dashboard.visit import EVERY_NAMESPACE, Notice, Visit, url
-from crystal_history.findings import Lesson
+from crystal_history.findings import Lesson, Week
 from crystal_history.history import History
 from crystal_history.keeping import keep_up
 from crystal_history.lessons import RULE_CHARS, Lessons
-from crystal_history.repeats import Week
 from crystal_host import HostError, one_line, short_hash
 from crystal_records import Record, publishing
 

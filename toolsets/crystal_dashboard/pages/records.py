@@ -1,20 +1,25 @@
-"""The list of records, with the filters and the one search over them and the sessions."""
+"""The list of records, with the one search over them and the sessions, and the page of each."""
 
+import math
 from dataclasses import replace
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from crystal_dashboard.pages import passages
-from crystal_dashboard.pages.review import stale_memories
-from crystal_dashboard.pages.work import STATUSES
-from crystal_dashboard.rendering import plain
-from crystal_dashboard.visit import PAGE_SIZE, Visit
+from crystal_dashboard.pages.overviews import STATUSES
+from crystal_dashboard.pages.review import beside_code, stale_memories
+from crystal_dashboard.pages.sessions import QUOTING, search_sessions
+from crystal_dashboard.rendering import plain, record_body
+from crystal_dashboard.visit import PAGE_SIZE, Shown, Visit, url
 from crystal_host import HostError
-from crystal_records import KINDS, Record, Vault, Where, history, replies
+from crystal_records import KINDS, Record, Vault, Where, history, parse_time, replies
+from crystal_records.model.names import folder_of
+from crystal_records.model.record import SESSION_TYPE
+from crystal_records.review import checked_in_full
 from crystal_records.search.terms import query_terms, terms
+from crystal_records.writing.succession import Family
 
 MAX_COUNTED = 200
 """A search says "200+" beyond this, since counting its matches means loading them."""
@@ -34,6 +39,10 @@ STATES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 """Each state's label, and its conditions."""
 
+MAX_CHAIN = 20
+MAX_LINKS = 50
+MAX_DRAWN = 8
+
 
 def listing(visit: Visit) -> Response:
     vault, end = visit.vault, visit.page_end
@@ -41,7 +50,7 @@ def listing(visit: Visit) -> Response:
     review, is_closest, is_cut = None, False, False
     is_of_memories = any(visit.query.get(name) for name in ("kind", "type", "tag", "state"))
     searches_sessions = text and not (is_of_memories or visit.offset)
-    in_sessions = passages.search(visit, text, where) if searches_sessions else None
+    in_sessions = search_sessions(visit, text, where) if searches_sessions else None
     if visit.query.get("state") == "stale":
         found, review = stale_memories(visit, partial(_is_among, visit, where, text))
     elif text:
@@ -80,7 +89,7 @@ def listing(visit: Visit) -> Response:
         tags=sorted({tag for record in records for tag in record.tags}),
         agents=sorted({record.agent for record in shown}),
         branches=sorted(branches - {""}),
-        **passages.QUOTING,
+        **QUOTING,
     )
 
 
@@ -150,3 +159,60 @@ def _is_among(visit: Visit, where: Where, text: str, record: Record) -> bool:
     if text and not {*query_terms(text)} <= {*terms(shown)}:
         return False
     return where == visit.where or bool(visit.vault.count(replace(where, id=record.id)))
+
+
+# The page of one record
+
+
+class Neighbour(NamedTuple):
+    """A linked record, and where it is drawn."""
+
+    record: Record
+    links_here: bool
+    x: float
+    y: float
+
+
+def page(visit: Visit) -> Response:
+    vault = visit.vault
+    shown, version = visit.shown()
+    if shown.type == SESSION_TYPE:
+        return visit.redirect(url("/session", id=shown.id))
+    shown = checked_in_full(vault, shown)
+    item, change = beside_code(visit, Shown(shown, version))
+    links = vault.links(shown)
+    # The generated index note links to every record.
+    index_note = "{0}/{0}.md".format(folder_of(shown.namespace))
+    links = links._replace(backlinks=[path for path in links.backlinks if path != index_note])
+    backlinks = [(path, vault.at(path)) for path in links.backlinks[:MAX_LINKS]]
+    outgoing = [(path, vault.at(path)) for path in links.outgoing[:MAX_LINKS]]
+    near = {linked.id: (linked, False) for _, linked in outgoing if linked}
+    near |= {
+        linked.id: (linked, True) for _, linked in backlinks if linked and linked.id not in near
+    }
+    is_linked = links.backlinks or shown.superseded or "supersedes" in shown.fields
+    return visit.render(
+        "record.html",
+        record=shown,
+        version=version,
+        item=item,
+        statuses=STATUSES,
+        taken=parse_time(shown.text("read_at")),
+        change=change,
+        body=record_body(vault, shown),
+        links=links,
+        backlinks=backlinks,
+        outgoing=outgoing,
+        chain=Family(shown, False, vault.backend, vault.at).line(MAX_CHAIN) if is_linked else [],
+        neighbours=_in_a_ring(list(near.values())[:MAX_DRAWN]),
+    )
+
+
+def _in_a_ring(near: list[tuple[Record, bool]]) -> list[Neighbour]:
+    angles = (math.tau * number / len(near) - math.pi / 2 for number in range(len(near)))
+    return [
+        Neighbour(
+            linked, links_here, round(92 * math.cos(angle), 1), round(66 * math.sin(angle), 1)
+        )
+        for (linked, links_here), angle in zip(near, angles, strict=True)
+    ]
