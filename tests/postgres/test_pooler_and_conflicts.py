@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crystal_host import Deadline
-from crystal_records.storage.team import team_of
+from crystal_records.storage import team_of
 from vault.helpers import configure, save
 
 pytestmark = pytest.mark.postgres_only

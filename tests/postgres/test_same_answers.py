@@ -13,10 +13,9 @@ from crystal_records.backend import AllOf, AnyOf, Change, Phrase
 from crystal_records.model.files import VaultFile, understand
 from crystal_records.model.where import Where
 from crystal_records.search.terms import terms
-from crystal_records.storage.folder.index import tables
-from crystal_records.storage.folder.index.database import Database as Sqlite
-from crystal_records.storage.folder.queries import SqliteIndex
-from crystal_records.storage.folder.reader import VERSION
+from crystal_records.storage.folder import tables
+from crystal_records.storage.folder.database import Database as Sqlite
+from crystal_records.storage.folder.queries import VERSION, SqliteIndex
 
 pytest.importorskip("psycopg_pool")
 

@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 from crystal_host import Deadline
-from crystal_records.storage.folder import indexer
-from crystal_records.storage.folder.index import database
+from crystal_records.storage.folder import database, indexer
 from crystal_records.storage.folder.queries import SqliteIndex
 from crystal_records.storage.folder.store import Store
 from support import eventually, write
@@ -121,7 +120,7 @@ def test_eight_writers_on_busy_cores_are_never_refused(box, vault):
 
 
 @posix
-@pytest.mark.parametrize("place", [("indexer", "understand"), ("index.tables", "insert")])
+@pytest.mark.parametrize("place", [("indexer", "understand"), ("tables", "insert")])
 def test_others_go_on_while_a_process_is_suspended_in_indexing(box, vault, place):
     earlier = save(box, "otter")
     write(vault / "default/note/hand.md", record("by-hand", "heron"))
@@ -139,7 +138,7 @@ def test_others_go_on_while_a_process_is_suspended_in_indexing(box, vault, place
 @posix
 def test_a_suspended_writer_stops_no_reader_and_is_named_to_writers(box, vault):
     key = save(box, "otter")
-    with stopped_in(box, "index.tables", "insert") as process:
+    with stopped_in(box, "tables", "insert") as process:
         assert key in box.run("call", "search_memory", "query=otter").stdout
         refusal = box.error("save_context", agent="a", title="Blocked", content="heron")
         assert f"process {process.pid} " in refusal

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from crystal_records import Vault
 from crystal_records.note_scopes import edited
 from crystal_records.notes.note import Note
-from crystal_records.writing.undoing import stage_undo
-from crystal_records.writing.writer import Editor, version_of
+from crystal_records.writing.writer import Editor, stage_undo, version_of
 from dashboard.browsing import records, save
 
 CHANGES = [
@@ -27,7 +26,7 @@ def undo(box, changes):
     editor = Editor()
     vault = Vault(box.host.context("vault", editor))
     with vault.writing(alone=True) as writer:
-        stage_undo(writer, vault.backend, changes)
+        stage_undo(writer, changes)
     return editor.committed
 
 

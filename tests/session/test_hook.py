@@ -5,8 +5,7 @@ import subprocess
 import pytest
 
 from crystal_records.sessions.state import State
-from crystal_records.storage.folder.glance import FEW_FILES
-from crystal_records.storage.folder.scan import stamp_of
+from crystal_records.storage.folder.scan import FEW_FILES, stamp_of
 from support import COMMAND, eventually, write
 
 HOOK = ("hook", "session-start", "--client", "codex")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from capture.agents import Gemini
-from crystal_records.storage.folder.glance import FEW_FILES
+from crystal_records.storage.folder.scan import FEW_FILES
 from repositories import commit, git, repository
 from support import write
 

@@ -61,7 +61,7 @@ def test_a_link_by_title_outlives_a_move_and_gives_no_private_title_away(box):
     box.ok("update_memory", id=hidden, visibility="private")
     vault = Vault(box.host.context("vault"))
     with vault.writing(alone=True) as writer:
-        stage_move(writer, vault.access, [vault.get(moved)], "project/other")
+        stage_move(writer, [vault.get(moved)], "project/other")
     assert vault.get(moved).path in vault.links(vault.get(pointer)).outgoing
     token = Caller(remote=Remote("plain", read_only=False, private=False))
     links = Vault(box.host.context("vault", token)).links(vault.get(pointer))

@@ -136,7 +136,7 @@ async def test_a_purge_leaves_no_byte_and_closes_the_chain(box, root):
 
 
 def test_purging_the_trash_erases_vectors_and_keeps_what_is_live(box, root):
-    vectors = pytest.importorskip("crystal_records.storage.folder.index.vectors")
+    vectors = pytest.importorskip("crystal_records.storage.folder.vectors")
     kept, gone = save(box, "Kept"), save(box, "Zyzzyva")
     opened = Vault(box.host.context("vault"))
     stored = vectors.Vectors(opened.store.cache / "vectors" / "model")

@@ -37,7 +37,7 @@ from crystal_host import (
 )
 from crystal_records import Vault
 from crystal_records.long_work import progress_bar
-from crystal_records.markdown.times import iso_time, parse_time
+from crystal_records.markdown.frontmatter import iso_time, parse_time
 from crystal_records.render import fenced
 from crystal_records.search.question import relative_period
 from crystal_records.sessions.session import Session, heading

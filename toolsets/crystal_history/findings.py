@@ -15,7 +15,7 @@ from crystal_history.fixes import Fix
 from crystal_history.history import History
 from crystal_history.index import Place, Scope, lesson_id
 from crystal_host import one_line
-from crystal_records.markdown.times import parse_time
+from crystal_records.markdown.frontmatter import parse_time
 from crystal_records.render import inert_lines
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.state import Offered

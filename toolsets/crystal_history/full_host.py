@@ -30,7 +30,7 @@ from crystal_host.home.repository import clone_chain, common_dir
 from crystal_records import Record, Vault, Where
 from crystal_records.projects import claims
 from crystal_records.sessions.store import sessions_in
-from crystal_records.storage.folder.identity import STATE
+from crystal_records.storage.folder.disk import STATE
 from crystal_records.storage.opening import has_session_store, open_session_store
 
 CAPTURE_KEYS = ("settings", "vault", "capture")

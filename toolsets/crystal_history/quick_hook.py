@@ -33,8 +33,7 @@ from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 from crystal_records.search import candidates
 from crystal_records.sessions.state import Offered, State, is_reminder_due
-from crystal_records.storage.folder.queries import SqliteIndex
-from crystal_records.storage.folder.reader import Reader
+from crystal_records.storage.folder.queries import Reader, SqliteIndex
 
 
 class NeedsHost(Exception):

@@ -4,10 +4,9 @@ from . import arguments, history, replies
 from .backend import TRASH
 from .cards import read_card, write_cards
 from .markdown.document import MAX_BYTES, Document
-from .markdown.frontmatter import Unusable, Value
+from .markdown.frontmatter import Unusable, Value, iso_time, parse_time, show_time
 from .markdown.links import link_targets, markdown_parser
 from .markdown.splices import wikilink
-from .markdown.times import iso_time, parse_time, show_time
 from .model.names import link_key, record_path
 from .model.record import ACTIVE, KINDS, Kind, Record, Status, strings, tidy
 from .model.where import Where, current, marks

@@ -4,8 +4,8 @@ import re
 from datetime import UTC, datetime
 
 from crystal_host.util.text import one_line
+from crystal_records.markdown.frontmatter import iso_time
 from crystal_records.markdown.splices import section
-from crystal_records.markdown.times import iso_time
 
 HEADING = "## History"
 

@@ -27,7 +27,7 @@ from crystal_records.staleness import marks
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.dead_claims import DeadClaims
 from crystal_records.staleness.evidence import INCOMPLETE
-from crystal_records.storage.team import team_of
+from crystal_records.storage import team_of
 from crystal_records.writing.writer import Outdated
 
 Scope = Literal["global", "project"]

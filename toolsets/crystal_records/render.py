@@ -10,7 +10,7 @@ from crystal_agents.cleaning import OPENING as OPENING
 from crystal_host.util.text import one_line
 from crystal_records.history import dated, split
 from crystal_records.light import lazy_pattern
-from crystal_records.markdown.times import show_time
+from crystal_records.markdown.frontmatter import show_time
 from crystal_records.model import where
 from crystal_records.model.record import NOTE_TYPE, Record
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from crystal_host import CallRecord, Check, Host, HostError, SetupStep, hookimpl
-from crystal_records.storage.team import team_of
+from crystal_records.storage import team_of
 
 if TYPE_CHECKING:
     from crystal_host import TokenStore

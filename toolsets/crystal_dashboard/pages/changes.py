@@ -21,8 +21,7 @@ from crystal_records.model.record import SESSION_TYPE
 from crystal_records.review import checked_in_full
 from crystal_records.staleness.changes import code_state
 from crystal_records.writing.moving import linked_tasks, stage_move
-from crystal_records.writing.undoing import stage_undo
-from crystal_records.writing.writer import Outdated
+from crystal_records.writing.writer import Outdated, stage_undo
 
 TYPES = ("code_fact", "decision", "mistake", "pattern")
 
@@ -160,7 +159,7 @@ def move(visit: Visit) -> Response:
     target = vault.namespace_meant(visit.form.get("to", ""))
     with visit.logged("move"), vault.writing(alone=True) as writer:
         tied = linked_tasks(vault.backend, [record])
-        moved = stage_move(writer, vault.access, [record, *tied], target)
+        moved = stage_move(writer, [record, *tied], target)
     if not moved:
         return visit.done("It is already there.", url("/record", id=record.id))
     text = f"Moved to {target}."
@@ -183,7 +182,7 @@ def undo(visit: Visit) -> Response:
     try:
         if notice.files:
             with visit.logged("undo"), visit.vault.writing(alone=True) as writer:
-                stage_undo(writer, visit.vault.backend, notice.files)
+                stage_undo(writer, notice.files)
         if notice.undo:
             notice.undo(visit)
     except Outdated:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from crystal_host.util.text import one_line
 from crystal_records.light import lazy_pattern
 from crystal_records.markdown.document import MAX_BYTES, Document, decode
-from crystal_records.markdown.frontmatter import Unusable
+from crystal_records.markdown.frontmatter import Unusable, parse_time
 from crystal_records.markdown.links import link_targets
-from crystal_records.markdown.times import parse_time
 from crystal_records.model.record import Record, kind_of_folder, strings, tidy
 
 _LARGEST = 10**15

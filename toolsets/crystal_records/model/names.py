@@ -70,5 +70,9 @@ def link_key(path: str) -> str:
     return normalised("NFC", path).lower().removesuffix(".md")
 
 
+def base_name(path: str) -> str:
+    return link_key(path).rpartition("/")[2]
+
+
 def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")

@@ -9,9 +9,8 @@ from typing import Any, Literal, Self, get_args
 from crystal_host.util.text import one_line
 from crystal_records.light import Frozen, lazy_pattern
 from crystal_records.markdown.document import Document
-from crystal_records.markdown.frontmatter import NULLS, Plain, Unusable
+from crystal_records.markdown.frontmatter import NULLS, Plain, Unusable, parse_time
 from crystal_records.markdown.splices import content_of
-from crystal_records.markdown.times import parse_time
 from crystal_records.model.names import microseconds, short_code
 
 Kind = Literal["note", "decision", "assumption", "task", "risk", "handoff", "snapshot", "receipt"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from crystal_host import Context, fingerprints, recent_calls
 from crystal_host.util import git
 from crystal_records.backend import Backend
-from crystal_records.markdown.times import parse_time
+from crystal_records.markdown.frontmatter import parse_time
 from crystal_records.model.names import microseconds
 from crystal_records.model.reach import SESSIONS_PREFIX, project_namespace
 from crystal_records.model.record import SESSION_TYPE, Record

@@ -14,8 +14,7 @@ from typing import NamedTuple, Self
 from crystal_host.util.stamps import short_hash
 from crystal_records.backend import Backend, Change
 from crystal_records.markdown.document import Document, render
-from crystal_records.markdown.frontmatter import Unusable, Value
-from crystal_records.markdown.times import parse_time
+from crystal_records.markdown.frontmatter import Unusable, Value, parse_time
 from crystal_records.model.names import folder_of
 from crystal_records.model.reach import project_namespace
 from crystal_records.model.record import strings

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from crystal_agents.commands import failing_lines
 from crystal_host import one_line, short_hash
-from crystal_records.markdown.times import iso_time, parse_time
+from crystal_records.markdown.frontmatter import iso_time, parse_time
 from crystal_records.model.reach import SESSIONS_PREFIX
 from crystal_records.model.record import UPDATED_BY, Record
 from crystal_records.search.terms import meaningful_terms, terms

@@ -207,7 +207,7 @@ class Sessions:
             records = records_in(store.backend, SESSIONS_PREFIX + source)
             if paths := [record.path for record in records if ids is None or record.id in ids]:
                 with store.writing() as writer:
-                    Move(writer, store.backend, SESSIONS_PREFIX + target).stage(paths)
+                    Move(writer, SESSIONS_PREFIX + target).stage(paths)
             count += len(paths)
         return count
 

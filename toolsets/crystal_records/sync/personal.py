@@ -11,10 +11,9 @@ from crystal_host import one_line, short_hash
 from crystal_records.backend import TRASH, Change
 from crystal_records.markdown.links import WIKILINK, Wikilink
 from crystal_records.model.adopted import is_personal
-from crystal_records.model.names import link_key
+from crystal_records.model.names import base_name, link_key
 from crystal_records.model.reach import HOLDER_PREFIX
 from crystal_records.model.record import USER_NAMESPACE
-from crystal_records.storage.indexing.links import base_name
 from crystal_records.sync.files import VaultFiles
 from crystal_records.sync.remote import Sharing
 from crystal_records.sync.repository import Repository, Tree, differing, with_entries

@@ -18,9 +18,8 @@ from functools import cached_property
 from crystal_host.util.stamps import short_hash
 from crystal_records.backend import TRASH
 from crystal_records.markdown.document import Document
-from crystal_records.markdown.frontmatter import Unusable, Value
+from crystal_records.markdown.frontmatter import Unusable, Value, parse_time
 from crystal_records.markdown.splices import wikilink
-from crystal_records.markdown.times import parse_time
 from crystal_records.model.adopted import is_personal
 from crystal_records.model.files import is_index_note
 from crystal_records.model.names import record_path

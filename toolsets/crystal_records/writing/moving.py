@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from crystal_host import ToolError
-from crystal_records.access import Access
 from crystal_records.backend import TRASH, Backend, Change, Progress
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
@@ -47,18 +46,18 @@ def refuse_clashes(backend: Backend, records: Sequence[Record], namespace: str) 
             )
 
 
-def stage_move(writer: Writer, access: Access, named: Sequence[Record], namespace: str) -> int:
+def stage_move(writer: Writer, named: Sequence[Record], namespace: str) -> int:
     """Move records with their archives, in an operation that is `alone`. Returns how many."""
     named = list({record.id: record for record in named if record.namespace != namespace}.values())
-    if left := linked_tasks(access.backend, named):
+    if left := linked_tasks(writer.backend, named):
         raise ToolError(
             "Nothing was moved: these tasks are tied to the ones named, as parent, child or "
             f"dependency. Name them too: {' '.join(task.id for task in left)}"
         )
-    archives = [archive for record in named for archive in access.archives(record)]
+    archives = [archive for record in named for archive in writer.access.archives(record)]
     records = list({record.id: record for record in [*named, *archives]}.values())
-    refuse_clashes(access.backend, records, namespace)
-    Move(writer, access.backend, namespace).stage([record.path for record in records])
+    refuse_clashes(writer.backend, records, namespace)
+    Move(writer, namespace).stage([record.path for record in records])
     return len(records)
 
 
@@ -76,11 +75,11 @@ def move_in_batches(
         batch = records[start : start + BATCH]
         with operation(vault, reads=True, alone=True) as writer:
             refuse_clashes(backend, batch, namespace)
-            Move(writer, backend, namespace).stage([record.path for record in batch])
+            Move(writer, namespace).stage([record.path for record in batch])
         if progress:
             progress(start + len(batch), len(records))
     with operation(vault, reads=True, alone=True) as writer:
-        Move(writer, backend, namespace).stage(forgotten)
+        Move(writer, namespace).stage(forgotten)
 
 
 def linked_tasks(backend: Backend, records: Sequence[Record]) -> list[Record]:
@@ -99,8 +98,8 @@ def linked_tasks(backend: Backend, records: Sequence[Record]) -> list[Record]:
 class Move:
     """Stages the move of some files, live or in the trash, as one operation."""
 
-    def __init__(self, writer: Writer, backend: Backend, namespace: str) -> None:
-        self._changes, self._backend, self._namespace = writer.changes, backend, namespace
+    def __init__(self, writer: Writer, namespace: str) -> None:
+        self._changes, self._backend, self._namespace = writer.changes, writer.backend, namespace
         self._taken: set[str] = set()
         self._new_homes: dict[str, str] = {}
         """By the link key of the old path. A file in the trash counts as where it belongs."""

@@ -53,7 +53,7 @@ def purge(vault: HasAccess, ids: Collection[str], staying: Collection[str] = ())
             with operation(vault, reads=True) as writer:
                 writer.forget(record_id)
     with operation(vault, reads=True, alone=True) as writer:
-        planned = _Purge(writer, backend, ids)
+        planned = _Purge(writer, ids)
         planned.stage()
     backend.erase_traces(list(ids))
     return sorted(backlinks(backend, *planned.gone))
@@ -62,7 +62,8 @@ def purge(vault: HasAccess, ids: Collection[str], staying: Collection[str] = ())
 class _Purge:
     """Stages the deletion of every file in the trash that has one of these ids."""
 
-    def __init__(self, writer: Writer, backend: Backend, ids: Collection[str]) -> None:
+    def __init__(self, writer: Writer, ids: Collection[str]) -> None:
+        backend = writer.backend
         self._changes, self._backend = writer.changes, backend
         in_trash = list(trashed(backend))
         self._purged = [file for file in in_trash if file.record.id in ids]

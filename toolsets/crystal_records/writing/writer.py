@@ -41,24 +41,24 @@ class Writer:
 
     def __init__(self, vault: HasAccess) -> None:
         self.changes: dict[str, Change] = {}
-        self._access, self._backend = vault.access, vault.access.backend
+        self.access, self.backend = vault.access, vault.access.backend
         self._loaded: dict[str, bytes] = {}
 
     def lock(self, name: str) -> None:
         """Take turns with the writers that lock this name, before deciding on a list or a gap."""
-        self._backend.lock(name)
+        self.backend.lock(name)
 
     def try_lock(self, name: str) -> bool:
         """`lock`, but gives False instead of waiting."""
-        return self._backend.try_lock(name)
+        return self.backend.try_lock(name)
 
     def load(self, key: str) -> Record | None:
         """The record with this id or short code, as its file now is."""
-        found = self._access.read(key)
-        if found is None and self._backend.has_parallel_writers:
+        found = self.access.read(key)
+        if found is None and self.backend.has_parallel_writers:
             # Another writer may be adding or restoring it at this moment.
             self.lock(f"record {key.lower()}")
-            found = self._access.read(key)
+            found = self.access.read(key)
         if found is None:
             return None
         record, self._loaded[record.path] = found
@@ -76,8 +76,8 @@ class Writer:
         created: datetime | None = None,
     ) -> Record:
         """Add a record, never over a file. `fields` holds at least its title and agent."""
-        self._access.check_writable(namespace)
-        namespace = self._access.projects.claim(namespace)
+        self.access.check_writable(namespace)
+        namespace = self.access.projects.claim(namespace)
         named = [self._to_supersede(key, namespace, kind) for key in supersedes]
         replaced = list({old.id: old for old in named}.values())
         # The successor of a user-wide memory that all tokens share is shared too.
@@ -89,7 +89,7 @@ class Writer:
         if kind != "note" or inherited.get("memory_type") in KINDS:
             # The caller has chosen the kind.
             inherited.pop("memory_type", None)
-        given = self._access.redact_fields({**fields, **inherited})
+        given = self.access.redact_fields({**fields, **inherited})
         name = str(given["title"])
         if given.get("visibility") == "private" and not all(r.private for r in replaced):
             # A shared record will link to this file, so its name must not give the title away.
@@ -114,12 +114,12 @@ class Writer:
             "supersedes": [splices.wikilink(old.path) for old in replaced],
             "agent-written": True,
         }
-        if token := self._access.reach.token:
+        if token := self.access.reach.token:
             own[CREATED_BY] = token
         lines = [f"Supersedes {titled_link(old)}" for old in replaced]
-        lines += map(self._access.redact, related_lines)
+        lines += map(self.access.redact, related_lines)
         record = self._stage(
-            path, render(own, splices.new_body(self._access.redact(content), lines))
+            path, render(own, splices.new_body(self.access.redact(content), lines))
         )
         for old in replaced:
             self._supersede(old, record)
@@ -134,8 +134,8 @@ class Writer:
         """Change a loaded record. An empty value removes its key."""
         if record.kind == "receipt":
             raise ToolError("receipts are immutable and cannot be updated.")
-        text = content and self._access.redact_new(record.content, content)
-        updated = self._edit(record, self._access.redact_fields(fields, kept=record), text)
+        text = content and self.access.redact_new(record.content, content)
+        updated = self._edit(record, self.access.redact_fields(fields, kept=record), text)
         reopened = updated.pending and not record.pending and "read" in fields
         if reopened or (record.private and not updated.private and "visibility" in fields):
             for copy in self._copies(record):
@@ -143,7 +143,7 @@ class Writer:
                 if disagrees:
                     raise ToolError(f"{copy.path} is a copy that says otherwise. Remove it first.")
         if record.kind == "task" and updated.private and not record.private:
-            for found in self._access.archives(record):
+            for found in self.access.archives(record):
                 if (archive := self.load(found.id)) and not archive.private:
                     self._edit(archive, {"visibility": "private"})
         if updated.rejected != record.rejected or (updated.superseded and "validity" in fields):
@@ -173,7 +173,7 @@ class Writer:
         self._settle_succession(record, is_trashed=True)
         # Other files with this id go too, or one of them would become the record.
         for copy in self._copies(record):
-            if stored := self._backend.read(copy.path):
+            if stored := self.backend.read(copy.path):
                 self.move_file(copy.path, TRASH + copy.path, stored[0])
         self._align_sync_conflicts(record, is_forgotten=True)
         self.move_file(record.path, TRASH + record.path, self._loaded[record.path])
@@ -185,11 +185,11 @@ class Writer:
             raise ToolError(f"That record is not in the trash. It is at {live.path}.")
         versions = [
             item
-            for item in trashed(self._backend)
+            for item in trashed(self.backend)
             if key.lower() in (item.record.id.lower(), item.record.code.lower())
-            and self._access.reach.covers(item.record.namespace)
+            and self.access.reach.covers(item.record.namespace)
         ]
-        if not (versions and all(self._access.shows(item.record) for item in versions)):
+        if not (versions and all(self.access.shows(item.record) for item in versions)):
             return None
         newest = min(versions, key=lambda item: precedence(item.record))
         path = self.move_file(newest.path, newest.record.path, newest.data)
@@ -214,25 +214,25 @@ class Writer:
         return target
 
     def _copies(self, record: Record) -> list[Record]:
-        copies = self._backend.ask(lambda index: index.copies(record.path))
-        return [copy for copy in copies if self._access.reach.covers(copy.namespace)]
+        copies = self.backend.ask(lambda index: index.copies(record.path))
+        return [copy for copy in copies if self.access.reach.covers(copy.namespace)]
 
     def _is_free(self, path: str) -> bool:
-        return path not in self.changes and not self._backend.exists(path)
+        return path not in self.changes and not self.backend.exists(path)
 
     def _at(self, path: str) -> Record | None:
         """The record at this path with the changes so far. It may be private, but is in reach."""
         with suppress(Unusable):
             if staged := self.changes.get(path):
                 return Record.of(path, Document.parse(staged.after or b""), 0)
-            if stored := self._backend.read(path):
+            if stored := self.backend.read(path):
                 self._loaded.setdefault(path, stored[0])
                 record = Record.of(path, Document.parse(self._loaded[path]), stored[1])
-                return record if self._access.reach.covers(record.namespace) else None
+                return record if self.access.reach.covers(record.namespace) else None
         return None
 
     def _settle_succession(self, changed: Record, is_trashed: bool = False) -> None:
-        family = Family(changed, is_trashed, self._backend, self._at)
+        family = Family(changed, is_trashed, self.backend, self._at)
         for record, successor in family.corrections():
             # An earlier correction may have changed it.
             record = self._at(record.path) or record
@@ -246,12 +246,12 @@ class Writer:
     def _relink(self, record: Record, successor: Record, leaving: str | None) -> None:
         """Let the chain pass over a forgotten record, or through a restored one, from both ends."""
         link, line = splices.wikilink(record.path), f"Supersedes {titled_link(record)}"
-        [named] = linked_in(self._backend, record, "superseded_by")
+        [named] = linked_in(self.backend, record, "superseded_by")
         if named != leaving and (former := self._at(named)):
             others = [other for other in former.items("supersedes") if other != link]
             self._edit(former, {"supersedes": others}, old_line=line)
         successor = self._at(successor.path) or successor
-        if record.path not in linked_in(self._backend, successor, "supersedes"):
+        if record.path not in linked_in(self.backend, successor, "supersedes"):
             links = [*successor.items("supersedes"), link]
             self._edit(successor, {"supersedes": links}, new_line=line)
 
@@ -260,8 +260,8 @@ class Writer:
         self._edit(record, fields, old_line=_SUPERSEDED_BY, new_line=line)
 
     def _to_supersede(self, key: str, namespace: str, kind: str) -> Record:
-        old, shown = self.load(key), self._access.redact(key)
-        if old is None or old.namespace not in self._access.meant_by(namespace):
+        old, shown = self.load(key), self.access.redact(key)
+        if old is None or old.namespace not in self.access.meant_by(namespace):
             raise ToolError(f"Record not found in namespace {namespace}: {shown}")
         if kind == "handoff" and old.kind != "handoff":
             raise ToolError(f"Record is not a handoff: {shown}")
@@ -272,7 +272,7 @@ class Writer:
             self._settle_succession(old)
             if (old := self._at(old.path) or old).superseded:
                 raise ToolError(f"Record is already superseded: {shown}")
-        if old.type == "task_archive" and self._backend.ask(lambda i: i.may_be_private(old.path)):
+        if old.type == "task_archive" and self.backend.ask(lambda i: i.may_be_private(old.path)):
             # An archive is as private as its task, which may have been made so by hand.
             return old.but(fields=old.fields | {"visibility": "private"})
         return old
@@ -295,7 +295,7 @@ class Writer:
         if new_line:
             body = splices.with_lines(body, [new_line], document.newline)
         fields |= {"updated": datetime.now(UTC), "revision": record.revision + 1}
-        fields[UPDATED_BY] = self._access.reach.token
+        fields[UPDATED_BY] = self.access.reach.token
         try:
             data = document.edited(fields, body)
         except Unusable as reason:
@@ -306,7 +306,7 @@ class Writer:
         return edited
 
     def _align_sync_conflicts(self, original: Record, is_forgotten: bool = False) -> None:
-        for path in backlinks(self._backend, original.path):
+        for path in backlinks(self.backend, original.path):
             copy = self._at(path)
             if not copy or conflict_original(copy) != original.path:
                 continue
@@ -384,3 +384,38 @@ class Editor(Caller):
         for change in changes:
             if change.path in self.seen:
                 self.seen[change.path] = version_of(change.after)
+
+
+def stage_undo(writer: Writer, changes: Sequence[Change]) -> None:
+    """Take back committed changes, unless a file has changed since. New files go to the trash."""
+    now = {change.path: bytes_at(writer.backend, change.path) for change in changes}
+    before = dict(now)
+    for change in reversed(changes):
+        if before[change.path] != change.after:
+            raise Outdated
+        before[change.path] = change.before
+    moved_to = {change.moved_from: change.path for change in changes if change.moved_from}
+    # A file that moves back takes its permissions from the one that is then removed.
+    for path in sorted(now, key=lambda path: before[path] is None):
+        old, present = before[path], now[path]
+        if old == present:
+            continue
+        if old is not None:
+            source = moved_to.get(path) if present is None else None
+            data = _with_next_revision(old, now[source or path])
+            writer.changes[path] = Change(path, present, data, moved_from=source)
+        elif present is not None and path not in moved_to.values():
+            writer.move_file(path, TRASH + path, present)
+        else:
+            writer.changes[path] = Change(path, present, None)
+
+
+def _with_next_revision(old: bytes, present: bytes | None) -> bytes:
+    """A revision never goes back, or an agent's `expected_revision` could match the wrong text."""
+    with suppress(Unusable):
+        if present not in (None, old):
+            fields = Document.parse(present or b"").fields
+            if "revision" in fields:
+                revision = Record("", fields, "", 0).revision + 1
+                return Document.parse(old).edited({"revision": revision})
+    return old

@@ -24,7 +24,7 @@ from crystal_records.model.files import is_index_note
 from crystal_records.note_scopes import home_notes
 from crystal_records.notes.note import Notes, file_for, in_trash, name_of, trashed_among
 from crystal_records.storage.folder.backend import FolderBackend
-from crystal_records.storage.folder.identity import STATE
+from crystal_records.storage.folder.disk import STATE
 from crystal_records.storage.folder.store import Store
 from crystal_vault.commands import archive
 from crystal_vault.commands.common import open_vault
@@ -180,7 +180,7 @@ def _open_database(address: str, given_as: str) -> Iterator[Place]:
     try:
         from crystal_records.storage.postgres.backend import DatabaseStore, PostgresBackend
         from crystal_records.storage.postgres.database import Database
-        from crystal_records.storage.postgres.notes import DatabaseNotes
+        from crystal_records.storage.postgres.team import DatabaseNotes
 
         with closing(Database(address)) as database:
             backend = PostgresBackend(DatabaseStore(database), Deadline(), serving=False)

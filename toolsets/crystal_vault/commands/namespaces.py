@@ -65,7 +65,7 @@ def move(host: Host, ids: tuple[str, ...], source: str | None, target: str) -> N
         raise HostError("--from and --to name the same namespace.")
     if source is None:
         with vault.writing(alone=True) as writer:
-            count = stage_move(writer, vault.access, [_record(vault, key) for key in ids], target)
+            count = stage_move(writer, [_record(vault, key) for key in ids], target)
     else:
         count = _move_namespace(vault, source, target)
     echo(f"Moved {count} record(s) to {target}.")

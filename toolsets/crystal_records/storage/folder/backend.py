@@ -17,13 +17,12 @@ from crystal_records.backend import (
     Progress,
 )
 from crystal_records.model.names import folder_of
+from crystal_records.storage.folder.database import DatabaseLost
 from crystal_records.storage.folder.disk import read_bytes
 from crystal_records.storage.folder.erase import undone_copies
-from crystal_records.storage.folder.glance import FEW_FILES, index_edits
-from crystal_records.storage.folder.index.database import DatabaseLost
 from crystal_records.storage.folder.index_notes import note_listing
 from crystal_records.storage.folder.queries import SqliteIndex
-from crystal_records.storage.folder.scan import walk
+from crystal_records.storage.folder.scan import FEW_FILES, index_edits, walk
 from crystal_records.storage.folder.store import Store
 
 T = TypeVar("T")

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 from crystal_host import Deadline, ToolError, locked
 from crystal_records.model.names import folder_of
+from crystal_records.storage.folder import tables
+from crystal_records.storage.folder.database import Database
 from crystal_records.storage.folder.disk import UNDONE, Disk, read_document
-from crystal_records.storage.folder.index import tables
-from crystal_records.storage.folder.index.database import Database
 from crystal_records.storage.folder.index_notes import (
     lists_old_text,
     namespaces_by_folder,
     write_generated,
 )
-from crystal_records.storage.folder.reader import VERSION
+from crystal_records.storage.folder.queries import VERSION
 from crystal_records.storage.folder.scan import walk
 
 

@@ -13,8 +13,8 @@ from crystal_records.markdown.splices import wikilink
 from crystal_records.model.files import is_index_note
 from crystal_records.model.names import folder_of
 from crystal_records.model.record import KINDS
+from crystal_records.storage.folder.database import Database
 from crystal_records.storage.folder.disk import Disk, read_bytes
-from crystal_records.storage.folder.index.database import Database
 from crystal_records.storage.folder.queries import SqliteIndex
 from crystal_records.storage.indexing.queries import NEWEST
 

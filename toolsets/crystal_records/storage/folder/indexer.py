@@ -17,10 +17,9 @@ from crystal_records.backend import TRASH
 from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.model.files import VaultFile, original_of, understand
 from crystal_records.model.record import Record, kind_of_folder
-from crystal_records.storage.folder import scan
+from crystal_records.storage.folder import scan, tables
+from crystal_records.storage.folder.database import Database
 from crystal_records.storage.folder.disk import read_bytes
-from crystal_records.storage.folder.index import tables
-from crystal_records.storage.folder.index.database import Database
 
 BATCH_SECONDS = 0.1
 BATCH_FILES = 500

@@ -5,6 +5,8 @@ The quick hook loads this, so it is light.
 """
 
 import json
+import os
+import sqlite3
 import zlib
 from _blake2 import blake2b  # The same as hashlib's, without loading OpenSSL.
 from collections import Counter
@@ -13,17 +15,30 @@ from functools import lru_cache
 from typing import Any
 
 from crystal_records.backend import AllOf, Match, Phrase, Row
+from crystal_records.model.names import base_name
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
-from crystal_records.storage.folder.scan import Readable
+from crystal_records.storage.folder import scan
+from crystal_records.storage.folder.scan import Folder, Glance, Readable
 from crystal_records.storage.indexing.conditions import Statement, cases_of
-from crystal_records.storage.indexing.links import Link, base_name
-from crystal_records.storage.indexing.queries import MIN_PREFIX, NEWEST, SqlIndex, beginnings, page
+from crystal_records.storage.indexing.queries import (
+    MIN_PREFIX,
+    NEWEST,
+    Link,
+    SqlIndex,
+    beginnings,
+    page,
+)
 
 # An old SQLite takes 999 values in a statement, so a longer list than this is given as JSON.
 MAX_LISTED = 100
 
 _SCORE = "bm25(search, 2, 1, 1)"
+
+VERSION = 7
+"""Of the tables in `tables.py`."""
+
+_URI_ESCAPES = str.maketrans({"%": "%25", "?": "%3f", "#": "%23"})
 
 
 class SqliteStatement(Statement):
@@ -207,3 +222,61 @@ def _matches(query: str, sql: Statement) -> str:
 
 def _from_texts(expression: str) -> str:
     return f"(SELECT {expression} FROM texts WHERE texts.n = records.n)"
+
+
+# Opening the index for the quick hook
+
+
+class Unreadable(Exception):
+    """The index is missing, damaged, locked or of another version."""
+
+
+class Reader:
+    """One snapshot of the index in `folder`, which is a store's `database.folder`.
+
+    It never locks, waits or writes. Indexing a changed file is left to the full host.
+    """
+
+    def __init__(self, root: Folder, folder: Folder) -> None:
+        self._root, self.folder = root, folder
+        self._generation = newest_generation(folder)
+        file = os.path.join(folder, f"{self._generation}.db").translate(_URI_ESCAPES)
+        try:
+            self._connection = sqlite3.connect(f"file:{file}?mode=ro", 0, uri=True)
+        except sqlite3.Error as error:
+            raise Unreadable(error) from None
+        self.rows("BEGIN")
+        if self.rows("PRAGMA user_version") != [(VERSION,)]:
+            raise Unreadable("it has another version")
+
+    def generation(self) -> int:
+        return self._generation
+
+    def rows(self, sql: str, parameters: Any = ()) -> list[Any]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise Unreadable(error) from None
+
+    def is_complete(self) -> bool:
+        """Whether `Backend.glance` would find nothing to index."""
+        if scan.is_large(self):
+            return not Glance(self._root, self).outdated()
+        return not scan.outdated(self._root, self)
+
+    def agrees_with_files(self, paths: list[str]) -> bool:
+        """A glance misses edits in place, so ask this about the records of each answer."""
+        return not scan.differing(self._root, self, paths)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def newest_generation(folder: Folder) -> int:
+    """The newest database's number, or 0 if none can be seen."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return 0
+    stems = (name[:-3] for name in names if name.endswith(".db"))
+    return max((int(stem) for stem in stems if stem.isdecimal()), default=0)

@@ -5,18 +5,18 @@ The quick hook loads this, so it is light.
 """
 
 import json
+import posixpath
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from crystal_records.backend import Issue, Links, Order, Phrase, Row
-from crystal_records.model.names import folder_of, link_key
+from crystal_records.model.names import base_name, folder_of, link_key
 from crystal_records.model.record import USER_NAMESPACE, Record, Status, kind_of_folder, with_marks
-from crystal_records.model.where import Where
+from crystal_records.model.where import Where, marks
 from crystal_records.search.terms import MAX_QUERY_TERMS, compounds, query_terms
 from crystal_records.storage.indexing.conditions import Statement, tallies_suffice
-from crystal_records.storage.indexing.links import Link, base_name, by_alias, by_name, by_title
 
 MIN_PREFIX = 3
 """The letters that a half-typed word needs."""
@@ -48,6 +48,12 @@ SELECT path, 'duplicate id', (
     WHERE first.id = copy.id AND first.duplicate = false
 ) FROM $records AS copy JOIN $files USING (n) WHERE duplicate
 """
+
+
+class Link(NamedTuple):
+    target: str
+    source: str
+    """The path of the file in which it stands."""
 
 
 class SqlIndex(ABC):
@@ -205,8 +211,8 @@ class SqlIndex(ABC):
         ):
             paths[sort, key].append(path)
         return {
-            link: by_name(link, paths["name", sql.label(names[link.target])])
-            or by_alias(paths["alias", sql.label(aliases[link.target])])
+            link: _by_name(link, paths["name", sql.label(names[link.target])])
+            or min(paths["alias", sql.label(aliases[link.target])], key=_shortest, default=None)
             or self._by_code_or_title(link)
             for link in links
         }
@@ -231,14 +237,14 @@ class SqlIndex(ABC):
             found += self.matching(where, target, MAX_NAMESAKES, 0, False)
         else:
             found = self.listed(exact, "newest", MAX_NAMESAKES, 0)
-        return by_title(link, found)
+        return _by_title(link, found)
 
     def _as_records(self, stored: Iterable[Any]) -> dict[Row, Record]:
         """From rows of `RECORD_COLUMNS`."""
         found = {}
-        for row, path, fields, content, modified, *marks in stored:
+        for row, path, fields, content, modified, *from_copies in stored:
             record = Record(path, json.loads(fields), self._unescaped(content), modified * 1000)
-            found[row] = with_marks(record, *marks) if any(marks) else record
+            found[row] = with_marks(record, *from_copies) if any(from_copies) else record
         return found
 
     def _column(self, query: str, sql: Statement | None = None) -> list[Any]:
@@ -299,3 +305,41 @@ def beginnings(half_typed: str) -> list[str]:
     """
     stems = (half_typed[:-cut] for cut in (1, 2, 3))
     return [f" {half_typed}", *(f" {stem} " for stem in stems if len(stem) > MIN_PREFIX)]
+
+
+# Resolving links as Obsidian does, and then by a record's title
+
+
+def _by_name(link: Link, namesakes: Iterable[str]) -> str | None:
+    """Of the files with the target's base name, the one that the link leads to."""
+    target, source = link
+    named = sorted(namesakes, key=_shortest)
+    beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), target))
+    from_root = target.lstrip("/")
+    exact = [beside] if target.startswith(("./", "../")) else [from_root, beside]
+    for wanted in exact:
+        for path in (f"{wanted}.md", wanted):
+            if path in named:
+                return path
+    for path in named:
+        if link_key(path) == link_key(beside) or link_key(f"/{path}").endswith(
+            link_key(f"/{from_root}")
+        ):
+            return path
+    return None
+
+
+def _by_title(link: Link, records: Iterable[Record]) -> str | None:
+    """Of the records with the target as their title, the newest of the repo's own that hold."""
+
+    def precedence(record: Record) -> tuple[bool, bool, bool, int]:
+        is_user_wide = record.namespace == USER_NAMESPACE
+        return record.private, bool(marks(record)), is_user_wide, -record.order
+
+    others = (record for record in records if record.path != link.source)
+    titled = [record for record in others if link_key(record.title) == link_key(link.target)]
+    return min(titled, key=precedence).path if titled else None
+
+
+def _shortest(path: str) -> tuple[int, str]:
+    return len(path), path

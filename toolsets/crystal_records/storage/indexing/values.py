@@ -1,6 +1,6 @@
 """The values that an index derives from a record.
 
-A change here needs a new `folder.reader.VERSION` and a rebuild of PostgreSQL's.
+A change here needs a new `folder.queries.VERSION` and a rebuild of PostgreSQL's.
 """
 
 from collections import Counter

@@ -10,10 +10,10 @@ from crystal_records.backend import AllOf, AnyOf, Match, Phrase, Row
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 from crystal_records.storage.indexing.conditions import Statement, cases_of
-from crystal_records.storage.indexing.links import Link
 from crystal_records.storage.indexing.queries import (
     NEWEST,
     RECORD_COLUMNS,
+    Link,
     SqlIndex,
     beginnings,
     page,

@@ -8,9 +8,8 @@ from typing import Any
 
 from crystal_records.backend import TRASH, Change, Progress
 from crystal_records.model.files import VaultFile, original_of, understand
-from crystal_records.model.names import link_key
+from crystal_records.model.names import base_name, link_key
 from crystal_records.model.record import Record
-from crystal_records.storage.indexing.links import base_name
 from crystal_records.storage.indexing.values import RecordTerms, columns_of
 from crystal_records.storage.postgres.connection import Connection
 from crystal_records.storage.postgres.embedder import drop_unused_vectors

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from crystal_records.storage.folder.index.database import Database, DatabaseLost
+from crystal_records.storage.folder.database import Database, DatabaseLost
 from crystal_records.storage.indexing.embedding import PASSAGES_VERSION, SHORTLIST
 
 # `signs` has a table of its own because all of it is read, and `vectors` only here and there.

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from crystal_host import Deadline, LockBusy, ToolError, locked
-from crystal_records.storage.folder.reader import newest_generation
+from crystal_records.storage.folder.queries import newest_generation
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from crystal_host import Deadline, LockBusy, locked
 from crystal_records.backend import Meaning, Progress
 from crystal_records.search.reading import to_embed
-from crystal_records.storage.folder.index.database import Database, DatabaseLost
+from crystal_records.storage.folder.database import Database, DatabaseLost
 from crystal_records.storage.indexing.embedding import TURN_SECONDS, BaseEmbedder
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from crystal_records.storage.folder.index.vectors import Shortlister, Vectors
+    from crystal_records.storage.folder.vectors import Shortlister, Vectors
     from crystal_records.storage.indexing.embedding_model import Model
 
 
@@ -67,7 +67,7 @@ class Embedder(BaseEmbedder):
     def _meaning_of(
         self, question: Future[Any], namespaces: Sequence[str], deadline: Deadline
     ) -> Meaning:
-        from crystal_records.storage.folder.index.vectors import EmbeddedQuestion, Shortlister
+        from crystal_records.storage.folder.vectors import EmbeddedQuestion, Shortlister
 
         assert self._vectors
         self._notice_rebuilds()
@@ -76,7 +76,7 @@ class Embedder(BaseEmbedder):
         return EmbeddedQuestion(question, self._vectors, shortlister, namespaces)
 
     def _prepare_for(self, model: Model) -> None:
-        from crystal_records.storage.folder.index.vectors import Vectors
+        from crystal_records.storage.folder.vectors import Vectors
 
         self._vectors = Vectors(self._cache / model.fingerprint)
 

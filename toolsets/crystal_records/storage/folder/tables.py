@@ -1,6 +1,6 @@
 """The index's tables, and how one file becomes rows in them.
 
-Raise `reader.VERSION` with any change to the columns or to how their values are derived.
+Raise `queries.VERSION` with any change to the columns or to how their values are derived.
 """
 
 import json
@@ -9,10 +9,9 @@ from sqlite3 import Connection
 
 from crystal_records.model.adopted import ADOPTER
 from crystal_records.model.files import VaultFile
-from crystal_records.model.names import link_key
+from crystal_records.model.names import base_name, link_key
 from crystal_records.model.record import Record
 from crystal_records.storage.folder.queries import hashed, scoped
-from crystal_records.storage.indexing.links import base_name
 from crystal_records.storage.indexing.values import RecordTerms, columns_of
 
 PAGE_BYTES = 2048

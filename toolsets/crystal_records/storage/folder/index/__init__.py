@@ -1,1 +1,0 @@
-"""The SQLite databases. They can always be rebuilt from the files."""
