@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from crystal_host import Caller, HostError
-from crystal_records.notes import note
+from crystal_records import notes
 from postgres.commands import command
 from postgres_server import PASSWORD
 from support import Sandbox
@@ -64,7 +64,7 @@ def test_project_notes_stay_files(machines):
 
 
 def test_writers_on_two_machines_keep_to_the_limit_and_lose_no_version(machines, monkeypatch):
-    monkeypatch.setattr(note, "MAX_NOTES", 3)
+    monkeypatch.setattr(notes, "MAX_NOTES", 3)
 
     def save(number):
         name = f"note-{number % 4}"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from crystal_records import Vault
 from crystal_records.note_scopes import edited
-from crystal_records.notes.note import Note
+from crystal_records.notes import Note
 from crystal_records.writing.writer import Editor, stage_undo, version_of
 from dashboard.browsing import records, save
 

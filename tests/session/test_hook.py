@@ -67,7 +67,7 @@ def test_a_hook_that_only_reads_loads_nothing_for_saving_or_installing(box, even
     done = box.run(*command, input=given, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "Kiln firing" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "crystal_records.staleness.checking" in imported
+    assert "crystal_records.staleness.evidence" in imported
     assert not imported & {
         "crystal_agents.editing",
         "crystal_clients.installing",

@@ -200,7 +200,7 @@ def test_the_process_answers_under_the_clients_event_and_loads_nothing_slow(box)
         "mcp",
         "onnxruntime",
         "huggingface_hub",
-        "crystal_session.remote.hooks",
+        "crystal_session.remote_hooks",
     }
 
 

@@ -9,20 +9,20 @@ from crystal_host import Context, Searchable, Section, hookimpl
 def crystal_commands(wanted: str | None) -> list[click.Command]:
     if wanted not in (None, "memory"):
         return []
-    from crystal_memory.notes import memory
+    from crystal_memory.tools import memory
 
     return [memory]
 
 
 @hookimpl
 def crystal_briefing(context: Context) -> list[Section]:
-    from crystal_memory.notes import notes_section
+    from crystal_memory.tools import notes_section
 
     return [notes_section(context)]
 
 
 @hookimpl
 def crystal_searchable(context: Context) -> list[Searchable]:
-    from crystal_memory.notes import searchable_notes
+    from crystal_memory.tools import searchable_notes
 
     return list(searchable_notes(context))

@@ -21,8 +21,15 @@ from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.markdown.splices import with_line_ends_of, with_new_lines_changed
 from crystal_records.model.record import Record
-from crystal_records.notes.folder import FolderNotes, refuse_links
-from crystal_records.notes.note import MAX_BODY_CHARS, Note, Notes, file_for, with_plain_line_ends
+from crystal_records.notes import (
+    MAX_BODY_CHARS,
+    FolderNotes,
+    Note,
+    Notes,
+    file_for,
+    refuse_links,
+    with_plain_line_ends,
+)
 from crystal_records.staleness import marks
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.dead_claims import DeadClaims

@@ -20,7 +20,7 @@ from crystal_records.note_scopes import (
     notes_in,
     switch_file,
 )
-from crystal_records.notes.note import MAX_BODY_CHARS, PUBLISHED_FROM, Note, Notes, file_for
+from crystal_records.notes import MAX_BODY_CHARS, PUBLISHED_FROM, Note, Notes, file_for
 from crystal_records.staleness import listing
 from crystal_records.vault import Vault
 from crystal_records.writing.succession import linked_in

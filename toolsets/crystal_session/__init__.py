@@ -7,7 +7,7 @@ LATE = "crystal-host could not prepare a briefing in time. Call agent-context to
 
 @hookimpl
 def crystal_client_events() -> list[EventHandler]:
-    from crystal_session.briefing.at_start import brief_client
+    from crystal_session.briefing.tool import brief_client
     from crystal_session.suggestions import note_compaction, tell, tell_fix
 
     return [
@@ -23,6 +23,6 @@ def crystal_client_events() -> list[EventHandler]:
 def _after_server_tool(host: Host, event: ClientEvent) -> str:
     if not (event.tool and event.caller.server):
         return ""
-    from crystal_session.remote.hooks import after_tool
+    from crystal_session.remote_hooks import after_tool
 
     return after_tool(host, event)

@@ -17,7 +17,7 @@ from crystal_records.model.where import retirement
 from crystal_records.render import fenced, inert_lines
 from crystal_records.sessions.session import Session, heading, in_recall
 from crystal_records.sessions.store import Sessions
-from crystal_session.repo_view import RepoView
+from crystal_session.tool_parts import RepoView
 
 MAX_SESSIONS = 3
 HEAD = "### From earlier sessions (captured, not saved on purpose; recall a code to read one whole)"

@@ -14,9 +14,17 @@ from crystal_records.model.where import Where
 from crystal_records.note_scopes import SAME_AS_MEMORY
 from crystal_records.search.scoring import MAX_HITS, Hits
 from crystal_session import searching
-from crystal_session.repo_view import RepoView
 from crystal_session.searching import PASSAGE_CHARS, CurrentWork
-from crystal_session.tool_parts import Found, PageSize, Repo, labelled_lines, paged, reply, table
+from crystal_session.tool_parts import (
+    Found,
+    PageSize,
+    Repo,
+    RepoView,
+    labelled_lines,
+    paged,
+    reply,
+    table,
+)
 
 if TYPE_CHECKING:
     from crystal_session.from_sessions import FromSessions

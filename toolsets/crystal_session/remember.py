@@ -1,24 +1,25 @@
-"""The `remember` tool: creating and updating memories."""
+"""Saving memories: the `remember` tool, and `repo-summarize` for a repo's standing summary."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from crystal_host import Context, Result, ToolError
+from crystal_host import Context, Result, ToolError, one_line, tool
 from crystal_records import Kind, Record, Value, Writer, render, strings
 from crystal_records.arguments import CLEAN, Id, Paths, Tags, Text100
 from crystal_records.markdown.splices import with_section
 from crystal_records.model.reach import VERBATIM
-from crystal_records.model.record import USER_NAMESPACE
+from crystal_records.model.record import SUMMARY_TYPE, USER_NAMESPACE
 from crystal_records.writing.succession import inherited_fields
-from crystal_session.repo_view import RepoView, refuse_retired
 from crystal_session.tool_parts import (
     Lines,
     LongText,
     MemoryType,
     OneToFive,
     Repo,
+    RepoView,
     code_and_title,
+    refuse_retired,
     reply,
 )
 
@@ -38,6 +39,9 @@ _KIND_OF_TYPE: dict[str, Kind] = {
     "assumption": "assumption",
     "risk": "risk",
 }
+
+Signal = Annotated[str, Field(max_length=200)]
+Signals = Annotated[list[Signal], Field(min_length=1, max_length=100), CLEAN]
 
 
 def remember(
@@ -287,3 +291,39 @@ def _joined(content: str, sections: dict[str, str]) -> str:
 
 def _identity(view: RepoView, record: Record) -> dict[str, Any]:
     return {"id": record.id, "code": record.code, "repo": view.repo_of(record)}
+
+
+# The standing summary: one note for each owner
+
+
+@tool(name="repo-summarize")
+def repo_summarize(
+    call: Context,
+    signals: Signals,
+    owner: Text100 | None = None,
+    repo: Repo | None = None,
+    json: bool = False,
+) -> Result:
+    """Replace the repo's standing summary, which every briefing shows, with these short lines
+    (English)."""
+    view = RepoView(call, owner, repo)
+    # Joining a signal's lines can hide a secret or form one, so redact before and after.
+    signals = [view.vault.redact(one_line(view.vault.redact(signal))) for signal in signals]
+    summary = "\n- ".join(["Project summary:", *signals])
+    with view.vault.writing() as writer:
+        writer.lock(f"summary of {view.namespace}")
+        found = view.summary(private=True)
+        is_own = found and found.text("owner") == (view.owner or "")
+        if found and is_own and (old := writer.load(found.id)):
+            writer.update(old, {}, summary)
+        else:
+            fields: dict[str, Value] = {
+                "agent": call.client[:100],
+                "title": f"Summary of {view.repo}",
+                "memory_type": SUMMARY_TYPE,
+                "owner": view.owner,
+            }
+            writer.create(view.namespace, "note", fields, summary)
+    text = f'Updated summary for repo "{view.repo}" with {len(signals)} signals:\n\n{summary}'
+    data = {"repo": view.repo, "signals": signals, "signalCount": len(signals)}
+    return reply(view.vault.saved(text), data | {"owner": view.owner}, json)

@@ -10,7 +10,7 @@ from crystal_records import Hit, Record
 from crystal_records.model.record import NOTE_TYPE, SESSION_TYPE, USER_NAMESPACE
 from crystal_records.model.where import Where
 from crystal_records.search.scoring import MAX_HITS, Hits
-from crystal_session.repo_view import RepoView
+from crystal_session.tool_parts import RepoView
 
 PASSAGE_CHARS = 500
 CURRENT_WORK_BOOST, STALE_SHARE = 1.2, 0.6

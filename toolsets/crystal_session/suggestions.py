@@ -78,7 +78,7 @@ def recall_unasked(
         if not paths:
             return ""
     if call.caller.server:
-        from crystal_session.remote.records import fetched
+        from crystal_session.remote_hooks import fetched
 
         records = fetched(call, prompt=redact(prompt), paths=paths)
     else:

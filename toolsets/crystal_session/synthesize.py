@@ -22,10 +22,8 @@ from crystal_host import (
 from crystal_records import ACTIVE, Record, render
 from crystal_records.arguments import CLEAN, Text100, Text500
 from crystal_records.model.record import SUMMARY_TYPE
-from crystal_session.repo_view import RepoView
 from crystal_session.searching import CurrentWork, rerank, search
-from crystal_session.summary import standing_summary
-from crystal_session.tool_parts import Repo
+from crystal_session.tool_parts import Repo, RepoView
 
 MAX_SOURCES = 20
 
@@ -127,7 +125,7 @@ def _grounding(
     """The evidence that the model starts with, and the records in it."""
     vault = view.vault
     where = view.current(not_kinds=[] if tasks else ["task"], not_types=[SUMMARY_TYPE])
-    standing = standing_summary(view) if summary else None
+    standing = view.summary() if summary else None
     recent = vault.newest(replace(where, not_types=[SUMMARY_TYPE, "task_archive", "task"]), RECAP)
     recent = vault.checked(recent)
     hits = search(view, where, objective, RELEVANT)[0]

@@ -14,17 +14,15 @@ from crystal_host import HostError, decode_text, one_line
 from crystal_records import MAX_BYTES, Unusable, parse_time, strings
 from crystal_records.backend import Progress
 from crystal_records.importing.items import (
+    READ_ERRORS,
+    SUFFIXES,
     Item,
     SourceContents,
     clean,
     digest_of,
     modified,
-    properties,
-)
-from crystal_records.importing.notes import (
-    READ_ERRORS,
-    SUFFIXES,
     note_item,
+    properties,
     read_file,
     why_unreadable,
 )

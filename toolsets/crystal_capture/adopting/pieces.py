@@ -17,8 +17,16 @@ from crystal_capture.adopting.sources import MAX_FILES, Search, Source, is_text,
 from crystal_host import decode_text, one_line, redact
 from crystal_host.util import git
 from crystal_records import Unusable, Value, markdown_parser
-from crystal_records.importing.items import Item, SourceContents, clean, digest_of
-from crystal_records.importing.notes import READ_ERRORS, note_item, read_file, why_unreadable
+from crystal_records.importing.items import (
+    READ_ERRORS,
+    Item,
+    SourceContents,
+    clean,
+    digest_of,
+    note_item,
+    read_file,
+    why_unreadable,
+)
 from crystal_records.importing.personal_files import personal_files
 from crystal_records.model.adopted import has_personal_name
 

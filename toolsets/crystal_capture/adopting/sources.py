@@ -20,8 +20,7 @@ from crystal_agents.instructions import (
 )
 from crystal_capture.adopting.ledger import Stamps, stamps_of
 from crystal_host.util import git
-from crystal_records.importing import notes
-from crystal_records.importing.notes import SUFFIXES
+from crystal_records.importing.items import ADR_FOLDERS, SUFFIXES, number_in
 from crystal_records.staleness.checkout import Checkout
 
 MAX_FILES = 1000
@@ -107,7 +106,7 @@ def _is_worth_adopting(name: str) -> bool:
     *parents, file = name.lower().split("/")
     if OTHERS_CODE.intersection(parents):
         return False
-    is_filed = notes.FOLDERS.intersection(parents) and notes.number_in(file) is not None
+    is_filed = ADR_FOLDERS.intersection(parents) and number_in(file) is not None
     is_decision = (is_filed or re.match(r"adr[-_ ]?\d", file)) and "template" not in file
     return bool(is_decision) or is_instructions(name)
 

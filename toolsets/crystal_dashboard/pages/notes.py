@@ -20,7 +20,7 @@ from crystal_records.note_scopes import (
     note_marks,
     notes_in,
 )
-from crystal_records.notes.note import NAME, Note, Notes, file_for
+from crystal_records.notes import NAME, Note, Notes, file_for
 from crystal_records.writing.writer import Outdated, version_of
 
 

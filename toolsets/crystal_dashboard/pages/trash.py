@@ -10,7 +10,7 @@ from crystal_dashboard.pages.notes import change_note
 from crystal_dashboard.visit import Notice, Visit
 from crystal_host import HostError
 from crystal_records.note_scopes import NoteChange, Scope, bytes_of, notes_by_scope
-from crystal_records.notes.note import Note, Notes, TrashedNote, file_for
+from crystal_records.notes import Note, Notes, TrashedNote, file_for
 from crystal_records.writing import purging
 from crystal_records.writing.succession import RecordFile, trashed
 from crystal_records.writing.writer import Outdated, version_of

@@ -12,9 +12,16 @@ from typing import NamedTuple
 from crystal_host.util import git
 from crystal_host.util.stamps import short_hash
 from crystal_records.model.record import Record
-from crystal_records.staleness import checking, listing, source
+from crystal_records.staleness import listing, source
 from crystal_records.staleness.checkout import COMMIT, MAX_FILE_BYTES, SECONDS, Checkout
-from crystal_records.staleness.evidence import Evidence, parse_all
+from crystal_records.staleness.evidence import (
+    MAX_RENAMES,
+    Evidence,
+    parse_all,
+    present_path,
+    why_stale,
+    why_stale_in,
+)
 from crystal_records.staleness.source import WORD, Source
 
 MAX_LINES = 40
@@ -39,7 +46,7 @@ def code_state(checkout: Checkout | None, record: Record) -> str:
     seen = [record.stale]
     for evidence in parse_all(record.items("evidence")):
         with suppress(git.NoAnswer):
-            path = checkout and checking.present_path(checkout, evidence)
+            path = checkout and present_path(checkout, evidence)
             file = source.read(checkout, path) if checkout and path else None
             seen += file.code.split() if file else ["gone"]
     return short_hash(" ".join(seen))
@@ -51,7 +58,7 @@ def change_under(checkout: Checkout, record: Record) -> CodeChange | None:
     commit = record.text("git_commit")
     for evidence in parse_all(record.items("evidence")):
         try:
-            if not (reason := checking.reason(checkout, [evidence])):
+            if not (reason := why_stale(checkout, [evidence])):
                 continue
         except git.NoAnswer:
             continue
@@ -69,9 +76,9 @@ class _FileHistory:
         self._outer, self._reason = checkout, reason
         self._checkout, path = checkout.owner_of(evidence.path)
         self._evidence = evidence._replace(path=path)
-        self._path = checking.present_path(self._checkout, self._evidence)
+        self._path = present_path(self._checkout, self._evidence)
         self._names = [path]
-        while self._names[-1] != self._path and len(self._names) <= checking.MAX_RENAMES:
+        while self._names[-1] != self._path and len(self._names) <= MAX_RENAMES:
             if not (newer := listing.renamed(self._checkout, self._names[-1])):
                 break
             self._names.append(newer)
@@ -126,7 +133,7 @@ class _FileHistory:
     def _reason_at(self, commit: str) -> str:
         file = self._file_at(commit)
         path = (self._path or self._evidence.path) if file else None
-        return checking.reason_in(self._checkout, self._evidence, path, file)
+        return why_stale_in(self._checkout, self._evidence, path, file)
 
     def _file_at(self, commit: str) -> Source | None:
         if monotonic() > self._checkout.until + SECONDS:

@@ -19,9 +19,9 @@ from crystal_agents.instructions import IMPORT, NOTES_FOLDER, RULE_FOLDERS, is_p
 from crystal_host.util import git
 from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
-from crystal_records.staleness import checking, gathering, listing, source
+from crystal_records.staleness import gathering, listing, source
 from crystal_records.staleness.checkout import Checkout
-from crystal_records.staleness.evidence import INCOMPLETE, parse_all
+from crystal_records.staleness.evidence import INCOMPLETE, SHORT_TOKENS, parse_all, why_stale
 from crystal_records.staleness.references import Kind, Reference, references_in
 from crystal_records.staleness.trees import Tree
 
@@ -207,7 +207,7 @@ class _Checker:
             return
         path, now = paths[0], self.now.read(paths[0])
         lost = [value for value in values if value not in now.definition(item.name)]
-        if not lost or len(now.definition(item.name)) > 2 * checking.SHORT_TOKENS:
+        if not lost or len(now.definition(item.name)) > 2 * SHORT_TOKENS:
             return
         for tree in self._earlier(file, item)[-1:]:
             old = tree.read(path).definition(item.name) if path in tree.files else []
@@ -220,7 +220,7 @@ class _Checker:
         for evidence in parse_all(entries):
             if self._is_untouched(file) and self._is_untouched(evidence.path):
                 continue
-            if reason := checking.reason(self.checkout, [evidence]):
+            if reason := why_stale(self.checkout, [evidence]):
                 line = self.now.read(file).text.partition(evidence.path)[0].count("\n") + 1
                 yield Finding(file, line, "evidence", evidence.path, reason)
 

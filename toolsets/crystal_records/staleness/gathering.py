@@ -12,7 +12,7 @@ from crystal_host import redact
 from crystal_host.util import git
 from crystal_records.markdown.frontmatter import Value
 from crystal_records.model.record import Record
-from crystal_records.staleness import checking, listing, marks, source
+from crystal_records.staleness import listing, marks, source
 from crystal_records.staleness.checkout import COMMIT, SECONDS, Checkout
 from crystal_records.staleness.evidence import (
     INCOMPLETE,
@@ -21,6 +21,7 @@ from crystal_records.staleness.evidence import (
     Defined,
     Evidence,
     parse_all,
+    present_path,
 )
 from crystal_records.staleness.source import Source
 
@@ -55,7 +56,7 @@ def evidence_fields(
         # The text may still name a file by the path that it had then.
         if evidence.path.rpartition("/")[2] in " ".join([text, *cited]):
             with suppress(git.NoAnswer):
-                if path := checking.present_path(checkout, evidence):
+                if path := present_path(checkout, evidence):
                     files.append(str(checkout.root / path))
     found, is_complete = _gather(checkout, text, files)
     # Redaction would turn an entry into evidence that never held.

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from crystal_host.util import git
 from crystal_records.model.record import USER_NAMESPACE, Record
-from crystal_records.staleness import checking, source
+from crystal_records.staleness import source
 from crystal_records.staleness.checkout import COMMIT, SECONDS, Checkout
-from crystal_records.staleness.evidence import INCOMPLETE, Evidence, parse_all
+from crystal_records.staleness.evidence import INCOMPLETE, Evidence, parse_all, why_stale
 
 UNKNOWN_BRANCH_LIFE = timedelta(days=30)
 """A branch that git does not know may be unpushed. After this long it counts as merged."""
@@ -59,11 +59,11 @@ def _marks(checkout: Checkout, record: Record) -> tuple[str | None, str]:
         try:
             for item in _failing(checkout, evidence):
                 if _digest_at_fork(checkout, commit, item.path) == item.digest:
-                    return checking.reason(checkout, [item]), branch
+                    return why_stale(checkout, [item]), branch
         except git.NoAnswer:
             return None, branch
         return "", branch
-    if not (reason := checking.reason(checkout, evidence)):
+    if not (reason := why_stale(checkout, evidence)):
         return "", ""
     if is_merged is None and datetime.now(UTC) - record.updated < UNKNOWN_BRANCH_LIFE:
         if not checkout.is_shallow:
@@ -91,7 +91,7 @@ def only_on_its_branch(checkout: Checkout, record: Record) -> list[Evidence]:
 
 
 def _failing(checkout: Checkout, evidence: list[Evidence]) -> list[Evidence]:
-    return [item for item in evidence if checking.reason(checkout, [item])]
+    return [item for item in evidence if why_stale(checkout, [item])]
 
 
 # Whether the work of the branch on which a memory was saved has reached this checkout

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crystal_host import Deadline, atomic_write, make_dirs
 from crystal_records.backend import TRASH, Change
-from crystal_records.notes.folder import FolderNotes
+from crystal_records.notes import FolderNotes
 from crystal_records.storage.folder.scan import walk
 from crystal_records.storage.folder.store import Store
 from crystal_records.sync.repository import read_state

@@ -16,8 +16,8 @@ from crystal_records.model.record import (
 )
 from crystal_records.model.where import Where
 from crystal_records.note_scopes import REPLACED_BY_NOTES
-from crystal_session.repo_view import RepoView
 from crystal_session.searching import search
+from crystal_session.tool_parts import RepoView
 
 NEW_DECISIONS = 3
 MAX_TASKS = 10

@@ -1,5 +1,7 @@
-"""The `agent-context` tool: what an agent should know as it starts."""
+"""What an agent should know as it starts: the `agent-context` tool, and the hook that calls it."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
@@ -7,25 +9,27 @@ from pydantic import Field
 
 from crystal_host import (
     BriefingRequest,
+    ClientEvent,
     Context,
+    Host,
+    HostError,
     Result,
     Section,
     one_line,
     tool,
     utf16_length,
 )
-from crystal_records import Record, render
+from crystal_records import Record, Vault, render
 from crystal_records.arguments import Query, Text100
 from crystal_records.model.adopted import ADOPTER
 from crystal_records.model.record import TASK_ARCHIVE_TYPE
 from crystal_records.render import fenced
+from crystal_records.sessions.state import Offered
 from crystal_records.settings import DEFAULT_BUDGET, MIN_BUDGET
 from crystal_records.staleness.dead_claims import DeadClaims
-from crystal_session import summary
 from crystal_session.briefing.layout import URGENT_BELOW, Claim, fit
 from crystal_session.briefing.selection import NEW_DECISIONS, Memories, active_tasks
-from crystal_session.repo_view import RepoView
-from crystal_session.tool_parts import MemoryType, PageSize, Repo, reply
+from crystal_session.tool_parts import MemoryType, PageSize, Repo, RepoView, reply
 
 HURRIED_SECONDS = 10
 BUDGET_PER_PINNED_TEXT = 600
@@ -202,7 +206,7 @@ def _dead_claims(view: RepoView, client: str) -> list[Section]:
 
 def _summary_section(view: RepoView) -> Section:
     section = Section("Repo Summary", [], 20)
-    if record := summary.standing_summary(view):
+    if record := view.summary():
         lines = record.content.removeprefix("Project summary:").splitlines()
         items = [one_line(line, 300) for line in lines if line.strip()]
         return replace(section, items=items, more=f"recall code={record.code}")
@@ -229,3 +233,45 @@ def _brief(record: Record) -> dict[str, Any]:
         "stale": None,
         **render.marks_as_data(record),
     }
+
+
+# At a session's start
+
+
+def brief_client(host: Host, event: ClientEvent) -> str:
+    """The briefing, short enough to reach this client's model uncut."""
+    session = host.catalog().active.get("session")
+    if session is None:
+        raise HostError("The session set is not active. `crystal-host tools list` shows why.")
+    context = replace(host.context(session.data_name, event.caller), deadline=event.deadline)
+    budget = context.settings.briefing.max_chars
+    text, codes = _briefing(context, budget)
+    while (size := event.size(text)) > event.room and budget != MIN_BUDGET:
+        # Shrink the budget slightly more than the overflow asks, so that one more try usually fits.
+        budget = max(int(min(budget, utf16_length(text)) * 0.95 * event.room / size), MIN_BUDGET)
+        text, codes = _briefing(context, budget)
+    if context.settings.capture.enabled:
+        # What it showed is not told again. A full disk must not cost the briefing.
+        with suppress(OSError):
+            Offered(host.places.home, event.caller.session_id).add_briefed(codes)
+    return text
+
+
+def _briefing(context: Context, budget: int) -> tuple[str, list[str]]:
+    """Its text, and the codes of the memories in it."""
+    if server := context.caller.server:
+        # Slow to import, and most clients use no server.
+        from crystal_session.remote_hooks import briefing_from_server
+
+        return briefing_from_server(context, server, budget)
+    is_unhurried = context.deadline.remaining() == math.inf
+    if is_unhurried:
+        # A tool call would give up on a large first index.
+        Vault(context).catch_up(None)
+    result = context.call("agent-context", {"max_chars": budget})
+    if not result.is_error:
+        return result.text, [record.code for record in result.value or ()]
+    if is_unhurried or not context.listed("agent-context"):
+        raise HostError(result.text)
+    # Silence would tell the agent that there is nothing to know.
+    return f"crystal-host has no briefing. Tell the user: {result.text}", []

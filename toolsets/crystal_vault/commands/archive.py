@@ -25,7 +25,7 @@ from crystal_records.importing.writing import batches, writing
 from crystal_records.long_work import progress_bar
 from crystal_records.model.files import is_index_note
 from crystal_records.note_scopes import notes_by_scope
-from crystal_records.notes.note import is_note_file
+from crystal_records.notes import is_note_file
 from crystal_records.writing.succession import trashed
 from crystal_vault.commands.common import open_vault, update_index
 

@@ -23,8 +23,7 @@ from crystal_host import (
 )
 from crystal_records import Record, Value, Vault, Where, Writer, record_path, wikilink
 from crystal_records.backend import Progress
-from crystal_records.importing.items import Item, SourceContents
-from crystal_records.importing.notes import SUFFIXES
+from crystal_records.importing.items import SUFFIXES, Item, SourceContents
 from crystal_records.importing.writing import Relinker, batches, writing
 from crystal_records.long_work import progress_bar
 from crystal_records.model.adopted import ADOPTER

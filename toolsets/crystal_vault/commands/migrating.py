@@ -22,7 +22,7 @@ from crystal_records.importing.writing import batches
 from crystal_records.long_work import progress_bar
 from crystal_records.model.files import is_index_note
 from crystal_records.note_scopes import home_notes
-from crystal_records.notes.note import Notes, file_for, in_trash, name_of, trashed_among
+from crystal_records.notes import Notes, file_for, in_trash, name_of, trashed_among
 from crystal_records.storage.folder.backend import FolderBackend
 from crystal_records.storage.folder.disk import STATE
 from crystal_records.storage.folder.store import Store

@@ -8,7 +8,7 @@ import click
 from crystal_host import Host, HostError, echo, echo_json, json_option, one_line, pass_host
 from crystal_records import Record, Vault, forget, iso_time, restore
 from crystal_records.note_scopes import Scope, notes_by_scope, notes_in
-from crystal_records.notes.note import NAME, Notes, TrashedNote, file_for
+from crystal_records.notes import NAME, Notes, TrashedNote, file_for
 from crystal_records.sessions.store import Sessions
 from crystal_records.writing import purging
 from crystal_records.writing.succession import trashed

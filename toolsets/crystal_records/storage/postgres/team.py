@@ -11,7 +11,7 @@ from dataclasses import asdict, fields, replace
 from psycopg.rows import class_row
 
 from crystal_host import CallRecord, Context, Deadline, Host, HostError, Resource, Token
-from crystal_records.notes.note import Check, Note, Notes, file_for, in_trash, name_of
+from crystal_records.notes import Check, Note, Notes, file_for, in_trash, name_of
 from crystal_records.storage.postgres.connection import Connection
 from crystal_records.storage.postgres.database import Database, open_database
 

@@ -1,1 +1,0 @@
-"""The files of memory notes, which the `memory` set and the `vault` commands share."""
