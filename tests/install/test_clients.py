@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from crystal_agents.clients import installable_names
+from crystal_agents.editing import SettingsFile as Document
 from crystal_agents.editing import jsonc
-from crystal_agents.editing.settings_file import SettingsFile as Document
 from crystal_clients.launch import hook_event, shell_line
 from crystal_host import HostError
 from install.helpers import entry, files, run

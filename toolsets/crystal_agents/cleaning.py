@@ -44,11 +44,6 @@ def start_of(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit].rstrip() + "..."
 
 
-def end_of(text: str, limit: int) -> str:
-    text = cleaned(text)
-    return text if len(text) <= limit else "..." + text[-limit:].lstrip()
-
-
 def both_ends_of(text: str, limit: int) -> str:
     """After a long pasted log, the question often comes last."""
     text = cleaned(text)

@@ -2,13 +2,12 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from crystal_agents.settings import OffSwitch, Rules, Settings
+from crystal_agents.settings import OffSwitch, Rules, Settings, dig
 from crystal_host.util.text import utf16_length
 
 ENTRY = "crystal-host"
@@ -31,29 +30,23 @@ def path_arguments(tool_input: Mapping[str, Any]) -> list[str]:
     return [value for value in values if isinstance(value, str)]
 
 
+def _plugin_outcome(given: Mapping[str, Any]) -> tuple[str, bool]:
+    """As our plugins in `scripts` pass it on."""
+    response = dig(given, ["tool_response"], dict)
+    return str(response.get("output", "")), response.get("failed") is True
+
+
 class Shell(NamedTuple):
     """How a client's hooks tell of a shell command."""
 
     tools: str
     """The matcher for the tools that run one."""
-    outcome: Callable[[Mapping[str, Any]], tuple[str, bool | None]]
+    outcome: Callable[[Mapping[str, Any]], tuple[str, bool | None]] = _plugin_outcome
     """From a hook's input: the output, and whether the exit code was an error, if it tells."""
     failure_event: str = ""
     """The event that comes in place of the usual one after such an exit code."""
     lookup_tools: str = ""
     """The matcher for other tools whose failure that event should tell of."""
-
-
-def is_within(recorded: str, folders: Collection[Path]) -> bool:
-    """Whether a folder that a client recorded is in one of these, also by way of a symlink."""
-    if not os.path.isabs(recorded):
-        return False
-    if any(map(Path(recorded).is_relative_to, folders)):
-        return True
-    try:
-        return any(map(Path(os.path.realpath(recorded)).is_relative_to, folders))
-    except (OSError, ValueError):
-        return False
 
 
 class Http(NamedTuple):
@@ -89,13 +82,14 @@ class Files(NamedTuple):
 
 
 class Transcripts(NamedTuple):
-    """How to find and read a client's sessions. `transcripts.py` calls these."""
+    """How to find a client's sessions, for `transcripts.py`.
 
-    candidates: Callable[[Collection[Path]], Iterable[Path]]
-    """The files that may be transcripts of sessions in or below these folders."""
-    reader: str
-    """The module in `readers`. It defines `Reader`, a `LineReader` or a `WholeReader`, and
-    `header`, which gives a candidate's `folder`, `session` and `parent`, as in `Transcript`."""
+    The client's module in `readers` defines `Reader`, a `LineReader` or a `WholeReader`.
+    """
+
+    candidates: Callable[[Collection[Path]], Iterable[Path]] = lambda folders: ()
+    """The files that may be transcripts of sessions in or below these folders. For these the
+    module defines `header(path)`, which gives the `folder`, `session` and `parent`."""
     shared_files: Callable[[Collection[Path]], Iterable[Path]] = lambda folders: ()
     """The files that may each hold many sessions. For these the module defines
     `sessions_in(file, name)`, which gives a `Transcript` for each. With a `name`, it may leave
@@ -211,21 +205,3 @@ class Client(NamedTuple):
         if scope == "user":
             return self.user(self.folder()) if self.user else None
         return self.project(workspace) if self.project else None
-
-
-def named_by(variable: str) -> Path | None:
-    value = os.environ.get(variable, "").strip()
-    return Path(os.path.abspath(os.path.expanduser(value))) if value else None
-
-
-def xdg_config() -> Path:
-    return named_by("XDG_CONFIG_HOME") or Path.home() / ".config"
-
-
-def application_folder(name: str) -> Path:
-    # Not platformdirs: Electron applications follow these variables on exactly these systems.
-    folders = {
-        "win32": named_by("APPDATA") or Path.home() / "AppData" / "Roaming",
-        "darwin": Path.home() / "Library" / "Application Support",
-    }
-    return folders.get(sys.platform, xdg_config()) / name

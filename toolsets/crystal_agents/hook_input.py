@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from crystal_agents.client import Client
 from crystal_agents.clients import CLIENT_NAMES, client_named
-from crystal_agents.settings import dig
+from crystal_agents.settings import dig, first_text
 
 UNNAMED_CLIENT = "unknown"
 """Stands for the client of a hook that was installed without `--client`."""
@@ -86,14 +86,15 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
         client_event, events = "SessionStart", [event]
     folder = Path(cwd) if os.path.isdir(cwd) else None
     files = [] if event == "command-done" else _touched_files(client, given, folder or Path.cwd())
-    own = client.own_tools and re.fullmatch(f"{client.own_tools}(.+)", _text(given, "tool_name"))
+    tool = first_text(given, "tool_name")
+    own = client.own_tools and re.fullmatch(f"{client.own_tools}(.+)", tool)
     if event == "file-touch" and not (files or own):
         # Most shell commands name no file, and then nothing has to be loaded.
         events = []
     if event == "prompt" and client.prompts_between_tools and not given.get("prompt"):
         events = []
-    session = _text(given, "session_id", "conversation_id", "sessionId")
-    transcript = _text(given, "transcript_path")
+    session = first_text(given, "session_id", "conversation_id", "sessionId")
+    transcript = first_text(given, "transcript_path")
     if session and not transcript and client.transcript_of:
         transcript = str(client.transcript_of(session))
     return HookInput(
@@ -102,10 +103,10 @@ def parse_hook_input(client_name: str, event: str, given: Mapping[str, Any]) -> 
         events,
         folder,
         session=session,
-        subagent=_text(given, "agent_id"),
+        subagent=first_text(given, "agent_id"),
         transcript=Path(transcript) if os.path.isabs(transcript) else None,
         after_compaction=given.get("source") == "compact",
-        prompt=re.sub(_INJECTED, "", _text(given, "prompt")).strip(),
+        prompt=re.sub(_INJECTED, "", first_text(given, "prompt")).strip(),
         files=files,
         tool=own[1] if own else "",
         tool_arguments=dig(given, ["tool_input"], dict) if own else {},
@@ -121,7 +122,7 @@ def _failure(client: Client, given: Mapping[str, Any]) -> str:
     output, exit_failed = client.shell.outcome(given) if client.shell else ("", False)
     if len(output) > 2 * OUTPUT_END_CHARS:
         output = f"{output[:OUTPUT_END_CHARS]}\n{output[-OUTPUT_END_CHARS:]}"
-    command = _text(dig(given, ["tool_input"], dict), "command")[:OUTPUT_END_CHARS]
+    command = first_text(dig(given, ["tool_input"], dict), "command")[:OUTPUT_END_CHARS]
     # An exit code that the client leaves out is like one that a later command hides.
     command += "\n:" if exit_failed is None else ""
     return output if output and has_failed(command, output, bool(exit_failed)) else ""
@@ -135,11 +136,7 @@ def _sender(installed_for: str, given: Mapping[str, Any]) -> tuple[str, str]:
             workspace = client.workspace_in_hook(given) if client.workspace_in_hook else None
             if workspace is not None:
                 return client.name, workspace or os.environ.get("CLAUDE_PROJECT_DIR", "")
-    return installed_for, _text(given, "cwd")
-
-
-def _text(given: Mapping[str, Any], *keys: str) -> str:
-    return next((value for key in keys if isinstance(value := given.get(key), str) and value), "")
+    return installed_for, first_text(given, "cwd")
 
 
 def _touched_files(client: Client, given: Mapping[str, Any], folder: Path) -> list[Path]:

@@ -1,7 +1,4 @@
-"""What the readers of transcripts with one JSON record to a line have in common.
-
-A transcript is never changed. Its format is the client's own, and may change with any release.
-"""
+"""Reading transcripts that have one JSON record to a line."""
 
 import errno
 import json
@@ -9,38 +6,27 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
-from functools import cached_property
-from hashlib import sha256
+from datetime import datetime
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from pydantic_core import from_json
 
-from crystal_agents.cleaning import without_blocks
-from crystal_agents.command_templates import Template, as_typed, templates_in
 from crystal_agents.events import (
-    CallStarted,
     Checkpoint,
-    Command,
     Cursor,
     Event,
-    Message,
     Problem,
-    Refusal,
     Restart,
     Transcript,
     Unreadable,
 )
-from crystal_agents.private_text import PrivateText
-from crystal_agents.secret_output import without_credentials
+from crystal_agents.reading import BaseReader, Record, checked_field, short_key, table, time_of
+from crystal_host.util.stamps import short_hash
 
 LONGEST_LINE = 4 * 2**20
-MAX_NAME_CHARS = 400
-MOST_SEEN = 200
-MOST_REQUESTS = 50
 
 _OPENING_LINES = 1000
 _FINGERPRINT_BYTES = 512
@@ -48,77 +34,6 @@ _NEARBY_BYTES = _CHECKPOINT_BYTES = 2**18
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{200,}")
 _PRIVATE_TAG = re.compile(rb"<(?i:private)")
 _DECODER = json.JSONDecoder()
-_SAVING_TOOL = r"crystal.*[-_.](remember|create_handoff|save_context|(task|memory)[-_]write)$"
-
-Record = dict[str, Any]
-
-
-class BaseReader:
-    """One pass over a transcript. A client's subclass supplies `events_in`."""
-
-    command_files: tuple[str, ...] = ()
-    """Where a project keeps slash commands whose text the client records as the person's."""
-
-    def __init__(self, source: Transcript) -> None:
-        self.source = source
-        # These three are put on each event. `events_in` sets those that a record names.
-        self.session, self.parent = source.session, source.parent
-        self.time: datetime | None = None
-        self._private = PrivateText()
-        # Cursors share a reader's lists and tables, so each is replaced and never changed.
-        self._seen: list[str] = []
-        self._requests: list[str] = []
-
-    def events_in(self, record: Record) -> Iterable[Event]:
-        """What one record holds. Raises `Unreadable` if it is not understood."""
-        raise NotImplementedError
-
-    def is_new(self, record_id: str) -> bool:
-        """For a client that writes a record again: true only the first time that it is asked."""
-        key = short_key(record_id)
-        if key in self._seen:
-            return False
-        self._seen = [*self._seen, key][-MOST_SEEN:]
-        return True
-
-    def request(self, words: str, place: str) -> Event:
-        """The person's message. `place` is what `take_back` will know it by."""
-        if self.parent:
-            # A subagent's task is worded by the agent that started it.
-            return Message(role="agent", text=words)
-        self._requests = [*self._requests, short_key(place)][-MOST_REQUESTS:]
-        if self.command_files and (typed := as_typed(words, self._templates)) != words:
-            # What is private in the part that is left out stays so.
-            self._finished(Message(role="user", text=words))
-            words = typed
-        return Message(role="user", text=words)
-
-    @cached_property
-    def _templates(self) -> list[Template]:
-        return list(templates_in(self.source.folder, self.command_files))
-
-    def take_back(self, place: str) -> int:
-        """Forget the request at that place and the later ones. Returns how many they were."""
-        before = self._requests
-        if place and (key := short_key(place)) in before:
-            self._requests = before[: before.index(key)]
-        return len(before) - len(self._requests)
-
-    def _finished(self, event: Event) -> Event:
-        """With its stamp, and without private text."""
-        if not event.parent:  # One from a subagent's own transcript has its stamp.
-            event.session, event.time, event.parent = self.session, self.time, self.parent
-        if isinstance(event, Command):
-            event.text = without_credentials(event.text)
-        elif isinstance(event, CallStarted | Refusal):
-            event.subject = without_credentials(event.subject)
-        if self._private.learn(event):
-            self._found_private_text()
-        self._private.hide_in(event)
-        return event
-
-    def _found_private_text(self) -> None:
-        pass
 
 
 class LineReader(BaseReader):
@@ -185,11 +100,11 @@ class LineReader(BaseReader):
     def _resume(self, cursor: Cursor) -> bool:
         """Returns whether the cursor fits this file."""
         try:
-            offset = _field(cursor, "offset", int) or 0
-            self._seen = _field(cursor, "seen", list) or []
-            self._requests = _field(cursor, "requests", list) or []
+            offset = checked_field(cursor, "offset", int) or 0
+            self._seen = checked_field(cursor, "seen", list) or []
+            self._requests = checked_field(cursor, "requests", list) or []
             self._subagents = table(cursor, "subagents")
-            for private_line in _field(cursor, "private_lines", list) or []:
+            for private_line in checked_field(cursor, "private_lines", list) or []:
                 self._learn_private_text(int(private_line))
         except (Unreadable, TypeError, ValueError):
             return False
@@ -291,7 +206,7 @@ class LineReader(BaseReader):
         self._offset = offset
 
     def _fingerprint(self) -> str:
-        return sha256(self._head + self._tail).hexdigest()[:16]
+        return short_hash(self._head + self._tail, 16)
 
 
 @contextmanager
@@ -359,11 +274,6 @@ def _records_in(line: bytes) -> Iterator[Record]:
         rest = rest[end:].lstrip()
 
 
-def short_key(identifier: str) -> str:
-    """Short, and safe to store whatever the identifier holds."""
-    return sha256(identifier.encode(errors="replace")).hexdigest()[:12]
-
-
 def parsed(line: str) -> Record:
     return next(_records_in(line.encode(errors="replace")), {})
 
@@ -386,50 +296,3 @@ def _records_holding(lines: Iterable[bytes], holding: str) -> Iterator[Record]:
         if wanted in line:
             with suppress(Unreadable):
                 yield from _records_in(line)
-
-
-def is_saving_tool(name: str) -> bool:
-    """Whether this is one of our tools that save, under any client's prefix."""
-    return bool(re.search(_SAVING_TOOL, name[:MAX_NAME_CHARS]))
-
-
-def lines_added(old: object, new: object) -> list[str]:
-    """The lines of an edit's new text that its old text lacks. Either may be missing."""
-    before = set(old.splitlines()) if isinstance(old, str) else set()
-    lines = without_blocks(new).splitlines() if isinstance(new, str) else []
-    return [line for line in lines if line not in before]
-
-
-def time_of(timestamp: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(timestamp).astimezone(UTC)
-    except (ValueError, OverflowError):
-        return None
-
-
-def text(record: Record, name: str) -> str:
-    value = record.get(name)
-    return value if isinstance(value, str) else _field(record, name, str) or ""
-
-
-def table(record: Record, name: str) -> Record:
-    return _field(record, name, dict) or {}
-
-
-def tables(record: Record, name: str) -> list[Record]:
-    return [item for item in _field(record, name, list) or [] if isinstance(item, dict)]
-
-
-def prose(record: Record, name: str) -> str:
-    """A field that is either a string or a list of parts, without the model's thoughts."""
-    if isinstance(record.get(name), str):
-        return text(record, name)
-    parts = (text(part, "text") for part in tables(record, name) if not part.get("thought"))
-    return "\n".join(filter(None, parts))
-
-
-def _field(record: Record, name: str, expected: type) -> Any:
-    value = record.get(name)
-    if value is not None and not isinstance(value, expected):
-        raise Unreadable(f"an unexpected kind of value in '{name}'")
-    return value

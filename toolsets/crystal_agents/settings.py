@@ -1,12 +1,14 @@
-"""Looking into a client's settings, and the form of its permission rules."""
+"""Finding a client's files and looking into its settings, and the form of its permission rules."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
-    from crystal_agents.editing.settings_file import SettingsFile
+    from crystal_agents.editing import SettingsFile
     from crystal_host import Tool
 
 Verdict = Literal["allow", "ask", "deny"]
@@ -53,10 +55,40 @@ class OffSwitch(NamedTuple):
     """Whether it leaves an entry in the user's settings alone."""
 
 
+def named_by(variable: str) -> Path | None:
+    value = os.environ.get(variable, "").strip()
+    return Path(os.path.abspath(os.path.expanduser(value))) if value else None
+
+
+def xdg_config() -> Path:
+    return named_by("XDG_CONFIG_HOME") or Path.home() / ".config"
+
+
+def application_folder(name: str) -> Path:
+    # Not platformdirs: Electron applications follow these variables on exactly these systems.
+    folders = {
+        "win32": named_by("APPDATA") or Path.home() / "AppData" / "Roaming",
+        "darwin": Path.home() / "Library" / "Application Support",
+    }
+    return folders.get(sys.platform, xdg_config()) / name
+
+
+def is_within(recorded: str, folders: Collection[Path]) -> bool:
+    """Whether a folder that a client recorded is in one of these, also by way of a symlink."""
+    if not os.path.isabs(recorded):
+        return False
+    if any(map(Path(recorded).is_relative_to, folders)):
+        return True
+    try:
+        return any(map(Path(os.path.realpath(recorded)).is_relative_to, folders))
+    except (OSError, ValueError):
+        return False
+
+
 def read_settings(path: Path) -> Settings:
     """Empty if the file is damaged, since the client cannot read it either."""
     # Slow to import, and no hook reads a client's settings.
-    from crystal_agents.editing.settings_file import SettingsFile
+    from crystal_agents.editing import SettingsFile
     from crystal_host import HostError
 
     try:
@@ -84,6 +116,11 @@ def dig(settings: object, keys: Sequence[str], kind: type[Container]) -> Contain
     for key in keys:
         settings = settings.get(key) if isinstance(settings, dict) else None
     return settings if isinstance(settings, kind) else kind()
+
+
+def first_text(fields: Mapping[str, Any], *names: str) -> str:
+    values = map(fields.get, names)
+    return next((value for value in values if value and isinstance(value, str)), "")
 
 
 def small_file(path: Path) -> bytes:

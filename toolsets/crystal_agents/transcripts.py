@@ -13,21 +13,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from crystal_agents.client import is_within
 from crystal_agents.clients import CLIENT_NAMES, all_clients, client_named
 from crystal_agents.events import Cursor, Event, Message, Problem, Transcript, Unreadable
-from crystal_agents.settings import small_file
+from crystal_agents.settings import is_within, small_file
 from crystal_host.home.repository import common_dir, git_root
-
-__all__ = [
-    "Candidate",
-    "Transcript",
-    "read",
-    "transcript_at",
-    "transcript_folders",
-    "transcripts_in",
-    "unreadable_transcripts",
-]
 
 MAX_HELD_BYTES = 16 * 2**20
 
@@ -199,8 +188,9 @@ def _is_missed(client: str, path: Path, folders: set[Path]) -> bool:
 
 
 def _reader_module(client: str) -> ModuleType | None:
-    transcripts = client_named(client).transcripts if client in CLIENT_NAMES else None
-    return import_module(f"crystal_agents.readers.{transcripts.reader}") if transcripts else None
+    if client in CLIENT_NAMES and client_named(client).transcripts:
+        return import_module(f"crystal_agents.readers.{client.replace('-', '_')}")
+    return None
 
 
 def _modified(path: Path) -> float:

@@ -7,8 +7,7 @@ import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from crystal_agents.events import (
     Transcript,
     Unreadable,
 )
-from crystal_agents.json_lines import BaseReader, Record, short_key
+from crystal_agents.reading import BaseReader, Record, short_key, time_at
 
 CHANGING_RECORDS = 50
 """So many of a session's last records may still change."""
@@ -133,23 +132,19 @@ def _by_key(name: str, found: list[Event]) -> dict[str, Event]:
     return keyed
 
 
+def check_size(path: Path) -> None:
+    if path.stat().st_size > LARGEST_FILE:
+        raise Unreadable(f"a file of more than {LARGEST_FILE // 2**20} MB")
+
+
 def json_file(path: Path) -> object:
     if not path.is_file():
         raise FileNotFoundError(errno.ENOENT, "No such file", str(path))
-    if path.stat().st_size > LARGEST_FILE:
-        raise Unreadable(f"a file of more than {LARGEST_FILE // 2**20} MB")
+    check_size(path)
     try:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError):
         raise HalfWritten from None
-
-
-def json_object(value: object) -> Record:
-    """From a column or a field that holds JSON as text. Empty if it holds anything else."""
-    if isinstance(value, str | bytes):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    return value if isinstance(value, dict) else {}
 
 
 def named_by_content(records: Iterable[Record]) -> Iterator[tuple[str, Record]]:
@@ -159,12 +154,6 @@ def named_by_content(records: Iterable[Record]) -> Iterator[tuple[str, Record]]:
         key = short_key(str(record))
         counts[key] += 1
         yield f"{key} {counts[key]}", record
-
-
-def time_at(milliseconds: object) -> datetime | None:
-    if isinstance(milliseconds, int | float) and 0 < milliseconds < 10**13:
-        return datetime.fromtimestamp(milliseconds / 1000, UTC)
-    return None
 
 
 @contextmanager

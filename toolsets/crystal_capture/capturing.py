@@ -5,7 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from crystal_agents.transcripts import Transcript, transcript_at
+from crystal_agents.events import Transcript
+from crystal_agents.transcripts import transcript_at
 from crystal_capture.consent import is_excluded
 from crystal_capture.forgetting import CaptureState, expiry_cutoff, forget_text
 from crystal_capture.summarising import read_on

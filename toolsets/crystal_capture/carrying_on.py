@@ -13,8 +13,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 
-from crystal_agents.commands import only_looks, steps_of
-from crystal_agents.reruns import purpose_of
+from crystal_agents.commands import only_looks, purpose_of, steps_of
 from crystal_host import ClientEvent, Context, Section, one_line, short_hash
 from crystal_host.util import git
 from crystal_records import Vault

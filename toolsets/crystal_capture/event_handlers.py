@@ -5,14 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from crystal_agents.events import Transcript
 from crystal_agents.hook_input import hook_format_of
-from crystal_agents.transcripts import (
-    Candidate,
-    Transcript,
-    transcript_at,
-    transcript_folders,
-    transcripts_in,
-)
+from crystal_agents.transcripts import Candidate, transcript_at, transcript_folders, transcripts_in
 from crystal_capture.carrying_on import beside_briefing, own_thread, where_work_stopped
 from crystal_capture.consent import has_own_transcript, is_excluded, is_on
 from crystal_capture.forgetting import CaptureState, is_tidying_due, tidy_if_due

@@ -14,7 +14,7 @@ from crystal_agents import events
 from crystal_agents.cleaning import both_ends_of, cleaned, start_of, without_injected
 from crystal_agents.commands import NEW_COMMIT, steps_of
 from crystal_agents.events import Ending, Transcript
-from crystal_agents.json_lines import short_key
+from crystal_agents.reading import short_key
 from crystal_agents.secret_output import holds_credentials, prints_secrets
 from crystal_agents.transcripts import read
 from crystal_capture.carrying_on import NO_LINE, line_digest

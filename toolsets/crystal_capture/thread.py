@@ -12,10 +12,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from crystal_agents.cleaning import cleaned, start_of
-from crystal_agents.commands import excerpt, only_looks, steps_of
+from crystal_agents.commands import Job, excerpt, jobs_of, only_looks, purpose_of, steps_of
 from crystal_agents.events import CallKind, Cursor, Ending
-from crystal_agents.json_lines import short_key
-from crystal_agents.reruns import Job, jobs_of, purpose_of
+from crystal_agents.reading import short_key
 from crystal_agents.secret_output import prints_secrets, without_variables
 from crystal_records.sessions.body import EDITED_OUT
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from crystal_agents.client import ENTRY, Client, Files, SettingsScope
 from crystal_agents.clients import all_clients
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_agents.settings import dig
 from crystal_clients.address import shown_url
 from crystal_clients.installed_hooks import HOOKS, hooked_events, hooked_servers, our_hooks

@@ -5,8 +5,7 @@ from typing import Any
 
 from crystal_agents import scripts
 from crystal_agents.client import Client
-from crystal_agents.editing.script import SCRIPT
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_clients.launch import hook_event, hook_server
 from crystal_history.full_host import all_handlers
 from crystal_host import Host, ServerLink
@@ -94,7 +93,7 @@ def set_hooks(file: SettingsFile, client: Client, wanted: Mapping[str, dict[str,
         if surplus := [hook for hook in hooks if not any(hook is other for other in kept)]:
             _remove(file, name, surplus)
     if client.script and wanted:
-        file.value[SCRIPT] = scripts.source(client.script)
+        file.value[scripts.SCRIPT] = scripts.source(client.script)
     elif client.script:
         file.value.clear()
 

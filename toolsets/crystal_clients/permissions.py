@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from crystal_agents.client import Client, SettingsScope
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_agents.settings import Rules, Settings, Verdict, read_settings
 from crystal_host import Caller, Check, Host, HostError, Tool
 

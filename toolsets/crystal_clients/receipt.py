@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from crystal_agents.client import Client, SettingsScope
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_host import Host, HostError, atomic_write, read_json, warn
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from crystal_agents.client import ENTRY, Client, SettingsScope
 from crystal_agents.clients import client_named, installable_names
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_agents.settings import dig
 from crystal_host import HostError, one_line
 

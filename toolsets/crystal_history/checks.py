@@ -12,8 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from crystal_agents.commands import only_looks, steps_of
-from crystal_agents.reruns import purpose_of
+from crystal_agents.commands import only_looks, purpose_of, steps_of
 from crystal_agents.shell import native_path
 from crystal_history.conversation import COMMANDS, Entry, entry_at
 from crystal_history.fixes import has_task

@@ -19,9 +19,9 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.cleaning import both_ends_of, cleaned, start_of
 from crystal_agents.commands import excerpt
-from crystal_agents.events import Cursor
+from crystal_agents.events import Cursor, Transcript
 from crystal_agents.secret_output import holds_credentials, prints_secrets, without_variables
-from crystal_agents.transcripts import Transcript, read, transcript_at
+from crystal_agents.transcripts import read, transcript_at
 from crystal_history import indexing
 from crystal_history.conversation import Entry, Kind, append, entries_in, whole_file
 from crystal_history.history import History

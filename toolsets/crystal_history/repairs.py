@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from crystal_agents.commands import error_lines, only_looks, steps_of
-from crystal_agents.reruns import Job, jobs_of
+from crystal_agents.commands import Job, error_lines, jobs_of, only_looks, steps_of
 from crystal_history.conversation import COMMANDS, Entry
 from crystal_history.index import key_of
 

@@ -2,7 +2,7 @@ import json
 import uuid
 
 from capture.writers import Base
-from crystal_agents.client import application_folder
+from crystal_agents.settings import application_folder
 from support import write
 
 

@@ -9,8 +9,6 @@ CLIENT = Client(
     program="aider",
     folder=lambda: Path.home() / ".aider",
     transcripts=Transcripts(
-        lambda folders: (),
-        "aider",
         shared_files=lambda folders: [folder / ".aider.chat.history.md" for folder in folders],
     ),
 )

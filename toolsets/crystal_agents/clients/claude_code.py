@@ -11,17 +11,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from crystal_agents.client import (
-    ENTRY,
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Shell,
-    Transcripts,
-    is_within,
-    named_by,
-)
+from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Shell, Transcripts
 from crystal_agents.settings import (
     OffSwitch,
     Rules,
@@ -29,11 +19,13 @@ from crystal_agents.settings import (
     Verdict,
     dig,
     hooks_switch,
+    is_within,
+    named_by,
     read_settings,
 )
 
 if TYPE_CHECKING:
-    from crystal_agents.editing.settings_file import SettingsFile
+    from crystal_agents.editing import SettingsFile
     from crystal_host import Tool
 
 _SERVER = f"mcp__{ENTRY}"
@@ -213,6 +205,6 @@ CLIENT = Client(
         loads_agents_md=_loads_agents_md,
         memory_folder=_memory_folder,
     ),
-    transcripts=Transcripts(_candidates, "claude_code"),
+    transcripts=Transcripts(_candidates),
     project_note="Claude Code asks you to approve a project's server when it starts.",
 )

@@ -3,7 +3,8 @@
 import sys
 from pathlib import Path
 
-from crystal_agents.client import Client, Files, application_folder, named_by
+from crystal_agents.client import Client, Files
+from crystal_agents.settings import application_folder, named_by
 
 SETTINGS = "claude_desktop_config.json"
 
@@ -25,6 +26,5 @@ CLIENT = Client(
     program=None,
     folder=_folder,
     user=lambda folder: Files(folder / SETTINGS),
-    project=None,
     starts_in_project=False,
 )

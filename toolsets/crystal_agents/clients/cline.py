@@ -14,11 +14,9 @@ from crystal_agents.client import (
     Instructions,
     Shell,
     Transcripts,
-    named_by,
     path_arguments,
 )
-from crystal_agents.scripts import shell_outcome
-from crystal_agents.settings import OffSwitch, Settings, dig
+from crystal_agents.settings import OffSwitch, Settings, dig, named_by
 
 
 def _folder() -> Path:
@@ -63,7 +61,6 @@ CLIENT = Client(
     program="cline",
     folder=_folder,
     user=_user_files,
-    project=None,
     events={
         "session-start": "SessionStart",
         "prompt": "beforeRun",
@@ -73,7 +70,7 @@ CLIENT = Client(
     },
     file_tools="^(read_files|editor)$",
     named_files=_named_files,
-    shell=Shell("^run_commands$", shell_outcome),
+    shell=Shell("^run_commands$"),
     transcript_of=_transcript_of,
     script="cline.js",
     powershell=True,
@@ -83,5 +80,5 @@ CLIENT = Client(
     instructions=Instructions(
         [".clinerules"], [".clinerules"], loads_agents_md=lambda workspace, beside: True
     ),
-    transcripts=Transcripts(_candidates, "cline"),
+    transcripts=Transcripts(_candidates),
 )

@@ -8,16 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crystal_agents.client import (
-    ENTRY,
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Shell,
-    Transcripts,
-    named_by,
-)
+from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Shell, Transcripts
 from crystal_agents.settings import (
     OffSwitch,
     Rules,
@@ -25,11 +16,12 @@ from crystal_agents.settings import (
     Verdict,
     deciding_file,
     dig,
+    named_by,
     read_settings,
 )
 
 if TYPE_CHECKING:
-    from crystal_agents.editing.settings_file import SettingsFile
+    from crystal_agents.editing import SettingsFile
     from crystal_host import Tool
 
 _SERVER = ("mcp_servers", ENTRY)
@@ -162,7 +154,7 @@ CLIENT = Client(
         ["AGENTS.override.md"],
         loads_agents_md=lambda workspace, beside: "agents.override.md" not in beside,
     ),
-    transcripts=Transcripts(_candidates, "codex"),
+    transcripts=Transcripts(_candidates),
     hook_note="Codex skips a new or changed hook until you trust it: run /hooks in Codex.",
     project_note="Codex reads a project's settings only if you trust the project.",
 )

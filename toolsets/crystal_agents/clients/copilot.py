@@ -5,17 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from crystal_agents.client import (
-    ENTRY,
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Shell,
-    Transcripts,
-    named_by,
-)
-from crystal_agents.settings import OffSwitch, Settings, dig, hooks_switch
+from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Shell, Transcripts
+from crystal_agents.settings import OffSwitch, Settings, dig, hooks_switch, named_by
 
 
 def _folder() -> Path:
@@ -59,7 +50,6 @@ CLIENT = Client(
     program="copilot",
     folder=_folder,
     user=_user_files,
-    project=None,
     bare_variables=True,
     http=Http({"type": "http"}),
     # Spelled so, the events bring Claude Code's input and its names for the tools.
@@ -88,5 +78,5 @@ CLIENT = Client(
         [".github/instructions"],
         loads_agents_md=lambda workspace, beside: True,
     ),
-    transcripts=Transcripts(_candidates, "copilot"),
+    transcripts=Transcripts(_candidates),
 )

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from crystal_agents.client import Client, Transcripts, named_by
+from crystal_agents.client import Client, Transcripts
+from crystal_agents.settings import named_by
 
 
 def _sessions_folder() -> Path:
@@ -14,5 +15,5 @@ CLIENT = Client(
     # Its command is `crystal`, as is the compiler of the language of that name.
     program=None,
     folder=_sessions_folder,
-    transcripts=Transcripts(lambda folders: _sessions_folder().glob("*.json"), "crystal_code"),
+    transcripts=Transcripts(lambda folders: _sessions_folder().glob("*.json")),
 )

@@ -5,15 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from crystal_agents.client import (
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Transcripts,
-    application_folder,
-    named_by,
-)
+from crystal_agents.client import Client, Files, Http, Instructions, Transcripts
+from crystal_agents.settings import application_folder, named_by
 
 
 def _workspace(hook_input: Mapping[str, Any]) -> str | None:
@@ -56,5 +49,5 @@ CLIENT = Client(
         [".cursorrules"], [".cursor/rules"], loads_agents_md=lambda workspace, beside: True
     ),
     starts_in_project=False,
-    transcripts=Transcripts(_candidates, "cursor", lambda folders: [database_file()]),
+    transcripts=Transcripts(_candidates, shared_files=lambda folders: [database_file()]),
 )

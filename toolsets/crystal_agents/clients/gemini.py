@@ -10,17 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crystal_agents.client import (
-    ENTRY,
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Shell,
-    Transcripts,
-    is_within,
-    named_by,
-)
+from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Shell, Transcripts
 from crystal_agents.settings import (
     OffSwitch,
     Rules,
@@ -28,12 +18,14 @@ from crystal_agents.settings import (
     Verdict,
     deciding_file,
     dig,
+    is_within,
+    named_by,
     read_settings,
     small_file,
 )
 
 if TYPE_CHECKING:
-    from crystal_agents.editing.settings_file import SettingsFile
+    from crystal_agents.editing import SettingsFile
     from crystal_host import Tool
 
 # At the lowest priority, so that any rule of the person's wins. Plan mode stays read-only.
@@ -150,9 +142,13 @@ def _memory_folder(workspace: Path, main_checkout: Path) -> Path | None:
     return None
 
 
+def project_root(project: Path) -> str:
+    return small_file(project / ".project_root").decode("utf-8-sig", "replace").strip()
+
+
 def _candidates(folders: Collection[Path]) -> Iterator[Path]:
     for marker in (_folder() / "tmp").glob("*/.project_root"):
-        if is_within(small_file(marker).decode("utf-8-sig", "replace").strip(), folders):
+        if is_within(project_root(marker.parent), folders):
             yield from marker.parent.glob("chats/session-*.jsonl")
 
 
@@ -201,6 +197,6 @@ CLIENT = Client(
         memory_folder=_memory_folder,
         memory_index="projects.json",
     ),
-    transcripts=Transcripts(_candidates, "gemini"),
+    transcripts=Transcripts(_candidates),
     note="Gemini CLI starts servers only in folders that you trust.",
 )

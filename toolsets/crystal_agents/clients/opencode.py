@@ -10,22 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crystal_agents.client import (
-    ENTRY,
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Shell,
-    Transcripts,
+from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Shell, Transcripts
+from crystal_agents.settings import (
+    Prompts,
+    Rules,
+    Settings,
+    Verdict,
+    dig,
     named_by,
+    read_settings,
     xdg_config,
 )
-from crystal_agents.scripts import shell_outcome
-from crystal_agents.settings import Prompts, Rules, Settings, Verdict, dig, read_settings
 
 if TYPE_CHECKING:
-    from crystal_agents.editing.settings_file import SettingsFile
+    from crystal_agents.editing import SettingsFile
     from crystal_host import Tool
 
 _ACTIONS: dict[str, Verdict] = {"allow": "allow", "ask": "ask", "deny": "deny"}
@@ -99,7 +97,7 @@ CLIENT = Client(
         "turn-end": "session.idle",
     },
     file_tools="^(read|edit|write)$",
-    shell=Shell("^bash$", shell_outcome),
+    shell=Shell("^bash$"),
     own_tools=f"{ENTRY}_",
     transcript_of=lambda session: _databases()[0] / session,
     script="opencode.js",
@@ -120,5 +118,5 @@ CLIENT = Client(
             f'"{ENTRY}_*": "ask" first in its "permission" setting.',
         ),
     ),
-    transcripts=Transcripts(lambda folders: (), "opencode", _databases),
+    transcripts=Transcripts(shared_files=_databases),
 )

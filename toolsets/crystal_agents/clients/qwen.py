@@ -6,18 +6,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from crystal_agents.client import (
-    ENTRY,
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Shell,
-    Transcripts,
-    named_by,
-)
+from crystal_agents.client import ENTRY, Client, Files, Http, Instructions, Shell, Transcripts
 from crystal_agents.clients import claude_code
-from crystal_agents.settings import OffSwitch, Settings, dig, hooks_switch
+from crystal_agents.settings import OffSwitch, Settings, dig, hooks_switch, named_by
 
 
 def _folder() -> Path:
@@ -72,14 +63,7 @@ CLIENT = Client(
     stdio_keys={"alwaysLoadTools": True},
     bare_variables=True,
     http=Http({"alwaysLoadTools": True}, url_key="httpUrl"),
-    events={
-        "session-start": "SessionStart",
-        "prompt": "UserPromptSubmit",
-        "file-touch": "PostToolUse",
-        "command-done": "PostToolUse",
-        "turn-end": "Stop",
-        "before-compaction": "PreCompact",
-    },
+    events=claude_code.CLIENT.events,
     file_tools="^(read_file|edit|write_file)$",
     shell=Shell("^run_shell_command$", _shell_outcome, "PostToolUseFailure"),
     own_tools=f"mcp__{ENTRY}__",
@@ -90,5 +74,5 @@ CLIENT = Client(
     instructions=Instructions(
         ["QWEN.md"], follows_imports=True, loads_agents_md=lambda workspace, beside: True
     ),
-    transcripts=Transcripts(_candidates, "qwen"),
+    transcripts=Transcripts(_candidates),
 )

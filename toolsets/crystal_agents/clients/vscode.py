@@ -6,16 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from crystal_agents.client import (
-    Client,
-    Files,
-    Http,
-    Instructions,
-    Transcripts,
-    application_folder,
-    is_within,
-)
-from crystal_agents.settings import small_file
+from crystal_agents.client import Client, Files, Http, Instructions, Transcripts
+from crystal_agents.settings import application_folder, is_within, small_file
 
 
 def _workspace(hook_input: Mapping[str, Any]) -> str | None:
@@ -65,7 +57,7 @@ CLIENT = Client(
         [".github/instructions"],
         loads_agents_md=lambda workspace, beside: True,
     ),
-    transcripts=Transcripts(_candidates, "vscode"),
+    transcripts=Transcripts(_candidates),
     mcp_names=["Visual Studio Code"],
     starts_in_project=False,
 )

@@ -13,8 +13,9 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements
 from crystal_agents.events import Event, Transcript, Unreadable
-from crystal_agents.json_lines import Record, lines_added, short_key, time_of
-from crystal_agents.whole_sessions import LARGEST_FILE, WholeReader, time_at
+from crystal_agents.readers import lines_added
+from crystal_agents.reading import Record, short_key, time_at, time_of
+from crystal_agents.whole_sessions import WholeReader, check_size
 from crystal_host.util import git
 
 _GIT_SECONDS = 2
@@ -52,8 +53,7 @@ def _check_is_own(file: Path) -> None:
 
 def _sessions(file: Path) -> dict[str, tuple[float, str]]:
     """When each started, and its text, by an id that no other repository's session has."""
-    if file.stat().st_size > LARGEST_FILE:
-        raise Unreadable(f"a file of more than {LARGEST_FILE // 2**20} MB")
+    check_size(file)
     _, *parts = re.split(_HEADING, file.read_text(encoding="utf-8-sig", errors="replace"))
     sessions: dict[str, tuple[float, str]] = {}
     for heading, text in zip(parts[::2], parts[1::2], strict=True):
@@ -112,7 +112,7 @@ class Reader(WholeReader):
         commits = re.findall(r"(?m)^Commit ([0-9a-f]{7,40}) ", notices)
         yield events.Activity(commit=commits[-1] if commits else "")
         if request and self._is_typed(request):
-            yield self.request(request, "")
+            yield self.request(request)
         if re.search(r"(?m)^Tokens: ", notices):
             yield from self._reply(record["reply"], notices)
         elif errors := re.findall(r"(?m)^litellm\..*", notices):

@@ -8,26 +8,15 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import BinaryIO
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements
 from crystal_agents.clients.claude_code import lookup_error
-from crystal_agents.events import Event, Transcript, Unreadable
-from crystal_agents.json_lines import (
-    LineReader,
-    Record,
-    is_saving_tool,
-    lines_added,
-    opening_record,
-    prose,
-    table,
-    tables,
-    text,
-    time_of,
-)
-from crystal_agents.readers.calls import command_events, first_text, todo_list
-from crystal_agents.settings import dig
+from crystal_agents.events import Event, Unreadable
+from crystal_agents.json_lines import LineReader, opening_record
+from crystal_agents.readers import command_events, is_saving_tool, lines_added, todo_list
+from crystal_agents.reading import Record, prose, table, tables, text, time_of
+from crystal_agents.settings import dig, first_text
 
 _SHELLS = ("Bash", "PowerShell")
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
@@ -79,11 +68,7 @@ def _session_and_parent(record: Record) -> tuple[str, str]:
 
 
 class Reader(LineReader):
-    def __init__(self, source: Transcript, file: BinaryIO) -> None:
-        super().__init__(source, file)
-        self._waiting: dict[str, Record] = {}
-        """The calls that have no result yet, by their ids."""
-        self._missing_stem = ""
+    _missing_stem = ""
 
     def is_bookkeeping(self, line: bytes) -> bool:
         # Within a string, these quotes would be escaped.
@@ -206,7 +191,7 @@ class Reader(LineReader):
             goes_on = calls or not words.strip() or message.get("stop_reason") == "tool_use"
             yield events.TurnState(ending="mid-turn" if goes_on else "answered")
             for call in calls:
-                self._waiting[text(call, "id")] = call | {"cwd": record.get("cwd")}
+                self.calls[text(call, "id")] = call | {"cwd": record.get("cwd")}
                 if event := _call(call):
                     yield event
 
@@ -216,7 +201,7 @@ class Reader(LineReader):
             yield events.TurnState(ending="interrupted")
             return
         call_id = text(result, "tool_use_id")
-        call = self._waiting.pop(call_id, None) or self._call_before_cursor(call_id)
+        call = self.calls.pop(call_id, None) or self._call_before_cursor(call_id)
         tool = call.get("name")
         if failed and _REFUSED.match(output):
             yield from _refusal(call, output)

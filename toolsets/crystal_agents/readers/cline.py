@@ -8,11 +8,11 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
-from crystal_agents.events import Event, Transcript, Unreadable
-from crystal_agents.json_lines import Record, prose, tables, text
-from crystal_agents.readers.calls import command_events, first_text, outcomes
-from crystal_agents.settings import dig
-from crystal_agents.whole_sessions import WholeReader, json_file, json_object, time_at
+from crystal_agents.events import Event, Unreadable
+from crystal_agents.readers import command_events, outcomes
+from crystal_agents.reading import Record, json_object, prose, tables, text, time_at
+from crystal_agents.settings import dig, first_text
+from crystal_agents.whole_sessions import WholeReader, json_file
 
 _TYPED = r"(?s)<(user_input|user_command)\b[^<>]{0,200}>(.*)</\1>"
 _EXIT_CODE = r"\A\[Command exited with code -?\d+\]\s*(\[stderr\]\n)?"
@@ -28,10 +28,6 @@ def header(path: Path) -> tuple[str, str, str]:
 
 class Reader(WholeReader):
     command_files = (".clinerules/workflows/*", ".cline/workflows/*")
-
-    def __init__(self, source: Transcript) -> None:
-        super().__init__(source)
-        self._calls: dict[str, Record] = {}
 
     def records(self) -> Iterator[tuple[str, Record]]:
         messages = tables(json_object(json_file(self.source.path)), "messages")
@@ -50,7 +46,7 @@ class Reader(WholeReader):
         elif role != "user":
             raise Unreadable(f"an unknown record '{role}'")
         elif typed := _typed(without_injected(words).strip(), record):
-            yield self.request(typed, "")
+            yield self.request(typed)
         for block in blocks:
             kind = text(block, "type")
             if kind == "tool_use":
@@ -61,14 +57,14 @@ class Reader(WholeReader):
                     yield events.TurnState(ending="interrupted")
                     continue
                 if not block.get("is_error"):
-                    yield from self._outcome(self._calls.get(call_id, {}), results)
+                    yield from self._outcome(self.calls.get(call_id, {}), results)
                 yield events.CallEnded(call_id=call_id)
             elif kind not in _BLOCKS:
                 yield events.Problem(reason=f"an unknown block '{kind}'")
 
     def _started(self, call: Record) -> Iterator[Event]:
         call_id = text(call, "id")
-        self._calls[call_id] = call
+        self.calls[call_id] = call
         if call.get("name") == "run_commands":
             command = "; ".join(map(str, dig(call, ("input", "commands"), list)))
             yield events.CallStarted(call_id=call_id, kind="command", subject=command)

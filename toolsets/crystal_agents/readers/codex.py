@@ -18,21 +18,17 @@ from urllib.parse import unquote
 
 from crystal_agents import events
 from crystal_agents.events import Event, Unreadable
-from crystal_agents.json_lines import (
-    LineReader,
-    Record,
+from crystal_agents.json_lines import LineReader, opening_record, parsed
+from crystal_agents.readers import (
+    PATCHED_FILE,
+    command_events,
+    diff_edit,
     is_saving_tool,
     lines_added,
-    opening_record,
-    parsed,
-    prose,
-    short_key,
-    table,
-    tables,
-    text,
-    time_of,
+    patch_edits,
+    todo_list,
 )
-from crystal_agents.readers.calls import PATCHED_FILE, command_events, diff_edit, patch_edits
+from crystal_agents.reading import Record, prose, short_key, table, tables, text, time_of
 from crystal_agents.settings import dig
 
 _SHELLS = ("exec_command", "shell_command", "shell")
@@ -179,9 +175,9 @@ class Reader(LineReader):
             yield events.Proposal(text=plan, is_approved=True)
             yield events.TurnState(ending="mid-turn")
         elif words.startswith("# ") and len(parts := re.split(_REQUEST_HEADING, words)) > 1:
-            yield self.request(parts[-1].strip(), "")
+            yield self.request(parts[-1].strip())
         elif not (words.startswith(_BEFORE_REQUEST) or re.match(_NOT_TYPED, words)):
-            yield self.request(words, "")
+            yield self.request(words)
 
     def _finished_command(self, item: Record) -> Iterator[Event]:
         command, exit_code = _command_line(item.get("command")), item.get("exit_code")
@@ -207,8 +203,7 @@ class Reader(LineReader):
         if kind == "function_call" and tool in _SHELLS:
             yield events.CallStarted(call_id=call_id, kind="command", subject=_command_of(item))
         elif kind == "function_call" and tool == "update_plan":
-            steps = tables(_arguments(item), "plan")
-            yield events.Plan(steps=[(text(step, "step"), text(step, "status")) for step in steps])
+            yield todo_list(tables(_arguments(item), "plan"), "step")
         elif kind == "custom_tool_call" and tool == "exec":
             yield from _script(call_id, text(item, "input"))
         elif kind.endswith("_call_output"):

@@ -6,17 +6,9 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.clients.copilot import shell_result
 from crystal_agents.events import Event, Unreadable
-from crystal_agents.json_lines import (
-    LineReader,
-    Record,
-    is_saving_tool,
-    lines_added,
-    opening_record,
-    table,
-    text,
-    time_of,
-)
-from crystal_agents.readers.calls import command_events, patch_edits, refusal
+from crystal_agents.json_lines import LineReader, opening_record
+from crystal_agents.readers import command_events, is_saving_tool, lines_added, patch_edits, refusal
+from crystal_agents.reading import Record, table, text, time_of
 from crystal_agents.settings import dig
 
 _SHELLS = ("bash", "powershell")
@@ -47,7 +39,7 @@ class Reader(LineReader):
             # Skills, hooks and other agents send messages too, and name themselves as the source.
             is_typed = data.get("source") in (None, "user")
             if text(data, "content") and is_typed and not data.get("isAutopilotContinuation"):
-                yield self.request(text(data, "content"), "")
+                yield self.request(text(data, "content"))
         elif kind == "assistant.message":
             yield events.Message(role="agent", text=text(data, "content"))
             yield events.TurnState(ending="mid-turn" if data.get("toolRequests") else "answered")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from crystal_agents import events
-from crystal_agents.events import Event, Transcript, Unreadable
-from crystal_agents.json_lines import Record, tables, text
-from crystal_agents.readers.calls import command_events, outcomes, refusal, todo_list
-from crystal_agents.whole_sessions import WholeReader, json_file, json_object, named_by_content
+from crystal_agents.events import Event, Unreadable
+from crystal_agents.readers import command_events, outcomes, refusal, todo_list
+from crystal_agents.reading import Record, json_object, tables, text
+from crystal_agents.whole_sessions import WholeReader, json_file, named_by_content
 
 
 def header(path: Path) -> tuple[str, str, str]:
@@ -16,10 +16,6 @@ def header(path: Path) -> tuple[str, str, str]:
 
 
 class Reader(WholeReader):
-    def __init__(self, source: Transcript) -> None:
-        super().__init__(source)
-        self._calls: dict[str, Record] = {}
-
     def records(self) -> Iterator[tuple[str, Record]]:
         session = json_object(json_file(self.source.path))
         # A compaction shortens the items, but not the archive.
@@ -31,15 +27,15 @@ class Reader(WholeReader):
         kind, words, call_id = text(record, "kind"), text(record, "text"), text(record, "callId")
         yield events.Activity()
         if kind == "message" and record.get("role") == "user":
-            yield self.request(words, "")
+            yield self.request(words)
         elif kind == "message" and record.get("role") == "assistant":
             yield events.Message(role="agent", text=words)
             yield events.TurnState(ending="answered")
         elif kind == "tool_call":
-            self._calls[call_id] = record
+            self.calls[call_id] = record
             yield events.TurnState(ending="mid-turn")
         elif kind == "tool_result":
-            yield from self._outcome(self._calls.get(call_id, {}), record)
+            yield from self._outcome(self.calls.get(call_id, {}), record)
         elif kind == "todos":
             yield todo_list(tables(record, "todos"))
         elif kind not in ("message", "reasoning"):

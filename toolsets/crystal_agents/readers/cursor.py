@@ -12,27 +12,12 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.clients.cursor import database_file, slug
 from crystal_agents.events import Event, Transcript, Unreadable
-from crystal_agents.json_lines import (
-    Record,
-    lines_added,
-    prose,
-    records_in_file,
-    table,
-    tables,
-    text,
-    time_of,
-)
-from crystal_agents.readers.calls import command_events, first_text, outcomes, path_in, refusal
-from crystal_agents.settings import dig, small_file
+from crystal_agents.json_lines import records_in_file
+from crystal_agents.readers import command_events, lines_added, outcomes, path_in, refusal
+from crystal_agents.reading import Record, json_object, prose, table, tables, text, time_at, time_of
+from crystal_agents.settings import dig, first_text, small_file
 from crystal_agents.shell_edits import shell_edits
-from crystal_agents.whole_sessions import (
-    Query,
-    WholeReader,
-    database,
-    json_object,
-    named_by_content,
-    time_at,
-)
+from crystal_agents.whole_sessions import Query, WholeReader, database, named_by_content
 
 _ROW = "SELECT value FROM cursorDiskKV WHERE key = ?"
 # A row gets a new number whenever it is written, and the index of keys alone can tell.
@@ -122,7 +107,7 @@ class Reader(WholeReader):
         self.time = time_at(created) or time_of(str(created))
         yield events.Activity()
         if bubble.get("type") == 1:
-            yield self.request(words, "")
+            yield self.request(words)
             return
         if bubble.get("type") != 2:
             raise Unreadable("an unknown kind of message")
@@ -163,7 +148,7 @@ class Reader(WholeReader):
         if role == "user":
             query = words.partition("<user_query>")[2].rpartition("</user_query>")[0]
             if query or not words.startswith("<") or words.startswith("<private"):
-                yield self.request(query.strip() or words, "")
+                yield self.request(query.strip() or words)
         elif role == "assistant":
             if words:
                 yield events.Message(role="agent", text=words)

@@ -13,28 +13,18 @@ from pathlib import Path
 
 from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
-from crystal_agents.clients.gemini import shell_result
+from crystal_agents.clients.gemini import project_root, shell_result
 from crystal_agents.events import Event, Unreadable
-from crystal_agents.json_lines import (
-    LineReader,
-    Record,
-    is_saving_tool,
-    opening_record,
-    parsed,
-    prose,
-    table,
-    tables,
-    text,
-    time_of,
-)
-from crystal_agents.readers.calls import (
+from crystal_agents.json_lines import LineReader, opening_record, parsed
+from crystal_agents.readers import (
     REFERENCED_FILES,
     command_events,
+    is_saving_tool,
     refusal,
     text_edit,
     todo_list,
 )
-from crystal_agents.settings import small_file
+from crystal_agents.reading import Record, prose, table, tables, text, time_of
 
 _SHELL = "run_shell_command"
 _EDITORS = ("replace", "write_file")
@@ -61,11 +51,7 @@ def header(path: Path) -> tuple[str, str, str]:
         chats, parent = chats.parent, chats.name
     # If the first line is damaged, the file's name stands in for the id.
     session = text(header, "sessionId") or (path.stem if opening_record(path, '"id"') else "")
-    return _project_root(chats.parent) if session else "", session, parent
-
-
-def _project_root(project: Path) -> str:
-    return small_file(project / ".project_root").decode("utf-8-sig", "replace").strip()
+    return project_root(chats.parent) if session else "", session, parent
 
 
 class Reader(LineReader):

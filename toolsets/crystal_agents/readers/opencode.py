@@ -8,10 +8,10 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.cleaning import without_injected
 from crystal_agents.events import Ending, Event, Transcript, Unreadable
-from crystal_agents.json_lines import Record, table, tables, text
-from crystal_agents.readers.calls import command_events, outcomes, refusal
+from crystal_agents.readers import command_events, outcomes, refusal
+from crystal_agents.reading import Record, json_object, table, tables, text, time_at
 from crystal_agents.settings import dig
-from crystal_agents.whole_sessions import Query, WholeReader, database, json_object, time_at
+from crystal_agents.whole_sessions import Query, WholeReader, database
 
 # A session's own time lags behind its last message. Looking at more would read the whole file.
 _SESSIONS = """
@@ -81,7 +81,7 @@ class Reader(WholeReader):
         if role not in ("user", "assistant"):
             raise Unreadable(f"an unknown record '{role}'")
         if role == "user" and (words := _typed(parts)):
-            yield self.request(words, "")
+            yield self.request(words)
         # The agent's summary for a compaction is no answer to the person.
         is_answer = role == "assistant" and not record.get("summary")
         for part in parts:

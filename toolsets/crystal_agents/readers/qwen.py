@@ -8,17 +8,9 @@ from crystal_agents import events
 from crystal_agents.cleaning import without_elements, without_injected
 from crystal_agents.clients.qwen import shell_result
 from crystal_agents.events import Event, Unreadable
-from crystal_agents.json_lines import (
-    LineReader,
-    Record,
-    opening_record,
-    prose,
-    table,
-    tables,
-    text,
-    time_of,
-)
-from crystal_agents.readers.calls import REFERENCED_FILES, command_events, outcomes, refusal
+from crystal_agents.json_lines import LineReader, opening_record
+from crystal_agents.readers import REFERENCED_FILES, command_events, outcomes, refusal
+from crystal_agents.reading import Record, prose, table, tables, text, time_of
 
 _SHELL = "run_shell_command"
 

@@ -9,18 +9,11 @@ from typing import Any
 from crystal_agents import events
 from crystal_agents.clients.vscode import folder_of
 from crystal_agents.events import Ending, Event, Unreadable
-from crystal_agents.json_lines import (
-    Record,
-    is_saving_tool,
-    lines_added,
-    parsed,
-    table,
-    tables,
-    text,
-)
-from crystal_agents.readers.calls import command_events
+from crystal_agents.json_lines import parsed
+from crystal_agents.readers import command_events, is_saving_tool, lines_added
+from crystal_agents.reading import Record, table, tables, text, time_at
 from crystal_agents.settings import dig
-from crystal_agents.whole_sessions import LARGEST_FILE, HalfWritten, WholeReader, json_file, time_at
+from crystal_agents.whole_sessions import HalfWritten, WholeReader, check_size, json_file
 
 _WHOLE, _SET, _APPEND, _DELETE = range(4)
 _COMPLETE, _CANCELLED, _FAILED = 1, 2, 3
@@ -33,8 +26,7 @@ def header(path: Path) -> tuple[str, str, str]:
 
 def _replayed(path: Path) -> tuple[object, list[str]]:
     """The session, and what was not understood in its log."""
-    if path.stat().st_size > LARGEST_FILE:
-        raise Unreadable(f"a file of more than {LARGEST_FILE // 2**20} MB")
+    check_size(path)
     top: Record = {}
     problems = []
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -80,7 +72,7 @@ class Reader(WholeReader):
         yield events.Activity()
         # A click on a button such as "Continue" is stored as a request too.
         if not (record.get("confirmation") or record.get("isSystemInitiated")):
-            yield self.request(text(table(record, "message"), "text"), "")
+            yield self.request(text(table(record, "message"), "text"))
         ending = _ending(record)
         runs = [list(run) for _, run in groupby(tables(record, "response"), _is_prose)]
         for run in runs:

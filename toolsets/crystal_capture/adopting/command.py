@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from crystal_agents.transcripts import Transcript, transcripts_in
+from crystal_agents.events import Transcript
+from crystal_agents.transcripts import transcripts_in
 from crystal_capture.adopting.adoption import Adopted, Adoption
 from crystal_capture.adopting.sources import find_sources, real
 from crystal_capture.commands import caught_up

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crystal_agents.clients import all_clients
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_agents.settings import dig
 from crystal_clients.entries import installed_entries
 from crystal_clients.installed_hooks import has_capture_hooks

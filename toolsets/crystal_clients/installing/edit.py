@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from crystal_agents.client import ENTRY, Client, SettingsScope
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_agents.settings import Settings
 from crystal_clients.address import ServerAddress
 from crystal_clients.entries import inspect_entry

@@ -9,7 +9,7 @@ import click
 
 from crystal_agents.client import ENTRY, TOKEN_ENV, Client, SettingsScope
 from crystal_agents.clients import client_named, installable_names
-from crystal_agents.editing.settings_file import SettingsFile
+from crystal_agents.editing import SettingsFile
 from crystal_clients.address import ServerAddress, explain_url, url_options
 from crystal_clients.doctor import rule_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
