@@ -155,9 +155,11 @@ class Backend(Protocol):
     The defaults suit an index that is never behind its files, and writers who are always alone.
     """
 
-    @property
-    def embedder(self) -> Embedding | None:
-        """None if search by meaning is switched off or not installed."""
+    embedder: Embedding | None
+    """None if search by meaning is switched off or not installed."""
+
+    has_parallel_writers: bool = False
+    """Whether others can write while this call is locked. If not, `lock` has nothing to do."""
 
     def place_of(self, path: str = "") -> str:
         """Where a person finds this file, or else the vault."""
@@ -221,7 +223,7 @@ class Backend(Protocol):
     def trashed(self) -> dict[str, float]:
         """When each Markdown file came into the trash, by its path, the last forgotten first."""
 
-    def frozen(self) -> "AbstractContextManager[None]":
+    def frozen(self) -> "AbstractContextManager[object]":
         """Read every file as it was at one moment."""
 
     def locked(self, reads: bool, alone: bool = False) -> "AbstractContextManager[None]":
@@ -230,11 +232,6 @@ class Backend(Protocol):
         With `alone`, no other writer changes anything. Without `reads`, this does not wait for
         the index.
         """
-
-    @property
-    def has_parallel_writers(self) -> bool:
-        """Whether others can write while this call is locked. If not, `lock` has nothing to do."""
-        return False
 
     def lock(self, name: str) -> None:
         """While locked, take turns with the other writers that lock this name."""

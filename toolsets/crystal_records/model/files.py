@@ -53,7 +53,7 @@ def understand(path: str, data: bytes, modified_ns: int) -> VaultFile:
             links = link_targets(decode(data)[0])
         return VaultFile(path, issue=str(reason) if expected else None, links=links)
     if is_index_note(path, data):
-        # An index note links to thousands of records and changes with each; see graph.py.
+        # Its links are left out: it has thousands, and they change with every record.
         return VaultFile(path)
     record, issue = None, None
     try:

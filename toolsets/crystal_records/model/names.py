@@ -6,6 +6,7 @@ neither.
 
 import re
 import unicodedata
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -58,6 +59,15 @@ def record_path(namespace: str, kind: str, title: str, created: datetime, record
     name = _slug(title)[:48].strip("-") or "untitled"
     day = created.astimezone(UTC).date()
     return f"{folder_of(namespace)}/{kind}/{day}-{name}-{_slug(record_id)[:8]}.md"
+
+
+def first_free(wanted: str, is_free: Callable[[str], bool]) -> str:
+    """This Markdown file's path, numbered if it is taken."""
+    path, number = wanted, 1
+    while not is_free(path):
+        number += 1
+        path = f"{wanted[:-3]}-{number}.md"
+    return path
 
 
 def normalised(form: Literal["NFC", "NFKD"], text: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,8 +60,5 @@ def session_store(context: Context) -> Backend:
 @Resource
 def open_session_store(context: Context) -> Iterator[Store]:
     folder = sessions_folder(context).resolve()
-    store = Store(folder, context.host.places.home / "cache" / "vault")
-    try:
+    with closing(Store(folder, context.host.places.home / "cache" / "vault")) as store:
         yield store
-    finally:
-        store.close()

@@ -1,6 +1,5 @@
 """Reading and writing the vault's files for a sync, while agents go on working."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from crystal_host import Deadline, atomic_write, make_dirs
 from crystal_records.backend import TRASH, Change
 from crystal_records.notes import FolderNotes
+from crystal_records.storage.folder.disk import digest_of
 from crystal_records.storage.folder.scan import walk
 from crystal_records.storage.folder.store import Store
 from crystal_records.sync.repository import read_state
@@ -110,9 +110,9 @@ class NoteMirror:
                 note, mirrored, was = notes.get(name), mirror.get(name), agreed.get(name)
                 if note == mirrored:
                     pass
-                elif _digest(mirrored) == was or (mirrored is None and _digest(note) != was):
+                elif digest_of(mirrored) == was or (mirrored is None and digest_of(note) != was):
                     self._files.write([Change(NOTES + name, mirrored, note)])
-                elif note is not None and mirrored is not None and _digest(note) != was:
+                elif note is not None and mirrored is not None and digest_of(note) != was:
                     copy = Version(NOTES + name, mirrored).spare_path
                     spare = Change(copy, self._files.disk.read(copy), mirrored)
                     self._files.write([spare, Change(NOTES + name, mirrored, note)])
@@ -126,7 +126,7 @@ class NoteMirror:
                     note = mirrored
                 else:
                     continue
-                agreed[name] = _digest(note)
+                agreed[name] = digest_of(note)
             kept = {name: digest for name, digest in agreed.items() if digest}
             atomic_write(self._agreed, json.dumps(kept).encode())
         return notices
@@ -135,7 +135,3 @@ class NoteMirror:
 def _notes_in(folder: Path) -> dict[str, bytes]:
     files = [file for file in folder.glob("*") if file.is_file() and not file.is_symlink()]
     return {file.name: file.read_bytes() for file in files if is_note(NOTES + file.name)}
-
-
-def _digest(data: bytes | None) -> str | None:
-    return None if data is None else hashlib.sha256(data).hexdigest()

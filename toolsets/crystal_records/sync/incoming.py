@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from crystal_host import HostError, one_line
 from crystal_records.backend import TRASH, Change
+from crystal_records.model.names import first_free
 from crystal_records.storage.folder.disk import STATE, Disk
 from crystal_records.storage.folder.scan import walk
 from crystal_records.sync.files import VaultFiles
@@ -266,11 +267,7 @@ def _marked_again(files: VaultFiles, arriving: BytesByPath) -> dict[str, bytes]:
 
 
 def _trash_path(disk: Disk, name: str) -> str:
-    path, number = TRASH + name, 1
-    while os.path.lexists(disk.root / path):
-        number += 1
-        path = f"{TRASH}{name[:-3]}-{number}.md"
-    return path
+    return first_free(TRASH + name, lambda path: not os.path.lexists(disk.root / path))
 
 
 # Changes to files that are not ours are applied as `git pull` would apply them

@@ -10,7 +10,7 @@ from crystal_records.markdown.document import Document
 from crystal_records.markdown.frontmatter import Unusable
 from crystal_records.markdown.links import retargeted
 from crystal_records.model.files import is_index_note
-from crystal_records.model.names import folder_of, link_key
+from crystal_records.model.names import first_free, folder_of, link_key
 from crystal_records.model.record import USER_NAMESPACE, Record
 from crystal_records.model.where import Where
 from crystal_records.writing.succession import backlinks, reachable, trashed
@@ -123,16 +123,15 @@ class Move:
                 raise ToolError(f"{path} cannot be changed: {reason}. Mend the file.") from None
 
     def _free_home(self, path: str, home: str) -> str:
-        wanted = f"{folder_of(self._namespace)}/{home.partition('/')[2]}"
-        candidate, number = wanted, 1
-        while candidate != home and any(
-            place != path and (place in self._taken or self._backend.exists(place))
-            for place in (candidate, TRASH + candidate)
-        ):
-            number += 1
-            candidate = f"{wanted[:-3]}-{number}.md"
-        self._taken.add(candidate)
-        return candidate
+        def is_free(candidate: str) -> bool:
+            return candidate == home or not any(
+                place != path and (place in self._taken or self._backend.exists(place))
+                for place in (candidate, TRASH + candidate)
+            )
+
+        new_home = first_free(f"{folder_of(self._namespace)}/{home.partition('/')[2]}", is_free)
+        self._taken.add(new_home)
+        return new_home
 
     def _rewrite(self, path: str, home: str, target: str | None) -> None:
         if (stored := self._backend.read(path)) is None or is_index_note(path, stored[0]):

@@ -13,7 +13,7 @@ from crystal_records.markdown import splices
 from crystal_records.markdown.document import Document, render
 from crystal_records.markdown.frontmatter import Unusable, Value
 from crystal_records.model.files import precedence
-from crystal_records.model.names import new_id, record_path
+from crystal_records.model.names import first_free, new_id, record_path
 from crystal_records.model.record import CREATED_BY, KINDS, UPDATED_BY, Kind, Record
 from crystal_records.writing.succession import (
     Family,
@@ -205,10 +205,7 @@ class Writer:
 
     def move_file(self, source: str, target: str, data: bytes) -> str:
         """Returns the new path, which is numbered if `target` is taken."""
-        stem, number = target[:-3], 1
-        while not self._is_free(target):
-            number += 1
-            target = f"{stem}-{number}.md"
+        target = first_free(target, self._is_free)
         self.changes[target] = Change(target, None, data, moved_from=source)
         self.changes[source] = Change(source, data, None)
         return target

@@ -3,19 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Literal, TypeVar
+from typing import Literal
 
 from crystal_host import Deadline, ToolError
-from crystal_records.backend import (
-    TRASH,
-    Backend,
-    Change,
-    Embedding,
-    Index,
-    Links,
-    Meaning,
-    Progress,
-)
+from crystal_records.backend import TRASH, Backend, Change, Index, Links, Meaning, Progress, T
 from crystal_records.model.names import folder_of
 from crystal_records.storage.folder.database import DatabaseLost
 from crystal_records.storage.folder.disk import read_bytes
@@ -25,8 +16,6 @@ from crystal_records.storage.folder.queries import SqliteIndex
 from crystal_records.storage.folder.scan import FEW_FILES, index_edits, walk
 from crystal_records.storage.folder.store import Store
 
-T = TypeVar("T")
-
 # Clients give up on a call after about a minute.
 INDEX_WAIT_SECONDS = 30
 ERASE_WAIT_SECONDS = 3
@@ -35,13 +24,10 @@ ERASE_WAIT_SECONDS = 3
 class FolderBackend(Backend):
     def __init__(self, store: Store, deadline: Deadline, serving: bool) -> None:
         self._store, self._deadline, self._serving = store, deadline, serving
+        self.embedder = store.embedder
         # Where no watcher keeps the index fresh, each call compares it with the files once.
         self._checked: Literal["not yet", "partly", "at a glance", "wholly"] = "not yet"
         self._glanced_at = 0
-
-    @property
-    def embedder(self) -> Embedding | None:
-        return self._store.embedder
 
     def place_of(self, path: str = "") -> str:
         return str(self._store.root / path)

@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from crystal_host import Deadline, LockBusy, ToolError, locked
+from crystal_records.backend import T
 from crystal_records.storage.folder.queries import newest_generation
-
-T = TypeVar("T")
 
 BUSY_SECONDS = 20
 # Transactions are short, so a database that is locked and unchanged for this long is stuck.
 STUCK_SECONDS = 1.5
 
+_PRAGMAS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -6000; PRAGMA secure_delete = ON"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)
 _WAITING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
@@ -90,15 +90,13 @@ class Database:
     def replace(self, only: int | None = None, keep_rows: bool = False) -> None:
         """Start a new generation, unless generation `only` is already replaced."""
         require_sqlite()
-        with self._lock, ExitStack() as stack:
+        with self._lock:
             self.close()
             before = self.generation()
             try:
-                # The lock only saves double work, so a suspended holder is no reason to fail.
-                with suppress(LockBusy):
-                    stack.enter_context(locked(self.folder / "lock"))
-                if only in (None, self.generation()):
-                    self._create(keep_rows)
+                with locked_if_possible(self.folder / "lock"):
+                    if only in (None, self.generation()):
+                        self._create(keep_rows)
             except (OSError, sqlite3.Error) as error:
                 if self.generation() == before:
                     raise self._unusable(error) from None
@@ -211,19 +209,23 @@ class Database:
             check_same_thread=False,
         )
         try:
-            self._prepare(connection)
+            connection.executescript(_PRAGMAS)
+            if connection.execute("PRAGMA user_version").fetchone() != (self._version,):
+                raise sqlite3.DatabaseError("it has another version")
         except BaseException:
             connection.close()
             raise
         self._connection = connection
         return connection
 
-    def _prepare(self, connection: sqlite3.Connection) -> None:
-        connection.executescript(
-            "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -6000; PRAGMA secure_delete = ON"
-        )
-        if connection.execute("PRAGMA user_version").fetchone() != (self._version,):
-            raise sqlite3.DatabaseError("it has another version")
+
+@contextmanager
+def locked_if_possible(path: Path, deadline: Deadline | None = None) -> Iterator[None]:
+    """For a lock that only saves double work, so that a suspended holder is no reason to fail."""
+    with ExitStack() as stack:
+        with suppress(LockBusy):
+            stack.enter_context(locked(path, deadline))
+        yield
 
 
 @cache

@@ -5,7 +5,6 @@ commit, so a journal that the next writer finds belongs to an operation nobody w
 """
 
 import base64
-import hashlib
 import json
 import logging
 import os
@@ -179,12 +178,12 @@ class Disk:
         except (ValueError, LookupError, TypeError):
             raise ToolError(f"{self._journal} is damaged. Delete it to write again.") from None
         now = {path: self.read(path) for path, _, _ in entries}
-        ours = [(path, before) for path, after, before in entries if _digest(now[path]) == after]
+        ours = [(path, before) for path, after, before in entries if digest_of(now[path]) == after]
         # A file that a person has edited since stays, and so does any new record it may point to.
         edited = [
             now[path]
             for path, after, before in entries
-            if now[path] != before and _digest(now[path]) != after
+            if now[path] != before and digest_of(now[path]) != after
         ]
         if after_crash:
             self._set_aside({path: now[path] for path, _ in ours})
@@ -290,7 +289,7 @@ def read_document(root: Path, path: str) -> Document | None:
 
 def _undo_entry(change: Change) -> dict[str, str | None]:
     before = None if change.before is None else base64.b64encode(change.before).decode()
-    return {"path": change.path, "before": before, "after": _digest(change.after)}
+    return {"path": change.path, "before": before, "after": digest_of(change.after)}
 
 
 def _may_link(data: bytes | None, path: str) -> bool:
@@ -301,8 +300,8 @@ def _may_link(data: bytes | None, path: str) -> bool:
     )
 
 
-def _digest(data: bytes | None) -> str | None:
-    return None if data is None else hashlib.sha256(data).hexdigest()
+def digest_of(data: bytes | None) -> str | None:
+    return None if data is None else short_hash(data, 64)
 
 
 # Telling a vault that has gone missing from one that is new and empty
@@ -310,6 +309,13 @@ def _digest(data: bytes | None) -> str | None:
 
 class VaultMissing(ToolError):
     """The folder is not the vault that was there before."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"{cause} Nothing was read or saved. Connect its drive, or if it has moved, run "
+            "`crystal-host config set settings.vault.path FOLDER`. To go on with this folder as "
+            "it is, or to start anew, run `crystal-host vault init`."
+        )
 
 
 class Identity:
@@ -331,14 +337,14 @@ class Identity:
         self._confirmed = None
         known, present = self._known(), self._present()
         if known and present and known not in present:
-            raise VaultMissing(self._advice(f"Another vault than before is at {self._root}."))
+            raise VaultMissing(f"Another vault than before is at {self._root}.")
         if present:
             self._remember(known or present[0], known)
         elif self._has_records():
             # A clone, a restored backup and a vault of release 0.1 have records but no id.
             self._remember("", known)
         elif known or (known == "" and {*self._folders()} <= {"lost+found"}):
-            raise VaultMissing(self._advice(f"The vault at {self._root} is missing."))
+            raise VaultMissing(f"The vault at {self._root} is missing.")
 
     def establish(self) -> None:
         """Give the vault an id if it has none. The vault's lock must be held."""
@@ -386,11 +392,3 @@ class Identity:
         with suppress(OSError), os.scandir(self._root) as entries:
             return [entry.name for entry in entries if entry.is_dir() and entry.name[0] != "."]
         return []
-
-    @staticmethod
-    def _advice(cause: str) -> str:
-        return (
-            f"{cause} Nothing was read or saved. Connect its drive, or if it has moved, run "
-            "`crystal-host config set settings.vault.path FOLDER`. To go on with this folder as "
-            "it is, or to start anew, run `crystal-host vault init`."
-        )

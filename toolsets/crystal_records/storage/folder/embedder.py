@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from crystal_host import Deadline, LockBusy, locked
 from crystal_records.backend import Meaning, Progress
 from crystal_records.search.reading import to_embed
-from crystal_records.storage.folder.database import Database, DatabaseLost
+from crystal_records.storage.folder.database import Database, DatabaseLost, locked_if_possible
 from crystal_records.storage.indexing.embedding import TURN_SECONDS, BaseEmbedder
 
 if TYPE_CHECKING:
@@ -35,10 +35,7 @@ class Embedder(BaseEmbedder):
         total = self._left() if progress else 0
         while deadline.remaining() and (rows := self._next_rows()):
             try:
-                with ExitStack() as stack:
-                    # The lock only saves double work, so a suspended holder is passed over.
-                    with suppress(LockBusy):
-                        stack.enter_context(locked(self._cache / "lock", deadline))
+                with locked_if_possible(self._cache / "lock", deadline):
                     self._take_turn(model, rows)
             except DatabaseLost:
                 continue
@@ -46,7 +43,7 @@ class Embedder(BaseEmbedder):
                 progress(total - self._left(), total)
 
     def not_embedded(self) -> int:
-        digests = [digest for (digest,) in self._index.rows("SELECT digest FROM records")]
+        digests = self._digests()
         known = self._vectors.signs(digests) if self._vectors else {}
         return sum(digest not in known for digest in digests)
 
@@ -54,8 +51,7 @@ class Embedder(BaseEmbedder):
         if self._vectors:
             # Under the lock, or a vector made after the index was read would be dropped for good.
             with suppress(LockBusy, DatabaseLost), locked(self._cache / "lock"):
-                digests = self._index.rows("SELECT digest FROM records")
-                self._vectors.keep_only(digest for (digest,) in digests)
+                self._vectors.keep_only(self._digests())
 
     def is_behind(self, namespaces: Sequence[str]) -> bool:
         return self._shortlister is None or self._shortlister.is_behind(namespaces)
@@ -82,6 +78,9 @@ class Embedder(BaseEmbedder):
 
     def _has_work(self) -> bool:
         return bool(self._left())
+
+    def _digests(self) -> list[int]:
+        return [digest for (digest,) in self._index.rows("SELECT digest FROM records")]
 
     def _left(self) -> int:
         self._notice_rebuilds()

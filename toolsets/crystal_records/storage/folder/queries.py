@@ -20,7 +20,7 @@ from crystal_records.model.record import Record
 from crystal_records.model.where import Where
 from crystal_records.storage.folder import scan
 from crystal_records.storage.folder.scan import Folder, Glance, Readable
-from crystal_records.storage.indexing.conditions import Statement, cases_of
+from crystal_records.storage.indexing.conditions import Statement, cases_of, from_texts
 from crystal_records.storage.indexing.queries import (
     MIN_PREFIX,
     NEWEST,
@@ -70,7 +70,7 @@ class SqliteStatement(Statement):
 
     def _has_fields(self, fields: Mapping[str, str]) -> str:
         return " AND ".join(
-            _from_texts(f"json_extract(fields, {self.add(f'$.{key}')}) = {self.add(value)}")
+            from_texts(f"json_extract(fields, {self.add(f'$.{key}')}) = {self.add(value)}")
             for key, value in fields.items()
         )
 
@@ -165,7 +165,7 @@ class SqliteIndex(SqlIndex):
             begun = (f'"{mark_of(name)}{_hashed_prefix(words[-1])}" *' for name in namespaces)
             wanted[-1] = f"({' OR '.join(begun)})"
             holds = (f"instr(terms, {sql.add(text)})" for text in beginnings(words[-1]))
-            and_begun = f" AND {_from_texts(' OR '.join(holds))}"
+            and_begun = f" AND {from_texts(' OR '.join(holds))}"
         return _matches(f"- refs : ({' AND '.join(wanted)})", sql) + and_begun
 
     def _weight(self, words: list[str], sql: Statement) -> str:
@@ -220,15 +220,14 @@ def _matches(query: str, sql: Statement) -> str:
     )
 
 
-def _from_texts(expression: str) -> str:
-    return f"(SELECT {expression} FROM texts WHERE texts.n = records.n)"
-
-
 # Opening the index for the quick hook
 
 
 class Unreadable(Exception):
-    """The index is missing, damaged, locked or of another version."""
+    """The index is missing, damaged, locked or of another version.
+
+    SQLite's own error would make the history take its index for the damaged one, and delete it.
+    """
 
 
 class Reader:

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from crystal_host import Context, Deadline, HostError, LockBusy, short_hash
@@ -88,9 +88,7 @@ class Store:
             generation = self.database.generation()
             if self.is_fresh or not is_large(self.database):
                 return False
-            outdated = glance.outdated()
-            self.disk.check_identity()
-            self._indexer.update(outdated, lambda _: bool(deadline.remaining()))
+            self._index(glance.outdated(), lambda _: bool(deadline.remaining()))
             if deadline.remaining() and generation == self.database.generation():
                 glance.remember()
                 return True
@@ -179,6 +177,11 @@ class Store:
     def _outdated(self, folder: str = "") -> list[str]:
         return scan.outdated(self.root, self.database, folder)
 
+    def _index(self, paths: list[str], go_on: Callable[[int], bool]) -> list[str]:
+        # A vault that has gone missing must not be indexed as an empty one.
+        self.disk.check_identity()
+        return self._indexer.update(paths, go_on)
+
     def _scan(self, deadline: Deadline, progress: Progress | None = None) -> list[str] | None:
         """The paths that had changed, or None if the deadline came first."""
         outdated: list[str] = []
@@ -197,9 +200,7 @@ class Store:
             with suppress(DatabaseLost):
                 generation = self.database.generation()
                 outdated[:] = self._outdated()
-                # A vault that has gone missing must not be indexed as an empty one.
-                self.disk.check_identity()
-                changed = self._indexer.update(outdated, go_on)
+                changed = self._index(outdated, go_on)
                 if gave_up:
                     return None
                 if generation == self.database.generation():
@@ -249,9 +250,7 @@ class Store:
         else:
             # A folder that is moved, deleted or replaced by a file is reported without its files.
             inside = [path for folder in paths for path in self._outdated(folder)]
-            # A vault that has gone missing must not be indexed as an empty one.
-            self.disk.check_identity()
-            changed = self._indexer.update([*paths, *inside], lambda _: not self._stop.is_set())
+            changed = self._index([*paths, *inside], lambda _: not self._stop.is_set())
         if was_fresh:
             # Reading changes nothing: only a live edit refreshes a note, and only one that exists.
             names = {path.partition("/")[0] for path in changed if kind_of_folder(path)}
@@ -268,10 +267,8 @@ def folder_store(context: Context) -> Iterator[Store]:
         store.embedder = Embedder(model, home, store.cache / "vectors", store.database)
     if context.host.serving:
         store.watch()
-    try:
+    with closing(store):
         yield store
-    finally:
-        store.close()
 
 
 # Hearing of changes that editors and other programs make

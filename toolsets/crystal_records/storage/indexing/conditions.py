@@ -127,6 +127,11 @@ class Statement(dict[str, Any], ABC):
     def _starts_with(self, column: str, prefix: str) -> str: ...
 
 
+def from_texts(expression: str) -> str:
+    """Its value in the row of long texts that belongs to `records`."""
+    return f"(SELECT {expression} FROM $texts WHERE $texts.n = records.n)"
+
+
 def cases_of(letter: str) -> str:
     return "".join({one for one in (letter, letter.lower(), letter.upper()) if len(one) == 1})
 

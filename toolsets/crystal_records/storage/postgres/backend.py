@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from crystal_host import Context, Deadline, ToolError
-from crystal_records.backend import TRASH, Backend, Change, Embedding, Index, Meaning, Progress
+from crystal_records.backend import TRASH, Backend, Change, Index, Meaning, Progress, T
 from crystal_records.markdown.document import MAX_BYTES
 from crystal_records.storage.indexing.embedding import is_installed
 from crystal_records.storage.postgres.connection import Connection
@@ -17,8 +17,6 @@ from crystal_records.storage.postgres.database import CONFLICTS, Conflict, Datab
 from crystal_records.storage.postgres.embedder import Embedder, drop_unused_vectors
 from crystal_records.storage.postgres.queries import PostgresIndex
 from crystal_records.storage.postgres.writing import index_changes, is_indexed, rebuild_index
-
-T = TypeVar("T")
 
 MAX_RETRIES = 2
 
@@ -71,13 +69,12 @@ class PostgresBackend(Backend):
     The index changes in that same transaction, so it is never behind the files.
     """
 
+    has_parallel_writers = True
+
     def __init__(self, store: DatabaseStore, deadline: Deadline, serving: bool) -> None:
         self._store, self._deadline, self._serving = store, deadline, serving
+        self.embedder = store.embedder
         self._locks: _Locks | None = None
-
-    @property
-    def embedder(self) -> Embedding | None:
-        return self._store.embedder
 
     def place_of(self, path: str = "") -> str:
         database = f"the database at {self._store.database.name}"
@@ -96,10 +93,9 @@ class PostgresBackend(Backend):
             return question(PostgresIndex(connection))
 
     def meaning(self, query: str, namespaces: Sequence[str]) -> Meaning | None:
-        embedder = self._store.embedder
-        return (
-            embedder.meaning(query, namespaces, self._deadline, self._serving) if embedder else None
-        )
+        if not (embedder := self._store.embedder):
+            return None
+        return embedder.meaning(query, namespaces, self._deadline, self._serving)
 
     def read(self, path: str) -> tuple[bytes, int] | None:
         return self._read(path, MAX_BYTES + 1)
@@ -129,10 +125,8 @@ class PostgresBackend(Backend):
             with self._store.database.connection(self._deadline) as connection:
                 drop_unused_vectors(connection)
 
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
-        with self._transaction():
-            yield
+    def frozen(self) -> AbstractContextManager[object]:
+        return self._transaction()
 
     @contextmanager
     def locked(self, reads: bool, alone: bool = False) -> Iterator[None]:
@@ -143,10 +137,6 @@ class PostgresBackend(Backend):
                 yield
             finally:
                 self._locks = enclosing
-
-    @property
-    def has_parallel_writers(self) -> bool:
-        return True
 
     def lock(self, name: str) -> None:
         if self._locks:

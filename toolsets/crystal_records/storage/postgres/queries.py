@@ -9,7 +9,7 @@ from typing import Any
 from crystal_records.backend import AllOf, AnyOf, Match, Phrase, Row
 from crystal_records.model.record import Record
 from crystal_records.model.where import Where
-from crystal_records.storage.indexing.conditions import Statement, cases_of
+from crystal_records.storage.indexing.conditions import Statement, cases_of, from_texts
 from crystal_records.storage.indexing.queries import (
     NEWEST,
     RECORD_COLUMNS,
@@ -42,8 +42,8 @@ WHERE link.name = ANY(%s::text[] || ARRAY(
 
 class PostgresStatement(Statement):
     PLACEHOLDER = "%({})s"
-    # OFFSET 0 keeps the planner from answering this once for all records, by reading every link.
     EACH_TAG = "unnest(records.tags) AS value"
+    # OFFSET 0 keeps the planner from answering this once for all records, by reading every link.
     COPIES_PRIVATE = """(records.archives_task AND EXISTS (
         SELECT FROM index_links AS link JOIN index_files AS file ON file.name = link.name
         JOIN index_records AS task ON task.n = file.n
@@ -69,7 +69,7 @@ class PostgresStatement(Statement):
         return f"{column} ~ {self.add(pattern)}"
 
     def _has_fields(self, fields: Mapping[str, str]) -> str:
-        return _from_texts(f"field_keys @> {_keys(field_key(*field) for field in fields.items())}")
+        return from_texts(f"field_keys @> {_keys(field_key(*field) for field in fields.items())}")
 
     def _starts_with(self, column: str, prefix: str) -> str:
         return f"starts_with({column}, {self.add(escaped(prefix))})"
@@ -178,11 +178,11 @@ class PostgresIndex(SqlIndex):
             f"title_terms || body_terms LIKE ANY({sql.add([f'%{form}%' for form in forms])})"
             for forms in wanted
         )
-        return f"SELECT n FROM {source} WHERE {_from_texts(own_words)}"
+        return f"SELECT n FROM {source} WHERE {from_texts(own_words)}"
 
     def _weight(self, words: list[str], sql: Statement) -> str:
         keys = map(sql.add, words)
-        return _from_texts(" + ".join(f"coalesce((weights ->> {key})::int, 1)" for key in keys))
+        return from_texts(" + ".join(f"coalesce((weights ->> {key})::int, 1)" for key in keys))
 
     def _holds_all(self, namespaces: Sequence[str], phrases: list[Phrase], sql: Statement) -> str:
         return _holds(namespaces, AllOf(phrases), sql)
@@ -206,7 +206,7 @@ def _holds(namespaces: Sequence[str], match: Match, sql: Statement) -> str:
             words += part.terms
         elif part.terms:
             searched = "title_terms" if part.in_title else _ALL_TERMS
-            in_order = _from_texts(f"strpos({searched}, {sql.add(spaced(part.terms))}) > 0")
+            in_order = from_texts(f"strpos({searched}, {sql.add(spaced(part.terms))}) > 0")
             either += [
                 f"(keys @> {_keys(term_keys(namespace, part.terms))} AND {in_order})"
                 for namespace in namespaces
@@ -226,7 +226,7 @@ def _hits_of(namespace: str, phrase: Phrase, sql: Statement) -> str:
     # Looking ahead also counts hits that overlap, as "1.1" has two in "1.1.1".
     pattern = sql.add(f" {first}(?= {''.join(f'{term} ' for term in rest)})")
     searched = f"title_terms || {'title_terms' if phrase.in_title else _ALL_TERMS}"
-    counted = _from_texts(f"(SELECT count(*) FROM regexp_matches({searched}, {pattern}, 'g'))")
+    counted = from_texts(f"(SELECT count(*) FROM regexp_matches({searched}, {pattern}, 'g'))")
     return f"CASE WHEN keys @> {_keys(keys)} THEN {counted} ELSE 0 END"
 
 
@@ -234,10 +234,6 @@ def _phrases_of(match: Match) -> list[Phrase]:
     if isinstance(match, Phrase):
         return [match] if match.terms else []
     return [phrase for part in match.parts for phrase in _phrases_of(part)]
-
-
-def _from_texts(expression: str) -> str:
-    return f"(SELECT {expression} FROM index_texts WHERE index_texts.n = records.n)"
 
 
 def _alternatives(match: Match) -> Iterator[Phrase | AllOf]:
