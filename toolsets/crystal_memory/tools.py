@@ -157,14 +157,15 @@ def searchable_notes(context: Context) -> Iterator[Searchable]:
         return
     for scope, notes in notes_by_scope(context).items():
         # A project's notes came with the repository, and are a stranger's until it is trusted.
-        if scope == "global" or context.trusted:
-            for name in notes.names():
-                with suppress(HostError, OSError):
-                    if note := notes.read(name):
-                        key, fields = f"{scope}/{name}", code_fields(context, scope, note)
-                        if _is_told_as_memory(context, note):
-                            fields[SAME_AS_MEMORY] = True
-                        yield Searchable(key, note.title, note.body, note.modified, fields)
+        if scope == "project" and not context.trusted:
+            continue
+        for note in notes.readable():
+            with suppress(HostError, OSError):
+                fields = code_fields(context, scope, note)
+                if _is_told_as_memory(context, note):
+                    fields[SAME_AS_MEMORY] = True
+                key = f"{scope}/{note.name}"
+                yield Searchable(key, note.title, note.body, note.modified, fields)
 
 
 # At the command line

@@ -12,7 +12,7 @@ from crystal_records.markdown.splices import with_new_lines_changed
 from crystal_records.model.files import understand
 from crystal_records.model.names import link_key
 from crystal_records.model.reach import Reach
-from crystal_records.model.record import Record, kind_of_folder, with_marks
+from crystal_records.model.record import TASK_ARCHIVE_TYPE, Record, kind_of_folder, with_marks
 from crystal_records.model.where import Where
 from crystal_records.projects.lookup import Projects
 from crystal_records.settings import Settings
@@ -74,9 +74,8 @@ class Access:
 
     def meant_by(self, namespace: str) -> list[str]:
         """The namespaces that a read of this one looks in."""
-        return self.reach.meant_by(namespace) + list(
-            filter(self.reach.covers, self.projects.also_in(namespace))
-        )
+        earlier = filter(self.reach.covers, self.projects.also_in(namespace))
+        return [*self.reach.meant_by(namespace), *earlier]
 
     def check_writable(self, namespace: str) -> None:
         if not self.reach.covers(namespace):
@@ -91,7 +90,7 @@ class Access:
         if self.reaches_private:
             return True
         # A completed task's archive is a copy of the task, and as private as the task is.
-        is_copy = record.type == "task_archive" and self.backend.exists(record.path)
+        is_copy = record.type == TASK_ARCHIVE_TYPE and self.backend.exists(record.path)
         return not (record.private or (is_copy and self.hides(record.path)))
 
     def hides(self, path: str) -> bool:
@@ -191,12 +190,8 @@ class Access:
         return found
 
     def _nameable(self, paths: list[str]) -> list[str]:
-        return [path for path in self._in_reach(paths) if not self.hides(path)]
-
-    def _in_reach(self, paths: list[str]) -> list[str]:
-        return self.backend.ask(
-            lambda index: [path for path in paths if self._is_in_reach(index, path)]
-        )
+        in_reach = self.backend.ask(lambda index: [p for p in paths if self._is_in_reach(index, p)])
+        return [path for path in in_reach if not self.hides(path)]
 
     def _is_in_reach(self, index: Index, path: str) -> bool:
         if self.reach.token is None:

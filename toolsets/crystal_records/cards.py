@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from crystal_host import ToolError
 from crystal_records.markdown.document import Document, render
-from crystal_records.markdown.frontmatter import Unusable
+from crystal_records.markdown.frontmatter import Unusable, Value
 from crystal_records.model.names import folder_of
 from crystal_records.model.record import UPDATED_BY
 from crystal_records.vault import Vault
@@ -38,15 +38,14 @@ def write_cards(vault: Vault, namespace: str, cards: Mapping[str, str]) -> None:
                         f"{path} is not a companion card. Move it. Nothing was written."
                     )
                 before, _ = vault.backend.read(path) or (None, 0)
-            fields = {
+            fields: dict[str, Value] = {
                 "kind": "companion",
                 "namespace": namespace,
                 UPDATED_BY: vault.access.reach.token,
+                "updated": datetime.now(UTC),
+                "agent-written": True,
             }
-            data = render(
-                {**fields, "updated": datetime.now(UTC), "agent-written": True}, f"{text}\n"
-            )
-            writer.put(path, before, data)
+            writer.put(path, before, render(fields, f"{text}\n"))
 
 
 def card_path(vault: Vault, namespace: str, card: str) -> str:

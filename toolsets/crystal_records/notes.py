@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from crystal_host import (
     Deadline,
+    HostError,
     ToolError,
     atomic_write,
     decode_text,
@@ -109,6 +110,13 @@ class Notes(ABC):
                 return False
             self._move_to_trash(file_for(name), self._place_in_trash(name))
         return True
+
+    def readable(self) -> Iterator[Note]:
+        """Every note, apart from those whose files cannot be read."""
+        for name in self.names():
+            with suppress(HostError, OSError):
+                if note := self.read(name):
+                    yield note
 
     def trashed(self) -> list[TrashedNote]:
         """The notes that were replaced or forgotten, the latest first."""

@@ -210,12 +210,10 @@ def _predecessors(vault: Vault, record: Record) -> list[Record]:
 
 
 def _note_of(record: Record, notes: Notes) -> Note | None:
-    for name in notes.names():
-        with suppress(HostError, OSError):
-            note = notes.read(name)
-            # By name too, since `memory_write` keeps no frontmatter.
-            if note and (record.id in note.frontmatter or name.endswith(_name("", record))):
-                return note
+    for note in notes.readable():
+        # By name too, since `memory_write` keeps no frontmatter.
+        if record.id in note.frontmatter or note.name.endswith(_name("", record)):
+            return note
     return None
 
 

@@ -14,9 +14,6 @@ from crystal_records.markdown.frontmatter import show_time
 from crystal_records.model import where
 from crystal_records.model.record import NOTE_TYPE, Record
 
-# The fence has no angle brackets, because Gemini CLI turns those into entities.
-
-
 # Joiners and variation selectors stay, because emoji and some scripts need them.
 _CONTROL = (
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
@@ -57,6 +54,7 @@ _BARE_MOVE = lazy_pattern(r"- \S+ [^:]*: \w+ → \w+")
 
 
 def fenced(text: str) -> str:
+    """The fence has no angle brackets, because Gemini CLI turns those into entities."""
     return f"{OPENING}\n{text}\n{CLOSING}"
 
 

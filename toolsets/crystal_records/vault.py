@@ -159,12 +159,10 @@ class Vault:
         from crystal_records.staleness import gathering
 
         checkout, text = self.checkout, self.redact(text)
-        repo = self.projects.name
+        repo, caller = self.projects.name, self.context.caller
         fields: dict[str, Value] = {}
-        is_remote = self.context.caller.remote is not None
-        caller = self.context.caller
         origin = caller.origin if isinstance(caller, Editor) else None
-        is_away = is_remote or origin or (old and "git_repo" in old.fields)
+        is_away = caller.remote or origin or (old and "git_repo" in old.fields)
         if checkout and repo and self.projects.saves_about_us(namespace, self.namespace(), old):
             checkout = gathering.as_left_by(checkout, origin.session) if origin else checkout
             fields = gathering.evidence_fields(checkout, repo, text, files, old)
@@ -179,7 +177,7 @@ class Vault:
             fields["git_commit"] = origin.session.text("commit")[:12] or fields.get("git_commit")
         evidence = strings(fields.get("evidence"))
         # A remote caller's hook sends the evidence next.
-        if INCOMPLETE in evidence and not is_remote:
+        if INCOMPLETE in evidence and not caller.remote:
             self._evidence_notice = _INCOMPLETE_EVIDENCE
         elif files and "git_repo" in fields and not (evidence or old):
             self._evidence_notice = _NO_EVIDENCE

@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from crystal_host import Context, Result, ToolError, one_line
 from crystal_records import Hit, Record, iso_time, render, replies
 from crystal_records.arguments import Id, Ids, Offset, Query, Tags, Text100, Text500
-from crystal_records.model.record import CREATED_BY, NOTE_TYPE, SESSION_TYPE, UPDATED_BY
+from crystal_records.model.record import (
+    CREATED_BY,
+    NOTE_TYPE,
+    SESSION_TYPE,
+    TASK_ARCHIVE_TYPE,
+    UPDATED_BY,
+)
 from crystal_records.model.where import Where
 from crystal_records.note_scopes import SAME_AS_MEMORY
 from crystal_records.search.scoring import MAX_HITS, Hits
@@ -105,7 +110,7 @@ def _citing(view: RepoView, where: Where, current_work: CurrentWork, needed: int
     for name in [path, *(checkout.former_paths(path) if checkout else ())]:
         hits = view.vault.rank(where, f"`{name}`", MAX_CITING)
         for hit in (hit for hit in hits if CurrentWork(file=name).is_cited_by(hit.record)):
-            citing.setdefault(hit.record.id, replace(hit, weak=False))
+            citing.setdefault(hit.record.id, hit.but(weak=False))
     return searching.rerank(view, list(citing.values()), current_work, needed)
 
 
@@ -153,7 +158,7 @@ def _results(
 
 
 def _recap(view: RepoView, where: Where, limit: int, offset: int) -> Found:
-    where = replace(where, not_types=[*where.not_types, "task_archive"])
+    where = where.but(not_types=[*where.not_types, TASK_ARCHIVE_TYPE])
     counts = view.vault.count_by_type(where)
     records = view.vault.checked(view.vault.newest(where, limit, offset))
     total = sum(counts.values())

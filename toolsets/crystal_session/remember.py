@@ -138,8 +138,7 @@ def _create(
         raise ToolError("A new memory needs title and content. To update one, give its id or code.")
     if sections:
         tag, importance = _STRUCTURED[str(type)]
-        tags = fields.get("tags")
-        fields["tags"] = list(dict.fromkeys([*(tags if isinstance(tags, list) else ()), tag]))
+        fields["tags"] = list(dict.fromkeys([*strings(fields.get("tags")), tag]))
         fields.setdefault("importance", importance)
     fields.setdefault("importance", 3)
     kind = _KIND_OF_TYPE.get(type or "", "note")
@@ -153,11 +152,8 @@ def _create(
     cited = strings(fields.get("related_files"))
     fields |= vault.grounds(namespace, f"{fields['title']}\n{body}", cited, superseded=old)
     with vault.writing(reads=bool(supersedes)) as writer:
-        if supersedes:
-            supersedes = _load(view, writer, supersedes).id
-        record = writer.create(
-            namespace, kind, fields, body, supersedes=[supersedes] if supersedes else ()
-        )
+        replaced = [_load(view, writer, supersedes).id] if supersedes else []
+        record = writer.create(namespace, kind, fields, body, supersedes=replaced)
     text = (
         f'Stored [{record.code}] "{render.title(record)}" '
         f'({record.type}, imp:{record.importance}) in "{view.repo_of(record)}". ID: {record.id}'

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -42,7 +41,7 @@ def hook_records(
     vault = Vault(call)
     if keys:
         length = GATHERED_CHARS if with_text else 0
-        found = [replace(record, content=record.content[:length]) for record in _named(vault, keys)]
+        found = [record.but(content=record.content[:length]) for record in _named(vault, keys)]
     else:
         found = bearing_on(call, prompt, paths) if prompt or paths else []
     # The host drops data that is over its limit, so the hook asks again for what did not fit.

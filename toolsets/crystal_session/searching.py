@@ -1,7 +1,6 @@
 """One search over this repo, the user-wide memories and the memory notes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,9 +34,9 @@ class CurrentWork(NamedTuple):
 
 def widened(view: RepoView, where: Where, all_repos: bool) -> Where:
     if not all_repos:
-        return replace(where, also_in=[USER_NAMESPACE])
+        return where.but(also_in=[USER_NAMESPACE])
     not_types = [*where.not_types, SESSION_TYPE]
-    return replace(where, also_in=view.vault.namespaces(), not_types=not_types)
+    return where.but(also_in=view.vault.namespaces(), not_types=not_types)
 
 
 def notes(view: RepoView) -> list[Record]:
@@ -55,7 +54,7 @@ def search(
 ) -> tuple[Hits, str | None]:
     """Ranked hits, and a caveat if search by meaning was not fully available."""
     named = (view.with_code(query) or view.vault.get(query)) if " " not in query else None
-    if named and view.vault.count(replace(where, id=named.id)):
+    if named and view.vault.count(where.but(id=named.id)):
         return Hits([Hit(named, named.content[:PASSAGE_CHARS], 1, 1, 1)]), None
     return view.vault.recall(where, query, min(depth, MAX_HITS), extra)
 
@@ -92,7 +91,7 @@ def page(view: RepoView, hits: list[Hit], offset: int, limit: int) -> list[Hit]:
 
 def _checked(view: RepoView, hits: Sequence[Hit]) -> list[Hit]:
     records = view.vault.checked(hit.record for hit in hits)
-    return [replace(hit, record=record) for hit, record in zip(hits, records, strict=True)]
+    return [hit.but(record=record) for hit, record in zip(hits, records, strict=True)]
 
 
 def in_workspace(call: Context, file: str | None) -> str | None:
@@ -105,7 +104,7 @@ def in_workspace(call: Context, file: str | None) -> str | None:
 
 
 def _scaled(hit: Hit, factor: float) -> Hit:
-    return replace(hit, score=hit.score * factor)
+    return hit.but(score=hit.score * factor)
 
 
 def _best_first(hits: list[Hit]) -> list[Hit]:

@@ -21,7 +21,7 @@ from crystal_host import (
 )
 from crystal_records import ACTIVE, Record, render
 from crystal_records.arguments import CLEAN, Text100, Text500
-from crystal_records.model.record import SUMMARY_TYPE
+from crystal_records.model.record import SUMMARY_TYPE, TASK_ARCHIVE_TYPE
 from crystal_session.searching import CurrentWork, rerank, search
 from crystal_session.tool_parts import Repo, RepoView
 
@@ -126,13 +126,12 @@ def _grounding(
     vault = view.vault
     where = view.current(not_kinds=[] if tasks else ["task"], not_types=[SUMMARY_TYPE])
     standing = view.summary() if summary else None
-    recent = vault.newest(replace(where, not_types=[SUMMARY_TYPE, "task_archive", "task"]), RECAP)
+    recent = vault.newest(where.but(not_types=[SUMMARY_TYPE, TASK_ARCHIVE_TYPE, "task"]), RECAP)
     recent = vault.checked(recent)
     hits = search(view, where, objective, RELEVANT)[0]
     relevant = rerank(view, hits, CurrentWork(), RELEVANT)[:RELEVANT]
-    active = (
-        vault.most_urgent(view.current(kinds=["task"], statuses=ACTIVE), TASKS) if tasks else []
-    )
+    open_tasks = view.current(kinds=["task"], statuses=ACTIVE)
+    active = vault.most_urgent(open_tasks, TASKS) if tasks else []
     stored = {
         "Summary": [f"{standing.content} (id: {standing.id})"] if standing else [],
         "Relevant records": [_excerpt(hit.record, hit.passage) for hit in relevant],

@@ -1,6 +1,5 @@
 """The tools `task-read` and `task-write`."""
 
-from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, get_args
 
 from pydantic import Field
@@ -16,11 +15,12 @@ from crystal_records import (
     iso_time,
     render,
     replies,
+    strings,
+    update_task,
 )
 from crystal_records.arguments import CLEAN, Id, Ids, Offset, Paths, Query, Tags, Text100, Text500
 from crystal_records.model.record import skips_work
 from crystal_records.model.where import Where
-from crystal_records.tasks import update_task
 from crystal_session.searching import search
 from crystal_session.tool_parts import (
     Found,
@@ -96,37 +96,38 @@ def _statuses(given: str) -> list[str] | None:
 
 def _list(view: RepoView, where: Where, limit: int, offset: int) -> Found:
     tasks, total = view.vault.most_urgent(where, limit, offset), view.vault.count(where)
-    head = f'### Results: {total} tasks in repo "{view.repo}"'
+    head = f'### Results: {total} tasks in repo "{view.repo}"\n'
     lines = []
     for task, before in zip(tasks, [None, *tasks], strict=False):
         group = "" if before and before.status == task.status else f"\n**{task.status}**\n"
         lines.append(group + render.task_in_list(task))
     data = {"schema": "task-read/list", "tasks": table(_COLUMNS, list(map(_row, tasks)))}
-    return Found(_fitted(view, head, lines, offset, total), data | {"total": total}, tasks)
+    text = head + paged(view, "task-read", head, lines, offset, total)
+    return Found(text.rstrip(), data | {"total": total}, tasks)
 
 
 def _search(view: RepoView, where: Where, query: str, limit: int, offset: int) -> Found:
     hits, caveat = search(view, where, query, offset + limit)
     shown = hits[offset : offset + limit]
-    head = f'### Results: {hits.total} tasks for "{one_line(query, 200)}" (showing {len(shown)})'
-    head += f"\n{caveat}" if caveat else ""
+    head = f'### Results: {hits.total} tasks for "{one_line(query, 200)}" (showing {len(shown)})\n'
+    head += f"{caveat}\n" if caveat else ""
     lines = [
         f"#{rank} {render.task_in_search(hit.record, hit.relevance)}"
         for rank, hit in enumerate(shown, offset + 1)
     ]
     rows = [[*_row(hit.record), round(hit.relevance, 2)] for hit in shown]
     data = {"schema": "task-read/search", "results": table([*_COLUMNS, "score"], rows)}
-    text = _fitted(view, head, lines, offset, hits.total)
-    return Found(text, data | {"total": hits.total}, [hit.record for hit in shown])
+    text = head + paged(view, "task-read", head, lines, offset, hits.total)
+    return Found(text.rstrip(), data | {"total": hits.total}, [hit.record for hit in shown])
 
 
 def _detail(view: RepoView, key: str, room: int, offset: int) -> Found:
     task = view.get(key, "Task")
     if task.kind != "task":
         raise view.not_found(key, "Task")
-    tasks = replace(view.current(kinds=["task"]), namespace=task.namespace)
+    tasks = view.current(kinds=["task"]).but(namespace=task.namespace)
     children, dependants = (
-        view.vault.most_urgent(replace(tasks, fields={link: task.id}), MAX_RELATED)
+        view.vault.most_urgent(tasks.but(fields={link: task.id}), MAX_RELATED)
         for link in ("parent_id", "depends_on")
     )
     labelled = {
@@ -152,11 +153,6 @@ def _detail(view: RepoView, key: str, room: int, offset: int) -> Found:
     }
     text = replies.page(task, room, offset, f"{labelled_lines(labelled)}\n\n", "task-read")
     return Found(text, data, [task])
-
-
-def _fitted(view: RepoView, head: str, lines: list[str], offset: int, total: int) -> str:
-    head += "\n"
-    return (head + paged(view, "task-read", head, lines, offset, total)).rstrip()
 
 
 def _row(task: Record) -> list[Any]:
@@ -211,10 +207,8 @@ def task_write(
     }
     fields: dict[str, Value] = {key: value for key, value in given.items() if value is not None}
     redact = view.vault.redact
-    by = redact(agent or call.client[:100])
-    edit = _Edit(
-        fields, description and redact(description), status, redact(comment or ""), by, force
-    )
+    description, comment = description and redact(description), redact(comment or "")
+    edit = _Edit(fields, description, status, comment, redact(agent or call.client[:100]), force)
     with view.vault.writing() as writer:
         if code and title:
             writer.lock(f"code {code.lower()} in {view.namespace}")
@@ -261,9 +255,8 @@ def _create(
     fields |= {"agent": edit.agent, "status": edit.status or "backlog"}
     fields |= {"code": code, "owner": view.owner}
     entry = edit.comment and history.entry(edit.agent, "", edit.comment)
-    task = writer.create(
-        view.namespace, "task", fields, history.join(edit.description or "", entry)
-    )
+    content = history.join(edit.description or "", entry)
+    task = writer.create(view.namespace, "task", fields, content)
     facts = {"phase": task.text("phase"), "priority": task.priority, "status": task.status}
     listed = ", ".join(f"{name}: {value}" for name, value in facts.items() if value)
     named = f'[{task.code}] "{render.title(task)}"'
@@ -335,10 +328,8 @@ def _refuse_loop(view: RepoView, task: Record, link: str, target: str) -> None:
 def _with_phase_tag(fields: dict[str, Value], tags: list[str], old_phase: str) -> dict[str, Value]:
     if "phase" not in fields and "tags" not in fields:
         return dict(fields)
-    given, phase = fields.get("tags"), fields.get("phase", old_phase)
-    kept = [
-        tag for tag in (given if isinstance(given, list) else tags) if tag != f"phase:{old_phase}"
-    ]
+    phase = fields.get("phase", old_phase)
+    kept = [tag for tag in strings(fields.get("tags", tags)) if tag != f"phase:{old_phase}"]
     return fields | {"tags": list(dict.fromkeys(kept + ([f"phase:{phase}"] if phase else [])))}
 
 

@@ -29,8 +29,7 @@ class RepoView:
         self.vault = Vault(call)
         self.owner = self.vault.redact(owner) if owner else None
         self._default = self.vault.namespace()
-        named = _namespace_of(self.vault, repo or "", self._default)
-        self.namespace = self.vault.namespace(named)
+        self.namespace = self.vault.namespace(self._namespace_of(repo or ""))
         self.repo = self._repo_name(self.namespace)
         project = self.vault.projects.of_repo(repo or "")
         self._meant = [self.namespace, *self.vault.projects.also_in(self.namespace)]
@@ -44,8 +43,21 @@ class RepoView:
         return self._repo_name(record.namespace)
 
     def _repo_name(self, namespace: str) -> str:
-        name = USER_NAMESPACE if self.vault.is_user_wide(namespace) else namespace
-        return _repo_of(self.vault, name, self._default)
+        """The shortest `repo` that means this namespace, so that a name in a reply leads back."""
+        namespace = USER_NAMESPACE if self.vault.is_user_wide(namespace) else namespace
+        for name in (namespace.removeprefix(PROJECT), namespace):
+            if name and self._namespace_of(name) == namespace:
+                return name
+        return VERBATIM + namespace
+
+    def _namespace_of(self, repo: str) -> str:
+        if repo in (self._default, self._default.removeprefix(PROJECT)):
+            return self._default
+        if repo == "default":
+            return repo
+        if repo.startswith(VERBATIM):
+            return repo.removeprefix(VERBATIM).strip() or self._default
+        return self.vault.projects.of_repo(repo) or self._default
 
     def current(self, **conditions: Any) -> Where:
         return current(self.namespace, owner=self.owner, **conditions)
@@ -61,7 +73,7 @@ class RepoView:
             where = current(other, owner=self.owner, not_types=[SESSION_TYPE])
             is_settled = other in (*self._meant, *own.of_others) and other not in in_doubt
             if not is_settled and (count := self.vault.count(where)):
-                repo = one_line(_repo_of(self.vault, other, self._default))
+                repo = one_line(self._repo_name(other))
                 merge = shlex.join(["--from", other, "--to", self.namespace])
                 return (
                     f'\n\nAnother {count} saved under this name: pass repo="{repo}". If it is the '
@@ -122,24 +134,6 @@ def refuse_retired(record: Record) -> None:
     """No session tool shows a retired record, so a change to it would seem to vanish."""
     if state := retirement(record):
         raise ToolError(f"{record.code} is {state}. Change its successor, or save a new one.")
-
-
-def _namespace_of(vault: Vault, repo: str, default: str) -> str:
-    if repo in (default, default.removeprefix(PROJECT)):
-        return default
-    if repo == "default":
-        return repo
-    if repo.startswith(VERBATIM):
-        return repo.removeprefix(VERBATIM).strip() or default
-    return vault.projects.of_repo(repo) or default
-
-
-def _repo_of(vault: Vault, namespace: str, default: str) -> str:
-    """The shortest `repo` that means this namespace, so that a name in a reply leads back."""
-    for name in (namespace.removeprefix(PROJECT), namespace):
-        if name and _namespace_of(vault, name, default) == namespace:
-            return name
-    return VERBATIM + namespace
 
 
 # Replies

@@ -1,6 +1,5 @@
 """The `check` command."""
 
-import time
 from pathlib import Path
 
 import click
@@ -45,7 +44,7 @@ def check(ctx: click.Context, paths: tuple[Path, ...], form: str, since: str | N
     if not (start.exists() and (found := Checkout.holding(start))):
         raise CannotCheck(f"{start} is not in a git repository. Run this in a checkout.")
     checkout = Checkout(found.root, found.root)
-    checkout.until = time.monotonic() + SECONDS
+    checkout.allow_more_time(SECONDS)
     try:
         files = [file for path in paths for file in _files(checkout, path)] if paths else None
         report = dead_references.check(checkout, files, SECONDS, _base(checkout, since))
@@ -77,7 +76,7 @@ def _base(checkout: Checkout, revision: str | None) -> str:
     """Where HEAD left the revision, or the revision itself if a shallow clone cannot tell."""
     if not revision:
         return ""
-    ask = Tree(checkout).ask
+    ask = checkout.run_git
     commit = ask("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     if not commit:
         raise CannotCheck(f"{revision!r} is not a commit here. In a shallow clone, fetch it first.")

@@ -1,6 +1,5 @@
 """The set as the host loads it: tools that save, change, read and search records."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -346,7 +345,7 @@ def search_memory(
     """Find records that hold every keyword, with filters. In English."""
     vault = Vault(call)
     where = listings.filters(vault, namespace, agent, tags, type, kind, include_private)
-    where = replace(where, pending={"pending": True, "read": False}.get(handoffStatus))
+    where = where.but(pending={"pending": True, "read": False}.get(handoffStatus))
     return listings.search_results(vault, where, query, int(limit), offset, call.max_output_chars)
 
 

@@ -89,10 +89,8 @@ class Projects:
         """The namespace of the known repository whose URL ends in this `owner/name`."""
         owner, ending = repo.strip("/").rpartition("/")[0], f"/{repo.strip('/')}".lower()
         if owner not in ("", "project") and not (self._remote and self._remote.repos):
-            known = [(self.own.namespace, self.fingerprints)] + [
-                (claim.namespace, list(claim.fingerprints)) for claim in self.claims()
-            ]
-            for namespace, theirs in known:
+            claimed = [(claim.namespace, list(claim.fingerprints)) for claim in self.claims()]
+            for namespace, theirs in [(self.own.namespace, self.fingerprints), *claimed]:
                 if any(url.endswith(ending) for url in claims.values(theirs, "url")):
                     return namespace
         return None
@@ -138,7 +136,7 @@ class Projects:
         if tallies is None and not self.needs_claim(namespace):
             return namespace
         self._backend.lock("claims")
-        project = self.chosen(tallies or {}) if self._remote else self.chosen(self.tallies())
+        project = self.chosen((tallies or {}) if self._remote else self.tallies())
         if project.needs_claim:
             self._backend.commit(
                 [claims.new_claim(project.namespace, project.fingerprints, project.is_unproven)]

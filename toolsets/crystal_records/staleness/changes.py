@@ -136,8 +136,7 @@ class _FileHistory:
         return why_stale_in(self._checkout, self._evidence, path, file)
 
     def _file_at(self, commit: str) -> Source | None:
-        if monotonic() > self._checkout.until + SECONDS:
-            raise git.NoAnswer(git.TOO_SLOW)
+        self._checkout.check_time(grace=SECONDS)
         return _committed(self._checkout.root, commit, *self._names)
 
     def _ask(self, *arguments: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from crystal_host.home.repository import common_dir, git_dir_of, git_root
 from crystal_host.util import git
+from crystal_host.util.stamps import Stamp
 from crystal_records.light import lazy_pattern
 
 SECONDS = 2.0
@@ -24,7 +25,6 @@ LARGE_INDEX_BYTES = 2 * 2**20
 COMMIT = lazy_pattern(r"[0-9a-f]{7,64}")
 _BRANCH = lazy_pattern(r"(?!.*\.\.)[^\x00-\x20~^:?*\[\\/.-][^\x00-\x20~^:?*\[\\]{0,199}")
 
-Stamp = tuple[int, int, int, int]
 CallState = dict[object, Any]
 
 
@@ -97,8 +97,16 @@ class Checkout:
         """When this call's time is up, counted from its first need."""
         return time.monotonic() + SECONDS
 
-    def allow_more_time(self) -> None:
-        self.until = time.monotonic() + SECONDS
+    def allow_more_time(self, seconds: float = SECONDS) -> None:
+        self.until = time.monotonic() + seconds
+
+    def check_time(self, grace: float = 0) -> None:
+        if time.monotonic() > self.until + grace:
+            raise git.NoAnswer(git.TOO_SLOW)
+
+    def run_git(self, *arguments: str) -> str:
+        """Git's output, within this call's time. Raises `NoAnswer`."""
+        return git.run(self.root, self.until, *arguments)
 
     @cached_property
     def branch(self) -> str:
@@ -106,7 +114,7 @@ class Checkout:
         name = _text(self.git_dir / "HEAD").partition("ref: refs/heads/")[2]
         if name == ".invalid":
             # The refs are in a reftable, which only git can read.
-            return self._ask("symbolic-ref", "--quiet", "--short", "HEAD")
+            return self._git_or_nothing("symbolic-ref", "--quiet", "--short", "HEAD")
         return name
 
     @cached_property
@@ -163,21 +171,21 @@ class Checkout:
             return []
         log = ("log", "--follow", "--diff-filter=R", "--name-status", "--format=", "-z", "-n5")
         # Each rename is its status, the old path and the new one.
-        return self._ask(*log, "--", path).split("\0")[1::3]
+        return self._git_or_nothing(*log, "--", path).split("\0")[1::3]
 
     def _ref(self, name: str) -> str:
         commit = _text(self.common_dir / name)
         if not commit and (line_end := f" {name}\n") in self._packed_refs:
             commit = self._packed_refs.partition(line_end)[0].rpartition("\n")[2]
         if not commit and (self.common_dir / "reftable").is_dir():
-            commit = self._ask("rev-parse", "--quiet", "--verify", name)
+            commit = self._git_or_nothing("rev-parse", "--quiet", "--verify", name)
         return commit if COMMIT.fullmatch(commit) else ""
 
     @cached_property
     def _packed_refs(self) -> str:
         return _text(self.common_dir / "packed-refs") + "\n"
 
-    def _ask(self, *arguments: str) -> str:
+    def _git_or_nothing(self, *arguments: str) -> str:
         with suppress(git.NoAnswer):
-            return git.run(self.root, self.until, *arguments).strip()
+            return self.run_git(*arguments).strip()
         return ""

@@ -8,7 +8,6 @@ import difflib
 import os
 import posixpath
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -72,7 +71,7 @@ def check(
     """
     # The time limit is this call's own.
     checkout = Checkout(checkout.root, checkout.workspace)
-    checkout.until = time.monotonic() + seconds
+    checkout.allow_more_time(seconds)
     checker = _Checker(checkout, since)
     names = _default_files(checker.now) if files is None else files
     report = Report(list(dict.fromkeys(source.real_name(checkout, name) for name in names)), [], {})
@@ -146,7 +145,6 @@ class _Checker:
                 yield finding
 
     def _missing(self, file: str, item: Reference) -> Finding | None:
-        is_path = item.kind in ("path", "link")
         for tree in self._earlier(file, item):
             homes = _homes(tree, file, item)[:MAX_DEFINING_FILES]
             if item.kind == "name":
@@ -157,14 +155,13 @@ class _Checker:
                 return None
             if homes:
                 commit, new_name = self._removal(tree, homes[0], item)
-                problem = "no longer exists" if is_path else f"is no longer defined in {homes[0]}"
-                hint = new_name or self._similar(file, item)
-                problem = f"{item.name} {problem}"
+                gone = "no longer exists" if item.is_path else f"is no longer defined in {homes[0]}"
+                problem, hint = f"{item.name} {gone}", new_name or self._similar(file, item)
                 return Finding(file, item.line, item.kind, item.name, problem, commit, hint)
         is_claimed = item.is_firm and not _SAMPLE.search(file) and self._is_placed_here(file, item)
         if not is_claimed or self._is_ignored(file, item, []):
             return None
-        problem = f"{item.name} {'does not exist' if is_path else 'is not defined'}"
+        problem = f"{item.name} {'does not exist' if item.is_path else 'is not defined'}"
         hint = self._similar(file, item)
         return Finding(file, item.line, item.kind, item.name, problem, suggestion=hint)
 
@@ -238,7 +235,7 @@ class _Checker:
         if not self.checkout.commit or file not in self.tree_at(self.checkout.commit).files:
             return {}
         options = ("--porcelain", "-w", "--no-textconv", "--no-ignore-revs-file")
-        blamed = self.now.ask("blame", *options, "HEAD", "--", file)
+        blamed = self.checkout.run_git("blame", *options, "HEAD", "--", file)
         commits = re.findall(r"(?m)^([0-9a-f]{40,64}) \d", blamed)
         # Git ends a line only at LF, and does not decode it.
         lines = self.tree_at(self.checkout.commit).stored(file).split("\n")
@@ -259,7 +256,7 @@ class _Checker:
 
     def _removal(self, tree: Tree, path: str, item: Reference) -> tuple[str, str]:
         """The commit that removed it from `path`, and the name that it seems to have got there."""
-        if item.kind in ("path", "link"):
+        if item.is_path:
             commit = self._last_commit(tree, path, "--diff-filter=D")
             with suppress(git.NoAnswer):
                 # A folder was renamed if all of its files that moved went to one place.
@@ -275,18 +272,17 @@ class _Checker:
         word = r"[\w:-]*\w" if item.kind == "task" else r"\w+"
         old, new = (set(re.findall(word, each.read(path).code)) for each in (tree, self.now))
         close = difflib.get_close_matches(name, sorted(new - old), 1, 0.7)
-        return self._last_commit(
-            tree, path, "--pickaxe-regex", f"-S{name}([^A-Za-z0-9_]|$)"
-        ), "".join(close)
+        commit = self._last_commit(tree, path, "--pickaxe-regex", f"-S{name}([^A-Za-z0-9_]|$)")
+        return commit, "".join(close)
 
     def _last_commit(self, tree: Tree, path: str, *conditions: str) -> str:
         options = ("-1", "-s", "--format=%h", "--no-renames", "--no-follow", "--no-textconv")
         since = (f"{tree.commit}..HEAD", "--", path)
-        return self.now.ask("log", *options, *conditions, *since).strip()
+        return self.checkout.run_git("log", *options, *conditions, *since).strip()
 
     def _similar(self, file: str, item: Reference) -> str:
         """The only file of that name in another folder, or with another extension or case."""
-        if item.kind not in ("path", "link"):
+        if not item.is_path:
             return ""
         folder, _, name = _ending(item.name).rpartition("/")
         alike = self.now.matching(f"(?i:{re.escape(posixpath.splitext(name)[0])}){_EXTENSION}")
@@ -296,7 +292,7 @@ class _Checker:
 
     def _is_ignored(self, file: str, item: Reference, old_paths: list[str]) -> bool:
         """Whether git would ignore the path where it was, or where the text seems to put it."""
-        if item.kind not in ("path", "link"):
+        if not item.is_path:
             return False
         folder, _, name = _ending(item.name).rpartition("/")
         paths = old_paths + [f"{other}/{name}" for other in self.now.ending_with(folder)[:5]]
@@ -308,13 +304,12 @@ class _Checker:
             return True
         asked = [f"./{path}{end}" for path in usable for end in ("", "/")]
         command = ("--no-literal-pathspecs", "check-ignore", "--no-index")
-        return bool(asked and self.now.ask(*command, *asked))
+        return bool(asked and self.checkout.run_git(*command, *asked))
 
 
 def _homes(tree: Tree, file: str, item: Reference) -> list[str]:
     """The paths that the reference may mean, or the files that hold its name or task."""
-    if time.monotonic() > tree.checkout.until:
-        raise git.NoAnswer(git.TOO_SLOW)
+    tree.checkout.check_time()
     if item.kind == "name":
         return tree.holding(item.name)
     if item.kind == "task":

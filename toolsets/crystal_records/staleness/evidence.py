@@ -7,7 +7,6 @@ src/cache.py | 3f2a9c10 | def refresh ~0c4e… ttl 30 | def Cache | max_age | "c
 
 import os
 import re
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -107,8 +106,7 @@ def why_stale(checkout: Checkout, all_evidence: list[Evidence]) -> str:
     failure = None
     for evidence in all_evidence:
         try:
-            owner, path = checkout.owner_of(evidence.path)
-            if found := _reason(owner, evidence._replace(path=path)):
+            if found := _why_stale_now(checkout, evidence):
                 return found
         except git.NoAnswer as error:
             failure = error
@@ -117,9 +115,11 @@ def why_stale(checkout: Checkout, all_evidence: list[Evidence]) -> str:
     return ""
 
 
-def _reason(checkout: Checkout, evidence: Evidence) -> str:
+def _why_stale_now(checkout: Checkout, evidence: Evidence) -> str:
+    checkout, path_in_owner = checkout.owner_of(evidence.path)
+    evidence = evidence._replace(path=path_in_owner)
     # Files get longer than git, so that one slow search does not leave every memory unchecked.
-    _check_time(checkout, grace=SECONDS / 2)
+    checkout.check_time(grace=SECONDS / 2)
     path = present_path(checkout, evidence)
     return why_stale_in(checkout, evidence, path, source.read(checkout, path) if path else None)
 
@@ -173,10 +173,10 @@ def _home(checkout: Checkout, defined: Defined, old_path: str, file: Source | No
     """Where the definition is now: in its file, or moved to another file or another class."""
     if file and file.defines(defined.name):
         return _Home(file, defined.name)
-    _check_time(checkout)
+    checkout.check_time()
     member = defined.name.rpartition(".")[2]
     for path in listing.holding(checkout, member, old_path)[:MAX_CANDIDATES]:
-        _check_time(checkout)
+        checkout.check_time()
         if (other := source.read(checkout, path)) is None:
             continue
         if not defined.sketch and other.defines(defined.name):
@@ -198,7 +198,7 @@ def present_path(checkout: Checkout, evidence: Evidence) -> str | None:
         place = source.place(checkout, path)
         if place is None or not _is_gone(place):
             return path
-        _check_time(checkout)
+        checkout.check_time()
         if not (checkout.commit and (newer := listing.renamed(checkout, path))):
             break
         path = newer
@@ -226,23 +226,19 @@ def _renames(_root: Path, _workspace: Path, _state: object) -> dict[tuple[str, s
 def _uncommitted_rename(checkout: Checkout, path: str, digest: str) -> str | None:
     """A file with the same content, or an uncommitted one with most of the committed lines."""
     old_lines = set()
-    if git.run(checkout.root, checkout.until, "ls-files", "-t", "--", path).startswith("S"):
+    if checkout.run_git("ls-files", "-t", "--", path).startswith("S"):
         # A sparse checkout has only left it out.
         return path
     with suppress(git.NoAnswer):
-        old_lines = _lines(
-            git.run(checkout.root, checkout.until, "cat-file", "blob", f"HEAD:{path}")
-        )
+        old_lines = _lines(checkout.run_git("cat-file", "blob", f"HEAD:{path}"))
     if checkout.is_large:
-        changed = git.uncommitted(
-            checkout.root, checkout.until, path, *listing.nearby(checkout, path)
-        )
-        candidates = changed
+        nearby = listing.nearby(checkout, path)
+        candidates = changed = git.uncommitted(checkout.root, checkout.until, path, *nearby)
     else:
         changed = git.uncommitted(checkout.root, checkout.until)
         candidates = [*listing.with_name(checkout, path.rpartition("/")[2]), *changed]
     for other in candidates[:200]:
-        _check_time(checkout)
+        checkout.check_time()
         if (file := source.read(checkout, other)) and file.text.strip():
             shared = len(old_lines & _lines(file.text)) if other in changed else 0
             if file.digest == digest or shared > len(old_lines) / 2:
@@ -252,8 +248,3 @@ def _uncommitted_rename(checkout: Checkout, path: str, digest: str) -> str | Non
 
 def _lines(text: str) -> set[str]:
     return {line.strip() for line in text.splitlines()} - {""}
-
-
-def _check_time(checkout: Checkout, grace: float = 0) -> None:
-    if time.monotonic() > checkout.until + grace:
-        raise git.NoAnswer(git.TOO_SLOW)

@@ -83,7 +83,7 @@ def as_left_by(checkout: Checkout, session: Record) -> Checkout:
     if COMMIT.fullmatch(commit) and not at_work.commit.startswith(commit):
         with suppress(git.NoAnswer):
             verify = ("rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}")
-            committed.revision = git.run(checkout.root, checkout.until, *verify).strip()
+            committed.revision = checkout.run_git(*verify).strip()
     # What a session changed may have been committed only after it, or not at all.
     if session.items("changed_files") or not committed.revision:
         tip = checkout.tip(branch) or committed.revision
@@ -240,17 +240,12 @@ def _usable(checkout: Checkout, paths: Iterable[str]) -> dict[str, Source]:
 
 
 def _only_match(checkout: Checkout, ending: str, names: list[str]) -> list[str]:
-    """The file whose path ends like this, if it is clear which is meant."""
+    """The only file whose path ends like this, or the only such one that holds any of the names."""
     paths = listing.with_name(checkout, ending.replace("\\", "/").removeprefix("./"))
     if 1 < len(paths) <= MAX_FILES:
-        paths = [path for path in paths if _holds_any(checkout, path, names)]
+        files = {path: source.read(checkout, path) for path in paths}
+        paths = [path for path, file in files.items() if file and file.words.intersection(names)]
     return paths if len(paths) == 1 else []
-
-
-def _holds_any(checkout: Checkout, path: str, names: list[str]) -> bool:
-    """Tells which of several files with one name is meant."""
-    file = source.read(checkout, path)
-    return bool(file and file.words.intersection(names))
 
 
 def _defining_files(

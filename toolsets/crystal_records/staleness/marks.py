@@ -110,8 +110,7 @@ def _holds(checkout: Checkout, commit: str) -> bool | None:
         return None
     if checkout.commit.startswith(commit):
         return True
-    if time.monotonic() > checkout.until:
-        raise git.NoAnswer(git.TOO_SLOW)
+    checkout.check_time()
     return _history_holds(checkout.root, checkout.commit, commit, checkout.is_shallow)
 
 
@@ -148,13 +147,13 @@ def _digest_at_fork(checkout: Checkout, commit: str, path: str) -> str | None:
     """A file's digest in the last commit that this checkout shares with that one."""
     if not COMMIT.fullmatch(commit):
         return None
-    base = git.run(checkout.root, checkout.until, "merge-base", "HEAD", commit).strip()
+    base = checkout.run_git("merge-base", "HEAD", commit).strip()
     return _digest_at(checkout, base, path) if base else None
 
 
 def _digest_at_start(checkout: Checkout, path: str) -> str | None:
     """A file's digest in the oldest commit of a shallow clone."""
-    starts = git.run(checkout.root, checkout.until, "rev-list", "--max-parents=0", "HEAD").split()
+    starts = checkout.run_git("rev-list", "--max-parents=0", "HEAD").split()
     return _digest_at(checkout, starts[0], path)
 
 

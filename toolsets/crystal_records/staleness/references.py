@@ -66,6 +66,10 @@ class Reference(NamedTuple):
     is_firm: bool
     """Whether the text plainly says that it exists. If not, only history can show that it did."""
 
+    @property
+    def is_path(self) -> bool:
+        return self.kind in ("path", "link")
+
 
 def references_in(text: str) -> list[Reference]:
     found: dict[tuple[int, str], Reference] = {}

@@ -12,9 +12,10 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from crystal_host.util import git
+from crystal_host.util.stamps import Stamp
 from crystal_host.util.text import decode_text
 from crystal_records.light import lazy_pattern
-from crystal_records.staleness.checkout import MAX_FILE_BYTES, SECONDS, Checkout, Stamp, stamp
+from crystal_records.staleness.checkout import MAX_FILE_BYTES, SECONDS, Checkout, stamp
 
 KEYWORDS = "def|class|function|func|fn|fun|struct|enum|trait|interface|type|module"
 MAX_CHARS = 30_000

@@ -27,16 +27,14 @@ class Tree:
         self._texts: dict[str, Source] = {}
         self._task_files: dict[str, list[str]] = {}
 
-    def ask(self, *arguments: str) -> str:
-        return git.run(self.checkout.root, self.checkout.until, *arguments)
-
     @cached_property
     def files(self) -> set[str]:
         """A submodule or a symbolic link is one file."""
         if self.commit:
-            return set(self.ask("ls-tree", "-rz", "--name-only", self.commit).split("\0")) - {""}
+            listed = self.checkout.run_git("ls-tree", "-rz", "--name-only", self.commit)
+            return set(listed.split("\0")) - {""}
         options = ("-zt", "--cached", "--deleted", "--others", "--exclude-standard")
-        entries = self.ask("ls-files", *options).split("\0")[:-1]
+        entries = self.checkout.run_git("ls-files", *options).split("\0")[:-1]
         deleted = {entry[2:] for entry in entries if entry.startswith("R")}
         return {entry[2:].rstrip("/") for entry in entries} - deleted
 
@@ -77,7 +75,7 @@ class Tree:
         for start in range(0, len(new), _WORDS_PER_SEARCH):
             found: dict[str, list[str]] = {word: [] for word in new[start:][:_WORDS_PER_SEARCH]}
             pattern = "|".join(re.sub(r"[.+]", r"[\g<0>]", word) for word in found)
-            output = self.ask("grep", *options, "-e", pattern, *self._searched)
+            output = self.checkout.run_git("grep", *options, "-e", pattern, *self._searched)
             for line in dict.fromkeys(output.split("\n")):
                 path, _, word = line.removeprefix(f"{self.commit}:").partition("\0")
                 if word in found and not path.lower().endswith(_NOT_CODE):
@@ -92,10 +90,10 @@ class Tree:
     def _searched(self) -> list[str]:
         """A commit is searched for what has gone since, which only a changed file can hold."""
         if not self.commit:
-            is_sparse = self.ask("config", "--bool", "core.sparseCheckout").strip() == "true"
-            return ["--cached" if is_sparse else "--untracked"]
+            sparse = self.checkout.run_git("config", "--bool", "core.sparseCheckout")
+            return ["--cached" if sparse.strip() == "true" else "--untracked"]
         options = ("--cached", "-z", "--name-only", "--no-renames", "--diff-filter=a")
-        changed = self.ask("diff-index", *options, self.commit, "--").split("\0")[:-1]
+        changed = self.checkout.run_git("diff-index", *options, self.commit, "--").split("\0")[:-1]
         changed += self.now.uncommitted
         return [self.commit, "--", *(changed if len(" ".join(changed)) < _MAX_PATH_CHARS else ())]
 

@@ -110,9 +110,6 @@ def fit(claims: Sequence[Claim], budget: int) -> Layout:
 
 
 def _shortened(line: str, width: int) -> str:
-    is_short = utf16_length(line[: width + 1]) <= width
-    return (
-        line
-        if is_short
-        else utf16_prefix(line[:width], width - len(CUT_SHORT)).rstrip() + CUT_SHORT
-    )
+    if utf16_length(line[: width + 1]) <= width:
+        return line
+    return utf16_prefix(line, width - len(CUT_SHORT)).rstrip() + CUT_SHORT

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from crystal_host import ToolError
-from crystal_records import ACTIVE, Record, render
+from crystal_records import ACTIVE, Hit, Record, render
 from crystal_records.model.adopted import ADOPTER, is_loaded_by
 from crystal_records.model.record import (
     LESSON_TYPES,
@@ -102,14 +102,7 @@ class Memories:
         found, _ = search(self._view, where, query, depth + len(self._chosen))
         hits = [hit for hit in found if self._is_news(hit.record)]
         self._matches = len(hits)
-        best = sorted(
-            hits[:depth],
-            key=lambda hit: (
-                RELEVANCE_SHARE * hit.relevance + IMPORTANCE_SHARE * hit.record.importance / 5
-            ),
-            reverse=True,
-        )
-        return [hit.record for hit in best]
+        return [hit.record for hit in sorted(hits[:depth], key=_merit, reverse=True)]
 
     def _best(self, with_decisions: bool) -> list[Record]:
         """Decisions have a list of their own, so only older ones that bear on the work are here."""
@@ -245,6 +238,10 @@ def _open_dependency(view: RepoView, task: Record) -> Record | None:
         if other and other.status in ACTIVE and not (other.superseded or other.rejected):
             return other
     return None
+
+
+def _merit(hit: Hit) -> float:
+    return RELEVANCE_SHARE * hit.relevance + IMPORTANCE_SHARE * hit.record.importance / 5
 
 
 def _rank(record: Record) -> tuple[int, bool, int]:

@@ -205,12 +205,10 @@ def _dead_claims(view: RepoView, client: str) -> list[Section]:
 
 
 def _summary_section(view: RepoView) -> Section:
-    section = Section("Repo Summary", [], 20)
-    if record := view.summary():
-        lines = record.content.removeprefix("Project summary:").splitlines()
-        items = [one_line(line, 300) for line in lines if line.strip()]
-        return replace(section, items=items, more=f"recall code={record.code}")
-    return section
+    record = view.summary()
+    lines = record.content.removeprefix("Project summary:").splitlines() if record else []
+    items = [one_line(line, 300) for line in lines if line.strip()]
+    return Section("Repo Summary", items, 20, more=f"recall code={record.code}" if record else "")
 
 
 def _header(view: RepoView, *listed: list[Record]) -> str:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -46,7 +45,7 @@ def list_namespaces(host: Host, as_json: bool) -> None:
 
 def _count(vault: Vault, namespace: str) -> int:
     """Without the further namespaces that a read of this one looks in."""
-    where = replace(vault.access.allowed(Where(namespace, private=True)), also_in=())
+    where = vault.access.allowed(Where(namespace, private=True)).but(also_in=())
     return sum(vault.backend.ask(lambda index: index.count_by_type(where)).values())
 
 
