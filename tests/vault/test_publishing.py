@@ -2,6 +2,8 @@
 
 import pytest
 
+from crystal_records import Vault
+from crystal_records.publishing import published_ids
 from repositories import commit, git
 from support import Sandbox
 
@@ -52,6 +54,13 @@ def test_a_teammate_is_briefed_once_and_sees_it_go_stale(box):
     (mate.workspace / "kiln.py").unlink()
     assert "[stale: kiln.py was deleted]" in mate.ok("agent-context")
     mate.close()
+
+
+def test_an_unreadable_note_does_not_hide_what_is_published(box):
+    box.command("vault", "publish", code := saved(box))
+    published(box).with_name("a-damaged.md").write_bytes(b"\xff")
+    vault = Vault(box.host.context("vault"))
+    assert published_ids(vault) == {vault.get(code).id}
 
 
 def test_publishing_again_renews_the_same_note(box):

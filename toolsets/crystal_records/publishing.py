@@ -137,12 +137,10 @@ def take_back(vault: Vault, published: Published) -> bool:
 
 def published_ids(vault: Vault) -> set[str]:
     """Of the memories that have a note in this checkout."""
-    ids = set()
     with suppress(HostError, OSError):
         notes = notes_in("project", replace(vault.context, data_name="memory"))
-        for note in filter(None, map(notes.read, notes.names())):
-            ids.add(str(fields_of(note).get(PUBLISHED_FROM)))
-    return ids
+        return {str(fields_of(note).get(PUBLISHED_FROM)) for note in notes.readable()}
+    return set()
 
 
 def without_citation(text: str) -> str:
