@@ -376,7 +376,10 @@ def test_a_changed_pin_or_setting_is_stale(project, path, before, after, fact):
     assert f'"{before}" is no longer in {path}' in project.marks(id)
 
 
-def test_a_side_branchs_memory_of_code_that_it_did_not_touch_can_go_stale(project):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_side_branchs_memory_of_code_that_it_did_not_touch_can_go_stale(project, encoding):
+    project.write("src/cache.py", f"{CACHE}\n".encode(encoding))
+    project.commit()
     project.git("checkout", "-qb", "side")
     project.write("src/new.py", "NEW_LIMIT = 1\n")
     project.commit()

@@ -148,8 +148,8 @@ def _committed(root: Path, commit: str, *names: str) -> Source | None:
     """The file in that commit, under whichever of its names it had."""
     until = monotonic() + SECONDS
     for name in git.names(root, until, "ls-tree", "-z", "--name-only", commit, "--", *names):
-        text = git.run(root, until, "cat-file", "blob", f"{commit}:{name}")[:MAX_FILE_BYTES]
-        return Source(PurePosixPath(name).suffix.lower(), text.removeprefix("\ufeff"))
+        text = source.committed_text(root, until, commit, name)[:MAX_FILE_BYTES]
+        return Source(PurePosixPath(name).suffix.lower(), text)
     return None
 
 

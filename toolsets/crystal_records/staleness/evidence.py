@@ -230,7 +230,7 @@ def _uncommitted_rename(checkout: Checkout, path: str, digest: str) -> str | Non
         # A sparse checkout has only left it out.
         return path
     with suppress(git.NoAnswer):
-        old_lines = _lines(checkout.run_git("cat-file", "blob", f"HEAD:{path}"))
+        old_lines = _lines(source.committed_text(checkout.root, checkout.until, "HEAD", path))
     if checkout.is_large:
         nearby = listing.nearby(checkout, path)
         candidates = changed = git.uncommitted(checkout.root, checkout.until, path, *nearby)

@@ -158,7 +158,7 @@ def _digest_at_start(checkout: Checkout, path: str) -> str | None:
 
 
 def _digest_at(checkout: Checkout, commit: str, path: str) -> str | None:
-    root, until = checkout.root, checkout.until
-    if not (source.place(checkout, path) and git.run(root, until, "ls-tree", commit, "--", path)):
+    if not (source.place(checkout, path) and checkout.run_git("ls-tree", commit, "--", path)):
         return None
-    return source.Source("", git.run(root, until, "cat-file", "blob", f"{commit}:{path}")).digest
+    text = source.committed_text(checkout.root, checkout.until, commit, path)
+    return source.Source("", text).digest

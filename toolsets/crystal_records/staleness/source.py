@@ -143,9 +143,18 @@ def read(checkout: Checkout, path: str) -> Source | None:
     return _read(file, found) if file and (found := stamp(file)) else None
 
 
+def committed_text(root: Path, until: float, commit: str, path: str) -> str:
+    """Decoded as a file on the disk is, so that their digests agree. Its line ends are git's."""
+    data = git.run_for_bytes(root, until, "cat-file", "blob", f"{commit}:{path}")
+    try:
+        return decode_text(data)[0]
+    except UnicodeError:
+        return data.decode(errors="replace")
+
+
 @lru_cache(maxsize=32)
 def _read_committed(root: Path, commit: str, path: str) -> Source:
-    text = git.run(root, time.monotonic() + SECONDS, "cat-file", "blob", f"{commit}:{path}")
+    text = committed_text(root, time.monotonic() + SECONDS, commit, path)
     return Source(Path(path).suffix.lower(), text if len(text) <= MAX_FILE_BYTES else None)
 
 

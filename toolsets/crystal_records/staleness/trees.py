@@ -7,7 +7,6 @@ from fnmatch import translate
 from functools import cached_property
 
 from crystal_host.util import git
-from crystal_host.util.text import decode_text
 from crystal_records.staleness import source, task_runners
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.staleness.source import Source
@@ -60,13 +59,7 @@ class Tree:
         return self._texts[path]
 
     def stored(self, path: str) -> str:
-        """A committed file's text, with the line ends that git has."""
-        blob = ("cat-file", "blob", f"{self.commit}:{path}")
-        data = git.run_for_bytes(self.checkout.root, self.checkout.until, *blob)
-        try:
-            return decode_text(data)[0]
-        except UnicodeError:
-            return data.decode(errors="replace")
+        return source.committed_text(self.checkout.root, self.checkout.until, self.commit, path)
 
     def search(self, words: Collection[str]) -> None:
         """Look for many words in one pass, so that `holding` has its answers ready."""
