@@ -17,7 +17,7 @@ import pytest
 
 from capture.agents import Claude, command, files_holding, git, listed, start_repository, turn_on
 from crystal_agents.hook_input import parse_hook_input
-from crystal_clients.hooks.events import Answer
+from crystal_clients.hooks import Answer
 from crystal_host import Caller, Deadline, Host, HostError, Remote, ServerLink
 from http_server import serving
 from repositories import repository

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crystal_agents.hook_input import parse_hook_input
-from crystal_clients.hooks.events import Answer
+from crystal_clients.hooks import Answer
 from crystal_host import Caller, Deadline, Remote, read_json
 from crystal_records.render import CLOSING, OPENING
 from support import write

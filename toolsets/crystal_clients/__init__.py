@@ -12,7 +12,7 @@ def crystal_commands(wanted: str | None) -> list[click.Command]:
     if wanted == "tools":
         return []
 
-    from crystal_clients.hooks.commands import brief, hook
+    from crystal_clients.hooks import brief, hook
 
     # A session waits for `hook`, so the other commands are not imported for it.
     if wanted == "hook":
@@ -27,7 +27,7 @@ def crystal_commands(wanted: str | None) -> list[click.Command]:
 
 @hookimpl
 def crystal_client_server(host: Host, client: str, name: str) -> dict[str, Any]:
-    from crystal_clients.servers import server_entry
+    from crystal_clients.entries import server_entry
 
     return server_entry(client, name, host.places.workspace)
 

@@ -9,7 +9,7 @@ from crystal_agents.clients import all_clients
 from crystal_agents.editing import SettingsFile
 from crystal_agents.settings import dig
 from crystal_clients.entries import installed_entries
-from crystal_clients.installed_hooks import has_capture_hooks
+from crystal_clients.launch import has_capture_hooks
 from crystal_clients.receipt import all_receipts
 from crystal_history.full_host import CAPTURE_KEYS, capture_setting
 from crystal_host import Host, HostError, read_json, update_json

@@ -13,9 +13,8 @@ from crystal_agents.editing import SettingsFile
 from crystal_clients.address import ServerAddress, explain_url, url_options
 from crystal_clients.doctor import rule_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
-from crystal_clients.installed_hooks import HOOKS, our_hooks
-from crystal_clients.installing import capture
-from crystal_clients.installing.edit import ClientEdit
+from crystal_clients.installing import ClientEdit, capture
+from crystal_clients.launch import HOOKS, our_hooks
 from crystal_history.full_host import capture_setting
 from crystal_host import (
     Host,

@@ -16,8 +16,7 @@ from crystal_agents.settings import dig
 from crystal_clients.address import ServerAddress, explain_url, url_options
 from crystal_clients.doctor import entry_checks
 from crystal_clients.entries import InstalledEntry, inspect_entry, installed_entries
-from crystal_clients.installing import capture
-from crystal_clients.installing.edit import ClientEdit
+from crystal_clients.installing import ClientEdit, capture
 from crystal_clients.installing.install import client_choice, dry_run_option, workspace_options
 from crystal_clients.launch import take_option
 from crystal_history.full_host import capture_setting

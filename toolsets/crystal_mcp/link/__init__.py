@@ -1,7 +1,7 @@
 """Talking to another MCP server. This loads the SDK, so import it only to start one.
 
 A pool holds a `connection` for each caller. That is one start of the server: it opens one of the
-`transports`, holds a `session` over it, follows its `tool_list`, and words its `failures`.
+`transports`, and holds a `session` over it.
 """
 
 import math
@@ -12,9 +12,8 @@ from pathlib import Path
 
 from crystal_host import Context, Deadline, Result, ToolError
 from crystal_mcp.link.connection import ServerConnection
-from crystal_mcp.link.failures import NotRun
-from crystal_mcp.link.session import Mode, PendingCall
-from crystal_mcp.link.tool_list import OnTools
+from crystal_mcp.link.session import Mode, OnTools, PendingCall
+from crystal_mcp.link.transports import NotRun
 from crystal_mcp.pins import Json
 from crystal_mcp.server_set import Address
 

@@ -15,10 +15,8 @@ import anyio
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from crystal_host import Deadline, HostError, ToolError
-from crystal_mcp.link.failures import Diagnostics, Fault, NotRun
-from crystal_mcp.link.session import Mailbox, Mode, PendingCall, Questions, ServerSession
-from crystal_mcp.link.tool_list import OnTools
-from crystal_mcp.link.transports import open_program, open_url
+from crystal_mcp.link.session import Mailbox, Mode, OnTools, PendingCall, Questions, ServerSession
+from crystal_mcp.link.transports import Diagnostics, Fault, NotRun, open_program, open_url
 from crystal_mcp.pins import Json
 from crystal_mcp.secrets import Variables
 from crystal_mcp.server_set import Address, Program

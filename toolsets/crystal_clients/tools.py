@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from crystal_agents.hook_input import GIVE_UP_SECONDS
+from crystal_agents.hook_input import GIVE_UP_SECONDS, parse_hook_input
 from crystal_host import Context, Deadline, tool
 
-NAME = "client-event"
+TOOL_NAME = "client-event"
 
 
-@tool(name=NAME)
+@tool(name=TOOL_NAME)
 def client_event(
     call: Context,
     event: Literal["prompt", "file-touch", "command-done", "turn-end"],
@@ -27,8 +27,7 @@ def client_event(
     tool_response: str = "",
 ) -> str:
     """Answer as `crystal-host hook` does. The arguments are fields of the hook's input."""
-    from crystal_agents.hook_input import parse_hook_input
-    from crystal_clients.hooks.events import Answer
+    from crystal_clients.hooks import Answer
 
     fields = {
         "session_id": session_id,
