@@ -78,6 +78,8 @@ class ClientEdit:
         paths = dict.fromkeys(filter(None, (files.servers, files.hooks, files.rules)))
         self._settings_files = {path: SettingsFile(path) for path in paths}
         self._servers = self._settings_files[files.servers]
+        self._hooks = self._settings_files[files.hooks] if files.hooks else None
+        self._rules = self._settings_files[files.rules] if files.rules else None
         for file in self._settings_files.values():
             # A cloned repository could link its settings to any file of the user's.
             if scope == "project" and not file.target.is_relative_to(workspace):
@@ -94,15 +96,11 @@ class ClientEdit:
 
     @property
     def hook_changed(self) -> bool:
-        if not self.files.hooks:
-            return False
-        file = self._settings_files[self.files.hooks]
-        return our_hooks(file.value) != our_hooks(file.original)
+        return bool(self._hooks and our_hooks(self._hooks.value) != our_hooks(self._hooks.original))
 
     @property
     def had_capture_hooks(self) -> bool:
-        hooks = self.files.hooks
-        return bool(hooks and has_capture_hooks(self.host, self._settings_files[hooks].original))
+        return bool(self._hooks and has_capture_hooks(self.host, self._hooks.original))
 
     def install(
         self, serve_options: Sequence[str], profile: str, allow: bool, capture: bool
@@ -233,12 +231,12 @@ class ClientEdit:
         self._servers.put(self._keys, entry)
 
     def _set_hooks(self, hooks: dict[str, dict[str, Any]]) -> None:
-        if self.files.hooks:
-            set_hooks(self._settings_files[self.files.hooks], self.client, hooks)
+        if self._hooks:
+            set_hooks(self._hooks, self.client, hooks)
 
     def _update_rules(self, profile: str, allow: bool) -> None:
         self._allowing = allow
-        if self.files.rules and (allow or self.allowed):
+        if self._rules and (allow or self.allowed):
             self._set_rules(allowable_tools(self.host, profile), add=allow)
         if allow:
             self._add_prompts(profile)
@@ -251,29 +249,28 @@ class ClientEdit:
 
     def _add_prompts(self, profile: str) -> None:
         rules = self.client.rules
-        if not (rules and rules.prompts and self.files.rules):
+        if not (rules and rules.prompts and self._rules):
             return
         in_force = self._settings_in_force()
         for tool in guarded_tools(self.host, profile):
             if rules.verdict(in_force, tool) is None:
-                rules.prompts.add(self._settings_files[self.files.rules], tool.name)
+                rules.prompts.add(self._rules, tool.name)
                 self.newly_prompted.append(tool.name)
                 if tool.name not in self.prompted:
                     self.prompted.append(tool.name)
 
     def _remove_prompts(self) -> None:
         rules = self.client.rules
-        if rules and rules.prompts and self.files.rules:
+        if rules and rules.prompts and self._rules:
             for name in self.prompted:
-                rules.prompts.remove(self._settings_files[self.files.rules], name)
+                rules.prompts.remove(self._rules, name)
         self.prompted = []
 
     def _set_rules(self, tools: Sequence[Tool], add: bool) -> None:
         """Keep our rules for these tools only. With `add`, write those that are missing."""
-        rules = self.client.rules
-        if not (rules and self.files.rules):
+        rules, file = self.client.rules, self._rules
+        if not (rules and file):
             return
-        file = self._settings_files[self.files.rules]
         own, in_force = self._settings_in([self.scope]), self._settings_in_force()
         wanted = [tool for tool in tools if rules.verdict(in_force, tool) in ("allow", None)]
         for name in sorted(set(self.allowed) - {tool.name for tool in wanted}):

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from crystal_agents.client import ENTRY, TOKEN_ENV, Client, SettingsScope
+from crystal_agents.client import ENTRY, TOKEN_ENV
 from crystal_agents.clients import client_named, installable_names
 from crystal_agents.editing import SettingsFile
 from crystal_clients.address import ServerAddress, explain_url, url_options
@@ -101,17 +101,17 @@ def install(
     if with_capture:
         host.catalog()  # Bad settings must be found before anything is written.
     if url is None:
-        options = workspace_options(host, edit.client, edit.scope)
+        options = workspace_options(edit)
         options += _attach_options(host, attach, project)
         edit.install(options, profile or edit.found.profile, allow, with_capture)
-        _apply_install(edit, dry_run, allow)
     else:
         repo = (repository_name(host.places.workspace) or "") if repo is None else repo
         variable = TOKEN_ENV if token_env is None else token_env
         address = ServerAddress(url.strip(), variable, repo.strip(), tuple(dict.fromkeys(attach)))
         edit.install_url(address, allow, with_capture)
-        _apply_install(edit, dry_run, allow)
-        explain_url(edit.client.name, address, project)
+    _apply_install(edit, dry_run, allow)
+    if edit.address:
+        explain_url(edit.client.name, edit.address, project)
     if with_capture:
         _start_capture(edit, dry_run)
     elif edit.address:
@@ -136,11 +136,11 @@ def _end_capture(edit: ClientEdit, dry_run: bool) -> None:
         echo("Capture is off, since no client has its hooks now. Captured sessions stay.")
 
 
-def workspace_options(host: Host, client: Client, scope: SettingsScope) -> list[str]:
+def workspace_options(edit: ClientEdit) -> list[str]:
     """Ties the server to a workspace, where one was meant and the client starts elsewhere."""
-    meant = scope == "project" or "crystal.workspace" in click.get_current_context().meta
-    if meant and not client.starts_in_project:
-        return ["--workspace", str(host.places.workspace)]
+    meant = edit.scope == "project" or "crystal.workspace" in click.get_current_context().meta
+    if meant and not edit.client.starts_in_project:
+        return ["--workspace", str(edit.host.places.workspace)]
     return []
 
 

@@ -149,33 +149,16 @@ def _why_not_ours(host: Host, entry: InstalledEntry, url: str | None) -> str | N
     return None if home == host.places.home else f"uses another home, {home}"
 
 
-def _address_for(
-    host: Host, entry: InstalledEntry, url: str, token_env: str | None, repo: str | None
-) -> ServerAddress:
-    """What is not given stays as the entry has it. A new user entry names no repo."""
-    client, headers = client_named(entry.client), {}
-    if entry.url and client.http:
-        keys = (client.servers_key, ENTRY, client.http.headers_key)
-        headers = dig(SettingsFile(entry.file).value, keys, dict)
-    elif entry.scope == "project":
-        headers = {REPO_HEADER: repository_name(host.places.workspace) or ""}
-    repo = unquote(str(headers.get(REPO_HEADER, ""))) if repo is None else repo.strip()
-    attach = str(headers.get(ATTACH_HEADER, "")).replace(",", " ").split()
-    return ServerAddress(url, token_env or entry.token_env or TOKEN_ENV, repo, tuple(attach))
-
-
-def _local_edit(host: Host, entry: InstalledEntry, with_capture: bool) -> ClientEdit:
-    """`install --profile core --allow`, with whatever other options the entry has."""
-    edit = ClientEdit(client_named(entry.client), entry.scope, host)
+def _other_options(edit: ClientEdit) -> list[str]:
+    """The options of `serve` that `setup` does not choose itself."""
     options = edit.found.own_arguments
     for replaced in ("--home", "--profile"):
         options = take_option(options, replaced)[1]
     if "serve" in options:
         options.remove("serve")
     if not edit.found.option("--workspace"):
-        options += workspace_options(host, edit.client, entry.scope)
-    edit.install(options, PROFILE, allow=True, capture=with_capture)
-    return edit
+        options += workspace_options(edit)
+    return options
 
 
 def _label(entry: InstalledEntry) -> str:
@@ -243,12 +226,26 @@ class _Setup:
                     echo(f"  {remark.message} {remark.fix}".rstrip())
 
     def _edit(self, entry: InstalledEntry) -> ClientEdit:
-        if not self.url:
-            return _local_edit(self.host, entry, self.with_capture)
+        """As `install --allow` would make it, with `--url` or else with `--profile core`."""
         edit = ClientEdit(client_named(entry.client), entry.scope, self.host)
-        address = _address_for(self.host, entry, self.url, self.token_env, self.repo)
-        edit.install_url(address, allow=True, capture=self.with_capture)
+        if self.url:
+            edit.install_url(self._address(entry, self.url), allow=True, capture=self.with_capture)
+        else:
+            edit.install(_other_options(edit), PROFILE, allow=True, capture=self.with_capture)
         return edit
+
+    def _address(self, entry: InstalledEntry, url: str) -> ServerAddress:
+        """What is not given stays as the entry has it. A new user entry names no repo."""
+        client, headers = client_named(entry.client), {}
+        if entry.url and client.http:
+            keys = (client.servers_key, ENTRY, client.http.headers_key)
+            headers = dig(SettingsFile(entry.file).value, keys, dict)
+        elif entry.scope == "project":
+            headers = {REPO_HEADER: repository_name(self.host.places.workspace) or ""}
+        named = unquote(str(headers.get(REPO_HEADER, "")))
+        repo = named if self.repo is None else self.repo.strip()
+        attach = tuple(str(headers.get(ATTACH_HEADER, "")).replace(",", " ").split())
+        return ServerAddress(url, self.token_env or entry.token_env or TOKEN_ENV, repo, attach)
 
     @contextmanager
     def _attempt(self, subject: str) -> Iterator[None]:
