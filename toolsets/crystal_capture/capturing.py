@@ -8,7 +8,7 @@ from pathlib import Path
 from crystal_agents.events import Transcript
 from crystal_agents.transcripts import transcript_at
 from crystal_capture.consent import is_excluded
-from crystal_capture.forgetting import CaptureState, expiry_cutoff, forget_text
+from crystal_capture.forgetting import CaptureState, expiry_cutoff
 from crystal_capture.summarising import read_on
 from crystal_capture.thread import FIRST_TURNS, Failure, PlanStep, Progress, Thread
 from crystal_host import Context, Deadline, ToolError, one_line
@@ -134,7 +134,7 @@ class Capture:
         if bookmark.record_path and self.sessions.is_deleted(key, bookmark.record_path):
             self.state.mark_forgotten(key)
         if self.state.is_forgotten(key):
-            forget_text(self.state, bookmark)
+            self.state.forget_text(bookmark)
             self.state.erase_traces()
             return None
         now = datetime.now(UTC)

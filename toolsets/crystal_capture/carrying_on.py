@@ -58,9 +58,7 @@ MAY_BE_THIS_ONE = f"{MAY_BE_RUNNING}, or be your own"
 QUIET = "has gone quiet in the middle of a turn, with its client still open"
 STOPPED = "stopped in the middle of a turn"
 
-
 MAX_CARRY_ON_CHARS = 120
-
 _CARRY_ON = r"""(?ix)
     \W*(?:(?:ok|okay|please|now|just|hi|so|can\s+you|could\s+you|let['\u2019]?s)\W+)*
     (?:(?:carry\s+on|keep\s+going|take\s+over|pick\s+(?:it\s+|this\s+)?up\s+(?:from\s+)?where)\b
@@ -188,9 +186,8 @@ class Work:
 
     @property
     def open_steps(self) -> list[str]:
-        return next(
-            (session.open_steps for session in reversed(self.sessions) if session.has_plan), []
-        )
+        planned = [session for session in self.sessions if session.has_plan]
+        return planned[-1].open_steps if planned else []
 
     @property
     def has_open_plan(self) -> bool:
@@ -457,6 +454,5 @@ def _carried_on_by(session: Session, files: list[str], before: list[Work]) -> Wo
         # A question that was asked and answered in between is not what "carry on" means.
         open_ended = (w for w in before if w.was_cut_off or w.files or w.has_open_plan)
         return next(open_ended, before[0] if before else None)
-    return next(
-        (work for work in before if work.was_cut_off and set(files).intersection(work.files)), None
-    )
+    cut_off = (work for work in before if work.was_cut_off)
+    return next((work for work in cut_off if set(files).intersection(work.files)), None)

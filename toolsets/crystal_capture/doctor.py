@@ -115,7 +115,7 @@ def _git_problem(checkout: Checkout, cause: str) -> Check:
 
 
 def _problems(sessions: Sessions, bookmark: Bookmark) -> Iterator[Check]:
-    progress = Progress.load(bookmark.progress) if bookmark.progress else None
+    progress = Progress.load(bookmark.progress)
     if progress and progress.problems:
         parts = "; ".join(f"{what} ({count})" for what, count in progress.problems.items())
         fix = "The rest was captured. A newer crystal-host may read more."

@@ -71,10 +71,8 @@ def on_prompt(context: Context, event: ClientEvent) -> str | None:
         return None
     send_changed(context)
     texts = []
-    if (
-        not hook_format_of(context.client).hook_after_compaction
-        and thread.compactions > noted.compactions_answered
-    ):
+    has_compacted = thread.compactions > noted.compactions_answered
+    if has_compacted and not hook_format_of(context.client).hook_after_compaction:
         texts.append(own_thread(context, event))
         noted = noted._replace(compactions_answered=thread.compactions)
     is_due = is_reminder_due(noted, thread.changed_files, thread.actions_since_save)
@@ -213,16 +211,14 @@ def _index_history(context: Context, may_wait: bool = True) -> None:
         from crystal_history.history import History
 
         if may_wait and context.host.serving:
-            keeping.catch_up(
-                History(context), Deadline(keeping.INLINE_SECONDS, parent=context.deadline)
-            )
+            moment = Deadline(keeping.INLINE_SECONDS, parent=context.deadline)
+            keeping.catch_up(History(context), moment)
         keeping.start_indexer(context)
 
 
 def _is_captured(context: Context, event: ClientEvent) -> bool:
-    return (
-        has_own_transcript(event) and is_on(context) and not is_excluded(context, context.workspace)
-    )
+    is_wanted = has_own_transcript(event) and is_on(context)
+    return is_wanted and not is_excluded(context, context.workspace)
 
 
 def _capture(context: Context, event: ClientEvent, may_read_again: bool = False) -> "Thread | None":

@@ -15,7 +15,6 @@ from crystal_records.sessions.state import Bookmark, State
 from crystal_records.sessions.store import Sessions
 
 LOCK_SECONDS = 5
-
 DAY_SECONDS = 24 * 60 * 60
 # A longer step of the clock is a holiday or a fault. It is believed once it has lasted for a day.
 BELIEVED_STEP_SECONDS = 2 * DAY_SECONDS
@@ -24,6 +23,8 @@ _BELIEVED, _JUMPED = "clock believed", "clock jumped"
 
 
 class CaptureState(State):
+    """The hooks' state as capture uses it, with its lock and the forgotten sessions."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context.host.places.home)
         self._deadline = context.deadline
@@ -41,6 +42,10 @@ class CaptureState(State):
 
     def mark_forgotten(self, record_id: str) -> None:
         atomic_write(self._forgotten / short_hash(record_id), b"")
+
+    def forget_text(self, old: Bookmark) -> None:
+        """What stays of the bookmark only saves reading the transcript again."""
+        self.keep(Bookmark(old.transcript, modified=time.time(), record_id=old.record_id))
 
     def _upgrade(self) -> None:
         """Release 0.2 kept a file for each thing. Only its bookmarks are worth having."""
@@ -72,15 +77,10 @@ def forget(context: Context, ids: Sequence[str]) -> None:
             state.mark_forgotten(record_id)
         for bookmark in state.bookmarks():
             if bookmark.record_id in ids:
-                forget_text(state, bookmark)
+                state.forget_text(bookmark)
     Sessions(Vault(context)).forget(ids)
     _delete_history(context, ids)
     state.erase_traces()
-
-
-def forget_text(state: State, bookmark: Bookmark) -> None:
-    """What stays of the bookmark only saves reading the transcript again."""
-    state.keep(Bookmark(bookmark.transcript, modified=time.time(), record_id=bookmark.record_id))
 
 
 def is_tidying_due(context: Context) -> bool:
@@ -115,7 +115,7 @@ def tidy(context: Context) -> None:
                     state.keep(whole._replace(record_path=renamed.record.path))
                 else:
                     state.mark_forgotten(key)
-                    forget_text(state, bookmark)
+                    state.forget_text(bookmark)
             elif is_old and _has_expired(sessions, key, cutoff):
                 # Of the shared sessions, only those that were captured here are ours to remove.
                 expired.add(key)
@@ -132,9 +132,8 @@ def expiry_cutoff(context: Context) -> datetime:
     now, believed = time.time(), CaptureState(context).time_of(_BELIEVED)
     if believed and now - believed > BELIEVED_STEP_SECONDS:
         now = believed
-    return datetime.fromtimestamp(
-        max(now - context.settings.capture.keep_days * DAY_SECONDS, 0), UTC
-    )
+    cutoff = now - context.settings.capture.keep_days * DAY_SECONDS
+    return datetime.fromtimestamp(max(cutoff, 0), UTC)
 
 
 def _delete_history(context: Context, ids: Sequence[str], cutoff: datetime | None = None) -> None:

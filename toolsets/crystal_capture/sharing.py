@@ -34,8 +34,9 @@ def send_changed(context: Context) -> None:
     try:
         for session in changed[:MAX_SENT_AT_ONCE]:
             code = context.ask_server(SHARE, _arguments(session)).data["code"]
-            here = (session.id, session.record.path, _digest(session))
-            Sent(*here, code, server.url, server.token_env, repo).keep(context.host)
+            path, digest = session.record.path, _digest(session)
+            sent = Sent(session.id, path, digest, code, server.url, server.token_env, repo)
+            sent.keep(context.host)
     except HostError as error:
         log.warning("A session was not shared this time: %s", describe(error))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from crystal_agents import events
 from crystal_agents.cleaning import both_ends_of, cleaned, start_of, without_injected
 from crystal_agents.commands import NEW_COMMIT, steps_of
-from crystal_agents.events import Ending, Transcript
+from crystal_agents.events import Transcript
 from crystal_agents.reading import short_key
 from crystal_agents.secret_output import holds_credentials, prints_secrets
 from crystal_agents.transcripts import read
@@ -132,7 +132,8 @@ class _Builder:
         if isinstance(event, events.Restart):
             self.progress.begin_anew()
         elif not self._is_repeat(event):
-            (self._add_subagents if event.parent else self._add_own)(event)
+            add = self._add_subagents if event.parent else self._add_own
+            add(event)
             self._note_last_change(event)
 
     def _note_last_change(self, event: events.Event) -> None:
@@ -170,7 +171,9 @@ class _Builder:
             case events.Answer():
                 self._remark(f'The user answered "{start_of(event.question, 200)}"', event.words)
             case events.TurnState():
-                self._ended(event.ending)
+                self.thread.ending = event.ending
+                if event.ending == "answered":
+                    self.progress.pending = {}
             case events.Rewind():
                 self._rewound(event.requests)
             case events.CallStarted():
@@ -273,11 +276,6 @@ class _Builder:
         turn, words = self._turn(), both_ends_of(words, MESSAGE_LENGTH)
         remark = one_line(occasion + SAYING + words if words else occasion)
         turn.remarks = [*turn.remarks, remark][-MOST_REMARKS:]
-
-    def _ended(self, ending: Ending) -> None:
-        self.thread.ending = ending
-        if ending == "answered":
-            self.progress.pending = {}
 
     def _rewound(self, requests: int) -> None:
         """Files stay as they are, since the person may have taken back only the conversation."""

@@ -112,9 +112,8 @@ class Visit:
     def context(self, data_name: str) -> Context:
         if all(found.data_name != data_name for found in self.host.catalog().active.values()):
             raise HostError(f"The {data_name} set is not active. The Tool sets page shows why.")
-        return replace(
-            self.host.context(data_name, self.editor), deadline=Deadline(REQUEST_SECONDS)
-        )
+        context = self.host.context(data_name, self.editor)
+        return replace(context, deadline=Deadline(REQUEST_SECONDS))
 
     @cached_property
     def vault(self) -> Vault:

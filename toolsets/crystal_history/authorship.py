@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crystal_history.changes import is_same_file
-from crystal_history.conversation import Entry, entry_at
+from crystal_history.conversation import Entry
 from crystal_history.history import History
-from crystal_history.index import Place, Scope
+from crystal_history.index import Place, Scope, session_of
 from crystal_history.indexing import commit_keys, file_key, line_keys, terms_of
 from crystal_history.quoting import SUBJECT_CHARS, Quote
 from crystal_host import HostError, one_line, read_text
@@ -87,11 +87,8 @@ def authors_of(history: History, scope: Scope, target: str, limit: int) -> list[
     name, line, *_ = [*re.split(r":(\d{1,9})(?:[:-]\d+)?$", target), ""]
     start = Path.cwd() if Path.cwd().is_relative_to(root) else workspace
     file = next(filter(os.path.lexists, (start / name, root / name)), None)
-    if (
-        checkout
-        and not (file or line or ".." in target)
-        and (wanted := _in_commit(checkout, target))
-    ):
+    may_be_commit = not (file or line or ".." in target)
+    if checkout and may_be_commit and (wanted := _in_commit(checkout, target)):
         return _authors(history, scope, wanted, limit)
     if line and not file:
         raise HostError(f"There is no file {one_line(name, 200)}. Check its path.")
@@ -166,9 +163,8 @@ def _authors(history: History, scope: Scope, wanted: _Wanted, limit: int) -> lis
         keys_of, around = writings[session.id], history.conversation(session.id)
         entry = max(keys_of, key=lambda one: (one.kind == "edit", worth(keys_of[one]), one.n))
         count = len(held[session.id] & wanted.lines)
-        authors.append(
-            Author(session, entry, count, _requests(around, entry), _reason(around, entry))
-        )
+        requests, reason = _requests(around, entry), _reason(around, entry)
+        authors.append(Author(session, entry, count, requests, reason))
     return authors
 
 
@@ -183,8 +179,8 @@ def _writings(history: History, scope: Scope, wanted: _Wanted) -> dict[str, dict
         )
     found: defaultdict[str, dict[Entry, set[int]]] = defaultdict(dict)
     for row, keys in traces:
-        record_id = ids.get((place := Place.of(row)).session)
-        if record_id and (entry := entry_at(history.file_of(record_id), place.offset)):
+        record_id = ids.get(session_of(row))
+        if record_id and (entry := history.entry_at(record_id, Place.of(row))):
             is_there = (is_same_file(entry.subject, path) for path in wanted.paths)
             if not wanted.paths or any(is_there):
                 found[record_id][entry] = set(json.loads(keys))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from crystal_agents.commands import only_looks, purpose_of, steps_of
 from crystal_agents.shell import native_path
-from crystal_history.conversation import COMMANDS, Entry, entry_at
+from crystal_history.conversation import COMMANDS, Entry
 from crystal_history.fixes import has_task
 from crystal_history.history import History
 from crystal_history.index import Index, Place, key_of
@@ -105,10 +105,9 @@ def passing(index: Index, numbers: Iterable[int]) -> dict[int, list[Place]]:
 
 def check_at(history: History, session: Session, place: Place, key: int) -> Check | None:
     """None if its script, task or files are gone."""
-    entry = entry_at(history.file_of(session.id), place.offset)
-    found = (
-        (check for check in checks_in(entry, session.folder) if check.key == key) if entry else ()
-    )
+    if not (entry := history.entry_at(session.id, place)):
+        return None
+    found = [check for check in checks_in(entry, session.folder) if check.key == key]
     with suppress(OSError, ValueError):
         top = _top(str(history.context.workspace))
         return next((check for check in found if _can_run(check, top / check.folder)), None)
@@ -135,9 +134,8 @@ def _top(folder: str) -> Path:
 def _can_run(check: Check, folder: Path) -> bool:
     words = [word.strip("\"'") for word in check.command.split() if "=" not in word]
     paths = [word for word in words if re.search(r"^(?![-@]).*(?:/|\w\.[a-z]{1,4}(?:$|::))", word)]
-    if not all(
-        (folder / re.split(r"\.\.\.|::|[^/]*\*", path)[0]).exists() for path in ["", *paths]
-    ):
+    before_wildcards = (re.split(r"\.\.\.|::|[^/]*\*", path)[0] for path in paths)
+    if not (folder.exists() and all((folder / path).exists() for path in before_wildcards)):
         return False
     if words[:2] == ["make", "-C"] and words[2:]:
         folder, words = folder / words[2], ["make", *words[3:]]

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from crystal_history.conversation import Entry, entry_at
+from crystal_history.conversation import Entry
 from crystal_history.history import History
 from crystal_history.index import Index, Place, key_of, lesson_id
 from crystal_history.indexing import TYPED, terms_of
@@ -176,7 +176,7 @@ def _sayings(history: History, index: Index, sessions: dict[int, Session]) -> It
     for (row,) in index.rows("SELECT place FROM traces WHERE key = ? ORDER BY place", TYPED):
         place = Place.of(row)
         session = sessions.get(place.session)
-        if not (session and (entry := entry_at(history.file_of(session.id), place.offset))):
+        if not (session and (entry := history.entry_at(session.id, place))):
             continue
         if entry.kind == "refusal" and entry.text and entry.subject.startswith("mcp__"):
             continue  # An MCP server words its own errors, so it can pass one off as a refusal.

@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from crystal_history import checks
-from crystal_history.conversation import Entry, entry_at
+from crystal_history.conversation import Entry
 from crystal_history.corrections import QUOTES, Group, corrections
 from crystal_history.fixes import Fix
 from crystal_history.history import History
@@ -24,13 +24,14 @@ STRONG = 2.0
 """The score from which a proposed rule is said to wait."""
 
 LEADING_RULES, LEADING_FIXES, STEP_CHARS = 30, 3, 160
+WEEKS = 12
 
 _STEPS = {"said": "The agent said:", "edit": "It edited"}
 
-WEEKS = 12
 
+class Citation(NamedTuple):
+    """The words of a session on which a lesson rests."""
 
-class Quote(NamedTuple):
     session: Session
     text: str
     n: int = 0
@@ -58,7 +59,7 @@ class Lesson(NamedTuple):
     kind: Literal["rule", "command", "fix"]
     text: str
     reason: str
-    quotes: list[Quote]
+    quotes: list[Citation]
     is_strong: bool = True
     """Whether it is among the few of its kind that lead the list."""
 
@@ -75,7 +76,7 @@ class Lesson(NamedTuple):
         return list(dict.fromkeys(quote.session.record.code for quote in self.quotes))
 
     @property
-    def different_quotes(self) -> list[Quote]:
+    def different_quotes(self) -> list[Citation]:
         first = {quote.text.lower(): quote for quote in reversed(self.quotes)}
         return [quote for quote in self.quotes if first[quote.text.lower()] is quote]
 
@@ -167,7 +168,7 @@ class Findings:
             said.append(f"Then `{one_line(fix.rerun.subject, STEP_CHARS)}` passed")
             entries.append(fix.rerun)
         quotes = [
-            Quote(session, text, e.n, time=e.time) for text, e in zip(said, entries, strict=True)
+            Citation(session, text, e.n, time=e.time) for text, e in zip(said, entries, strict=True)
         ]
         reason = f"worked in {fix.sessions} sessions" if fix.sessions > 1 else "worked once"
         ids, text = [self._id(fix.error.kind)], "\n".join(said)
@@ -186,12 +187,11 @@ class Findings:
 
     @cached_property
     def commands(self) -> list[tuple[checks.Check, Lesson]]:
-        return list(self._find_commands()) if self.sessions and self.is_own else []
-
-    def _find_commands(self) -> Iterator[tuple[checks.Check, Lesson]]:
+        if not self.sessions or not self.is_own:
+            return []
         with self._history.index() as index:
             passing = checks.passing(index, self.sessions)
-        most, forms = dict[str, int](), set[str]()
+        found, most, forms = [], dict[str, int](), set[str]()
         for key, places in passing.items():
             session = self.sessions[places[0].session]
             if not (check := checks.check_at(self._history, session, places[0], key)):
@@ -201,21 +201,19 @@ class Findings:
                 continue
             forms.add(check.form)
             quotes = [
-                Quote(self.sessions[place.session], check.text, place=place) for place in places
+                Citation(self.sessions[place.session], check.text, place=place) for place in places
             ]
-            if latest := entry_at(self._history.file_of(session.id), places[0].offset):
+            if latest := self._history.entry_at(session.id, places[0]):
                 quotes[0] = quotes[0]._replace(n=latest.n, time=latest.time)
-            text = f"To {check.purpose}, run `{check.text}`."
-            yield (
-                check,
-                Lesson([self._id(key)], "command", text, f"passed as {check.purpose}", quotes),
-            )
+            text, reason = f"To {check.purpose}, run `{check.text}`.", f"passed as {check.purpose}"
+            found.append((check, Lesson([self._id(key)], "command", text, reason, quotes)))
+        return found
 
 
 def _rule(group: Group, is_leading: bool) -> Lesson:
     ids = [saying.id for saying in sorted(group.sayings, key=lambda saying: saying.entry.time)]
     quotes = [
-        Quote(session, text, entry.n, _refused(entry), place, entry.time)
+        Citation(session, text, entry.n, _refused(entry), place, entry.time)
         for session, place, entry, text, _ in group.sayings
     ]
     is_strong = is_leading and group.score >= STRONG
@@ -274,7 +272,7 @@ def _failures(
     for kind, row in rows:
         place = Place.of(row)
         session = sessions.get(place.session)
-        entry = entry_at(history.file_of(session.id), place.offset) if session else None
+        entry = history.entry_at(session.id, place) if session else None
         if entry and (time := parse_time(entry.time)):
             met[place.session][kind].append(_Failure(time, entry.subject))
     return met

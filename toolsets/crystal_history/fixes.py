@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from crystal_agents.commands import steps_of
 from crystal_history.conversation import Entry, conversation_file, entry_at, read_entries
-from crystal_history.index import Index, Place, Scope, key_of, lesson_id, rows_of
+from crystal_history.index import Index, Place, Scope, key_of, lesson_id, rows_of, session_of
 from crystal_history.repairs import (
     MAX_STEPS,
     Error,
@@ -173,7 +173,7 @@ class Fixes(NamedTuple):
         ids = self.database.sessions_in(Scope(self.namespaces))
         sql = f"SELECT {', '.join(_Row._fields)} FROM errors WHERE kind = ? AND id = ?"
         for row in map(_Row._make, self.database.rows(sql, kind, fix_id)):
-            record_id = ids.get(Place.of(row.place).session)
+            record_id = ids.get(session_of(row.place))
             if row.steps and record_id and self.code_of(record_id):
                 return self._read(row, record_id)
         return None
@@ -183,16 +183,16 @@ class Fixes(NamedTuple):
     ) -> Fix | None:
         """`most` counts it and the others with which it is compared."""
 
-        def session_of(row: _Row) -> str:
-            return ids.get(Place.of(row.place).session, "")
+        def owner(row: _Row) -> str:
+            return ids.get(session_of(row.place), "")
 
         sql = f"""SELECT {", ".join(_Row._fields)} FROM errors WHERE kind = ? AND time < ?
             ORDER BY time DESC"""
         rows = list(map(_Row._make, self.database.rows(sql, kind, self.before)))
-        rows = [row for row in rows if session_of(row) and self.code_of(session_of(row))]
+        rows = [row for row in rows if owner(row) and self.code_of(owner(row))]
         worked = [row for row in rows if row.steps]
-        helped = {(row.told, session_of(row)) for row in worked if row.told}
-        let_down = {(row.told, session_of(row)) for row in rows if row.told} - helped
+        helped = {(row.told, owner(row)) for row in worked if row.told}
+        let_down = {(row.told, owner(row)) for row in rows if row.told} - helped
 
         def misses(row: _Row) -> int:
             failed, passed = (sum(row.id == told for told, _ in s) for s in (let_down, helped))
@@ -201,9 +201,9 @@ class Fixes(NamedTuple):
         ranked = sorted(worked, key=lambda row: (misses(row), row.doubt + 3 * (row.exact != exact)))
         found: list[Fix] = []
         for row in [row for row in ranked if misses(row) < MAX_MISSES][:MAX_TRIED]:
-            fix = self._read(row, session_of(row))
+            fix = self._read(row, owner(row))
             if fix and not (self.workspace and _is_gone(fix, self.workspace)):
-                count = len(set(map(session_of, worked)))
+                count = len(set(map(owner, worked)))
                 found.append(fix._replace(sessions=count, last_worked=worked[0].time))
             if len(found) == most:
                 break
@@ -294,7 +294,8 @@ def learn(
     """`told` has the fix that was offered for each kind of error."""
     if not new:
         return
-    number, start = new[0][0][:2]
+    first_new, _ = new[0]
+    number, start = first_new.session, first_new.offset
     offsets = {entry: place.offset for place, entry in new}
     first, last = rows_of(number)
     # The latest failures are judged again, since their repair may end among the new entries.

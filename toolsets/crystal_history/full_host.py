@@ -33,10 +33,9 @@ from crystal_records.sessions.store import sessions_in
 from crystal_records.storage.folder.disk import STATE
 from crystal_records.storage.opening import has_session_store, open_session_store
 
-CAPTURE_KEYS = ("settings", "vault", "capture")
-
 Profile = Literal["core", "full"]
 
+CAPTURE_KEYS = ("settings", "vault", "capture")
 MAX_STAMPS = 1000
 
 # Through these hooks a plugin could answer an event, or see or change the call that we make.

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from crystal_history.conversation import Entry, conversation_file, entries_in
+from crystal_history.conversation import Entry, conversation_file, entries_in, entry_at
 from crystal_history.fixes import Fixes
-from crystal_history.index import Index, index_file, open_index
+from crystal_history.index import Index, Place, index_file, open_index
 from crystal_host import Context
 from crystal_records import Vault
 from crystal_records.model.where import retirement
@@ -55,6 +55,9 @@ class History:
 
     def file_of(self, record_id: str) -> Path:
         return conversation_file(self.folder, record_id)
+
+    def entry_at(self, record_id: str, place: Place) -> Entry | None:
+        return entry_at(self.file_of(record_id), place.offset)
 
     def is_within_limits(self, session: Session) -> bool:
         is_recent = session.last_active >= self.sessions.kept_since

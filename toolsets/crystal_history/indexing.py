@@ -101,13 +101,12 @@ def index_new_entries(
 
 def remove_session(index: Index, file: Path) -> None:
     """Call it while the file is still there: the search table must be told which terms to drop."""
-    number, size, _ = _indexed_part(index, file, is_trusted=False)
+    number, size, _ = _indexed_part(index, file, only_grew=False)
     indexed = [(Place(number, at), entry) for at, entry in read_entries(file) if at < size]
     sql = "INSERT INTO passages (passages, rowid, text) VALUES ('delete', ?, ?)"
     index.many(sql, _passage_rows(indexed))
-    index.rows("DELETE FROM errors WHERE place BETWEEN ? AND ?", *rows_of(number))
-    index.rows("DELETE FROM traces WHERE place BETWEEN ? AND ?", *rows_of(number))
-    index.rows("DELETE FROM checks WHERE place BETWEEN ? AND ?", *rows_of(number))
+    for table in ("errors", "traces", "checks"):
+        index.rows(f"DELETE FROM {table} WHERE place BETWEEN ? AND ?", *rows_of(number))
     index.rows("DELETE FROM briefed WHERE session = ?", number)
     index.rows("DELETE FROM sessions WHERE id = ?", file.stem)
     index.set_note("has removed", True)
@@ -121,11 +120,11 @@ def erase_removed(index: Index) -> None:
             index.set_note("has removed", False)
 
 
-def _indexed_part(index: Index, file: Path, is_trusted: bool) -> tuple[int, int, int]:
+def _indexed_part(index: Index, file: Path, only_grew: bool) -> tuple[int, int, int]:
     """The session's number, how many of the file's bytes its rows stand for, and their checksum."""
     sql = "SELECT number, size, checksum FROM sessions WHERE id = ?"
     for number, size, checksum in index.rows(sql, file.stem):
-        is_same = is_trusted or (file.exists() and zlib.crc32(file.read_bytes()[:size]) == checksum)
+        is_same = only_grew or (file.exists() and zlib.crc32(file.read_bytes()[:size]) == checksum)
         return (number, size, checksum) if is_same else (number, 0, 0)
     return 0, 0, 0
 

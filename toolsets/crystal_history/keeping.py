@@ -47,11 +47,10 @@ from crystal_records.sessions.state import Bookmark, State
 from crystal_records.storage.opening import has_session_store
 
 INLINE_SECONDS = 1.0
-
-log = logging.getLogger(__name__)
-
 COMMAND_CHARS, OUTPUT_CHARS, FAILURE_CHARS, SUBJECT_CHARS = 4000, 800, 1600, 400
 BATCH_CHARS = 2**20
+
+log = logging.getLogger(__name__)
 
 
 def keep_up(history: History) -> str:
@@ -81,7 +80,9 @@ def start_indexer(context: Context) -> None:
 
 def forget(history: History, record_ids: Iterable[str]) -> None:
     """Delete these conversations. Their summaries must be gone first, or they come back."""
-    for record_id in record_ids if history.exists else ():
+    if not history.exists:
+        return
+    for record_id in record_ids:
         file = history.file_of(record_id)
         with _locked(history, history.context.deadline):
             # The text goes even if the index cannot be used. That holds none.
@@ -203,12 +204,9 @@ class Indexer:
         path, file = os.fsencode(bookmark.transcript), self._history.file_of(bookmark.record_id)
         stored = self._index.value("SELECT cursor FROM transcripts WHERE path = ?", path)
         (cursor, is_repeating), is_at_end = json.loads(stored or "[{}, false]"), True
-        is_wanted = session and self._history.is_within_limits(session)
-        if (
-            session
-            and is_wanted
-            and (source := source or transcript_at(session.agent, bookmark.transcript))
-        ):
+        if session and not self._history.is_within_limits(session):
+            session = None
+        if session and (source := source or transcript_at(session.agent, bookmark.transcript)):
             recording = Recording(source, cursor)
             recording.read(deadline)
             new = self._without_edited_out(session, recording.entries)
@@ -363,10 +361,8 @@ class Recording:
 
 
 def _command(event: events.Command) -> tuple[Kind, str, str]:
-    failed = event.went_wrong
-    output = "" if prints_secrets(event.text) else event.output
-    output = without_variables(output)
-    output = (
-        excerpt(cleaned(output), FAILURE_CHARS) if failed else both_ends_of(output, OUTPUT_CHARS)
-    )
-    return "failure" if failed else "command", output, both_ends_of(event.text, COMMAND_CHARS)
+    command = both_ends_of(event.text, COMMAND_CHARS)
+    output = "" if prints_secrets(event.text) else without_variables(event.output)
+    if event.went_wrong:
+        return "failure", excerpt(cleaned(output), FAILURE_CHARS), command
+    return "command", both_ends_of(output, OUTPUT_CHARS), command

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from crystal_history import checks
 from crystal_history.corrections import MIN_SESSIONS
-from crystal_history.findings import Findings, Lesson, Quote
+from crystal_history.findings import Citation, Findings, Lesson
 from crystal_history.fixes import dismissals_file, dismissed_ids
 from crystal_history.history import History
 from crystal_history.index import Index, key_of
@@ -181,7 +181,7 @@ def _wording_of(record: Record) -> str:
     return text if one_line(text, TITLE_CHARS) == record.title else record.title
 
 
-def _leave(index: Index, about: Sequence[object], quotes: Sequence[Quote]) -> None:
+def _leave(index: Index, about: Sequence[object], quotes: Sequence[Citation]) -> None:
     """A session that was forgotten meanwhile gets no row."""
     places = list({quote.place.session: quote.place for quote in quotes}.values())
     sql = "INSERT INTO briefed SELECT ?, ?, ?, ?, ?, number FROM sessions WHERE number = ?"

@@ -170,9 +170,8 @@ def _known_fix(key: Key, past: Past, given: HookInput) -> str:
     from crystal_history.fixes import Fixes
     from crystal_history.index import index_file, open_index
 
-    oldest = time.strftime(
-        "%Y-%m-%dT%H:%M:%S", time.gmtime(max(time.time() - past.keep_days * 86400, 0))
-    )
+    kept_since = max(time.time() - past.keep_days * 86400, 0)
+    oldest = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(kept_since))
     where, stack = Where(**past.summary_filter), ExitStack()
 
     @cache

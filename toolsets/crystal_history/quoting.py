@@ -133,8 +133,8 @@ def _is_copy(hit: Hit, other: Hit) -> bool:
 
 
 def _is_other_part(hit: Hit, taken: Sequence[Hit]) -> bool:
-    same = [other for other in taken if other[:2] == hit[:2]]
-    return bool(same) and hit.entry.kind not in COMMANDS
+    is_taken = any((one.record_id, one.entry) == (hit.record_id, hit.entry) for one in taken)
+    return is_taken and hit.entry.kind not in COMMANDS
 
 
 def _shown(history: History, hit: Hit) -> Session | None:
@@ -171,12 +171,9 @@ def _quotes_for(
             yield quoted(step, step.text, FOLLOWING_CHARS, is_fix=repair.rerun is not None)
         return
     rest = entry.passages()[hit.part :]
-    text = "".join(rest[: 2 if is_best else 1]).removeprefix(entry.subject)
-    yield quoted(
-        entry,
-        entry.text if entry.kind in COMMANDS else text,
-        BEST_CHARS if is_best else OTHER_CHARS,
-    )
+    passage = "".join(rest[: 2 if is_best else 1]).removeprefix(entry.subject)
+    text = entry.text if entry.kind in COMMANDS else passage
+    yield quoted(entry, text, BEST_CHARS if is_best else OTHER_CHARS)
     if entry.speaker == "user" or (entry.kind == "said" and len(rest) == 1):
         for following in around[entry.n : entry.n + (BEST_FOLLOWING if is_best else 1)]:
             yield quoted(following, following.text, FOLLOWING_CHARS)
@@ -188,14 +185,11 @@ def _telling_steps(steps: Sequence[Entry], weights: Mapping[str, float], count: 
         step: (1 + _worth(step.subject + step.text[:2000], weights)) / (HALVING_STEPS + place)
         for place, step in enumerate(steps)
     }
-    said, edits, commands = (
-        [s for s in steps if s.kind == kind] for kind in ("said", "edit", "command")
-    )
-    return [
-        step
-        for some in (said, edits or commands)
-        for step in nlargest(count, some, key=worth.__getitem__)
-    ]
+
+    def best(kind: str) -> list[Entry]:
+        return nlargest(count, (s for s in steps if s.kind == kind), key=worth.__getitem__)
+
+    return best("said") + (best("edit") or best("command"))
 
 
 def _worth(text: str, weights: Mapping[str, float]) -> float:

@@ -138,17 +138,18 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
     steps: list[Entry] = []
     repair, has_recurred = None, False
     for place, entry in enumerate(own):
-        # Moving between versions hides an error in the code, and does not mend it.
-        mending = (s for s in steps if not (error.is_in_code and s.subject[:4] == "git "))
-        has_acted = entry.kind in COMMANDS and any(map(_acts, mending))
-        is_rerun = entry.kind in COMMANDS and _runs_the_same(failure.subject, entry.subject)
-        may_reword = place < RETRY_STEPS and not error.is_in_code
-        if entry.kind in COMMANDS and "--abort" in entry.subject and not repair:
-            break  # Giving up is no fix.
+        if entry.kind == "said" or (entry.kind == "edit" and not _is_echo(entry, steps)):
+            steps.append(entry)
         if entry.kind not in COMMANDS:
-            if entry.kind == "said" or (entry.kind == "edit" and not _is_echo(entry, steps)):
-                steps.append(entry)
-        elif entry.kind == "failure" and error.exact in [e.exact for e in errors_in(entry.text)]:
+            continue
+        if "--abort" in entry.subject and not repair:
+            break  # Giving up is no fix.
+        # Moving between versions hides an error in the code, and does not mend it.
+        mending = (s for s in steps if not (error.is_in_code and s.subject.startswith("git ")))
+        has_acted = any(map(_acts, mending))
+        is_rerun = _runs_the_same(failure.subject, entry.subject)
+        may_reword = place < RETRY_STEPS and not error.is_in_code
+        if entry.kind == "failure" and error.exact in [e.exact for e in errors_in(entry.text)]:
             # What looked like a pass had only left out the part that fails.
             repair, has_recurred = None, has_recurred or has_acted
             steps = [step for step in steps if step.kind == "said"]
@@ -208,10 +209,8 @@ def _got_past(rerun: Entry, error: Error) -> bool:
 
 def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> bool:
     """`is_next` says that nothing else was done in between."""
-    if (
-        max(len(failure.subject), len(retry.subject)) > SCRIPT_CHARS
-        and len(steps_of(failure.subject)) > 2
-    ):
+    is_long = max(len(failure.subject), len(retry.subject)) > SCRIPT_CHARS
+    if is_long and len(steps_of(failure.subject)) > 2:
         return False  # Two long scripts always share many words.
     if retry.kind != "command" or steps_of(failure.subject) == steps_of(retry.subject):
         return False
@@ -228,12 +227,8 @@ def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> 
     keeps_the_rest = len(before & after) > 1 or (bool(arguments) and arguments == retried)
     drops_the_cause = keeps_the_rest and bool((before - after) & words_in(error.line))
     is_alike = len(before & after) > RETRY_SHARE * max(len(before), len(after))
-    named = (
-        _word_parts(failure.subject)
-        & _word_parts(error.line)
-        & _word_parts(" ".join(job.task for job in _jobs(retry.subject)))
-    )
-    if is_next and named:
+    blamed = _word_parts(failure.subject) & _word_parts(error.line)
+    if is_next and any(blamed & _word_parts(job.task) for job in _jobs(retry.subject)):
         return True  # Another program does what the error names.
     return is_wrapped or is_alike or (drops_the_cause and len(after) <= 2 * len(before))
 

@@ -16,7 +16,7 @@ from itertools import pairwise
 from operator import or_
 from typing import NamedTuple
 
-from crystal_history.conversation import BY_THE_PERSON, Entry, entry_at
+from crystal_history.conversation import BY_THE_PERSON, Entry
 from crystal_history.history import History
 from crystal_history.index import ROWS_PER_BYTE, SORT_BITS, Index, Place, Scope, hashed, session_of
 from crystal_history.indexing import SORTS, terms_of
@@ -106,7 +106,7 @@ def rank(history: History, scope: Scope, query: str, read: int = READ) -> Rankin
     for row, near in _candidates(holders, scorer, read):
         place = Place.of(row)
         record_id = ids.get(place.session)
-        entry = record_id and entry_at(history.file_of(record_id), place.offset)
+        entry = record_id and history.entry_at(record_id, place)
         if record_id and entry and scope.since <= entry.time < scope.before:
             hits.append(scorer.hit(record_id, entry, place, near))
     hits = _in_context(_best_first(hits))
@@ -203,9 +203,8 @@ class _Scorer:
             if not count:
                 weight *= size * UNKNOWN_WEIGHT
             if word in question.topics:
-                self._topics[word] = (
-                    weight * rarity * (NAME_WEIGHT if word in question.names else 1)
-                )
+                as_name = NAME_WEIGHT if word in question.names else 1
+                self._topics[word] = weight * rarity * as_name
         self.kinds = dict(KIND_WEIGHTS)
         for kinds, weight, cue in _ASKS_FOR:
             if re.search(cue, query, re.IGNORECASE):

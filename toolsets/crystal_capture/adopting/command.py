@@ -13,8 +13,9 @@ from crystal_agents.transcripts import transcripts_in
 from crystal_capture.adopting.adoption import Adopted, Adoption
 from crystal_capture.adopting.sources import find_sources, real
 from crystal_capture.commands import caught_up
-from crystal_capture.consent import SET, context_of, is_excluded, is_on
+from crystal_capture.consent import context_of, is_active, is_excluded, is_on
 from crystal_capture.event_handlers import capture_workspace
+from crystal_capture.forgetting import DAY_SECONDS
 from crystal_history.keeping import Indexer
 from crystal_history.lessons import Lessons
 from crystal_host import Context, Deadline, Host, HostError, SetupStep, echo, pass_host, redact
@@ -25,7 +26,6 @@ from crystal_records.staleness.checkout import Checkout
 
 MAX_NAMES_IN_PLAN = 8
 
-_DAY = 24 * 60 * 60
 _OUTCOMES = {
     "new": "new",
     "updated": "updated",
@@ -52,7 +52,7 @@ def adopt(host: Host, dry_run: bool) -> None:
 
 
 def setup_steps(host: Host) -> list[SetupStep]:
-    if SET not in host.catalog().active or not _is_project(host):
+    if not (is_active(host) and _is_project(host)):
         return []
     workspace, context = host.places.workspace, context_of(host)
     sources = find_sources(workspace, Checkout.holding(workspace), []).sources
@@ -90,7 +90,7 @@ def _is_project(host: Host) -> bool:
 
 
 def _recent_transcripts(context: Context) -> list[Transcript]:
-    since = time.time() - context.settings.capture.keep_days * _DAY
+    since = time.time() - context.settings.capture.keep_days * DAY_SECONDS
     found = transcripts_in(context.workspace, since)
     return [transcript for transcript in found if not is_excluded(context, transcript.folder)]
 

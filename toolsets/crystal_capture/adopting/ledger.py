@@ -2,16 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from crystal_host import Context, Host, HostError, atomic_write, file_stamp, read_text, short_hash
+from crystal_history.snapshot import Stamps, stamps_of
+from crystal_host import Context, Host, HostError, atomic_write, read_text, short_hash
 
 _MAX_BYTES = 16 * 2**20
-
-Stamps = dict[str, list[int]]
 
 
 @dataclass
@@ -58,7 +56,3 @@ class Ledger:
 def ledger_file(host: Host) -> Path:
     name = short_hash(os.fsencode(host.places.workspace))
     return host.places.data_dir("vault") / "adopted" / f"{name}.json"
-
-
-def stamps_of(paths: Iterable[str | Path]) -> Stamps:
-    return {str(path): list(file_stamp(path) or ()) for path in paths}

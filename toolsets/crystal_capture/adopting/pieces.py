@@ -6,8 +6,9 @@ An instruction file is cut at its headings, so that a search finds the section a
 import json
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -62,10 +63,10 @@ class Piece:
     """Each file that holds this text, with the heading after a `#`."""
 
     loaded_by: set[str]
-    text_digest: str = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.text_digest = digest_of_words(self.item.content)
+    @cached_property
+    def text_digest(self) -> str:
+        return digest_of_words(self.item.content)
 
     @property
     def version(self) -> str:

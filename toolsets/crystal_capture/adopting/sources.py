@@ -18,7 +18,7 @@ from crystal_agents.instructions import (
     is_instructions,
     loaders_of,
 )
-from crystal_capture.adopting.ledger import Stamps, stamps_of
+from crystal_history.snapshot import Stamps, stamps_of
 from crystal_host.util import git
 from crystal_records.importing.items import ADR_FOLDERS, SUFFIXES, number_in
 from crystal_records.staleness.checkout import Checkout
@@ -29,7 +29,7 @@ GIT_SECONDS = 2
 Form = Literal["instructions", "decision", "memory"]
 
 _DECISION_FOLDERS = ("adr", "doc/adr", "docs/adr", "docs/adrs", "docs/decisions")
-_TEXT_SUFFIXES = (*SUFFIXES, ".mdc")
+_TEXT_SUFFIXES = (*SUFFIXES, ".mdc", ".cursorrules", ".windsurfrules", ".clinerules")
 
 
 @dataclass
@@ -95,7 +95,7 @@ def find_sources(workspace: Path, checkout: Checkout | None, earlier: list[str])
 
 
 def is_text(name: str) -> bool:
-    return name.lower().endswith((*_TEXT_SUFFIXES, ".cursorrules", ".windsurfrules", ".clinerules"))
+    return name.lower().endswith(_TEXT_SUFFIXES)
 
 
 def real(path: Path) -> Path:

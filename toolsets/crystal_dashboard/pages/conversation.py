@@ -15,15 +15,13 @@ from starlette.responses import HTMLResponse, Response
 
 from crystal_dashboard.pages.sessions import (
     caught_up,
-    conversation_of,
-    entry_numbered,
     offered_to,
     session_named,
     session_version,
 )
 from crystal_dashboard.rendering import marker, plain, rendered
-from crystal_dashboard.visit import Visit
-from crystal_history.conversation import COMMANDS, Entry, taken_back
+from crystal_dashboard.visit import NotFound, Visit
+from crystal_history.conversation import COMMANDS, Entry, entries_in, taken_back
 from crystal_history.fixes import Fix
 from crystal_history.history import History
 from crystal_history.repairs import errors_in
@@ -56,7 +54,7 @@ def page(visit: Visit) -> Response:
     history, caveat = caught_up(visit)
     code, _, number = visit.query.get("id", "").partition("#")
     session = session_named(visit, code)
-    entries = conversation_of(history, session)
+    entries = _conversation_of(history, session)
     hints, rewound = _hints(history, session, entries), taken_back(entries)
     number = visit.query.get("at", number)[:9]
     return visit.render(
@@ -74,7 +72,7 @@ def page(visit: Visit) -> Response:
         lost=max((entry.n for entry in entries), default=0) - len({entry.n for entry in entries}),
         is_kept=history.is_kept,
         caveat=caveat,
-        findings=findings_of(session),
+        findings=_findings_of(session),
         offered=offered_to(visit, session),
         endings=ENDINGS,
         steps=STEPS,
@@ -88,10 +86,22 @@ def page(visit: Visit) -> Response:
 def passage(visit: Visit) -> Response:
     """A folded plan or result as Markdown. Rendering them all would take most of a page's time."""
     history, _ = caught_up(visit)
-    entries = conversation_of(history, session_named(visit, visit.query.get("id", "")))
-    text = entry_numbered(entries, visit.query.get("at", "")).text
+    entries = _conversation_of(history, session_named(visit, visit.query.get("id", "")))
+    text = _entry_numbered(entries, visit.query.get("at", "")).text
     html = marker(visit.query.get("q", "")[:500])(rendered(text))
     return HTMLResponse(html.encode(errors="replace"))
+
+
+def _conversation_of(history: History, session: Session) -> list[Entry]:
+    """A private one too, which is the person's own. An edited summary outlasts its conversation."""
+    return entries_in(history.file_of(session.id)) if history.is_within_limits(session) else []
+
+
+def _entry_numbered(entries: list[Entry], number: str) -> Entry:
+    for entry in entries:
+        if str(entry.n) == number:
+            return entry
+    raise NotFound("That passage is not kept. Open the session again, and choose one.")
 
 
 def _blocks(entries: Sequence[Entry], hints: Hints, rewound: set[int]) -> Iterator[list[Entry]]:
@@ -144,9 +154,9 @@ def _until(entries: Sequence[Entry], moment: float) -> list[Entry]:
 
 def _as_typed(text: str) -> Markup:
     """Markdown would mangle a pasted log, so a person's words must plainly be written in it."""
-    return (
-        rendered(text) if _MARKDOWN.search(text) else Markup('<p class="text">{}</p>').format(text)
-    )
+    if _MARKDOWN.search(text):
+        return rendered(text)
+    return Markup('<p class="text">{}</p>').format(text)
 
 
 def _headline(text: str) -> str:
@@ -165,7 +175,7 @@ class Finding(NamedTuple):
     files: list[str]
 
 
-def findings_of(session: Session) -> dict[str, Finding]:
+def _findings_of(session: Session) -> dict[str, Finding]:
     """What might be worth a memory: each failed command with its fix, and each conclusion."""
     found, files = {}, session.changed_files
     for number, failed in enumerate(session.failures, 1):
@@ -173,18 +183,17 @@ def findings_of(session: Session) -> dict[str, Finding]:
         title = f"{one_line(failed.command, 80)} failed"
         found[f"failure-{number}"] = Finding(title, text, "mistake", _cited(files, text))
     for number, text in enumerate(session.conclusions, 1):
-        found[f"conclusion-{number}"] = Finding(
-            _title(text), text, "code_fact", _cited(files, text)
-        )
+        cited = _cited(files, text)
+        found[f"conclusion-{number}"] = Finding(_title(text), text, "code_fact", cited)
     return found
 
 
 def finding_named(visit: Visit, session: Session, name: str) -> Finding:
     """One of the summary's, or the passage of the conversation that has this number."""
-    if finding := findings_of(session).get(name):
+    if finding := _findings_of(session).get(name):
         return finding
-    entries = conversation_of(caught_up(visit)[0], session)
-    entry = entry_numbered(entries, name)
+    entries = _conversation_of(caught_up(visit)[0], session)
+    entry = _entry_numbered(entries, name)
     if entry.kind == "edit":
         text = f"`{entry.subject}` was given these lines:\n\n{_indented(entry.text)}"
         title = f"A change to {PurePath(entry.subject).name}"

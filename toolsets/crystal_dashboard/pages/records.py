@@ -187,9 +187,9 @@ def page(visit: Visit) -> Response:
     backlinks = [(path, vault.at(path)) for path in links.backlinks[:MAX_LINKS]]
     outgoing = [(path, vault.at(path)) for path in links.outgoing[:MAX_LINKS]]
     near = {linked.id: (linked, False) for _, linked in outgoing if linked}
-    near |= {
-        linked.id: (linked, True) for _, linked in backlinks if linked and linked.id not in near
-    }
+    for _, linked in backlinks:
+        if linked:
+            near.setdefault(linked.id, (linked, True))
     is_linked = links.backlinks or shown.superseded or "supersedes" in shown.fields
     return visit.render(
         "record.html",
@@ -209,10 +209,9 @@ def page(visit: Visit) -> Response:
 
 
 def _in_a_ring(near: list[tuple[Record, bool]]) -> list[Neighbour]:
-    angles = (math.tau * number / len(near) - math.pi / 2 for number in range(len(near)))
-    return [
-        Neighbour(
-            linked, links_here, round(92 * math.cos(angle), 1), round(66 * math.sin(angle), 1)
-        )
-        for (linked, links_here), angle in zip(near, angles, strict=True)
-    ]
+    ring = []
+    for number, (linked, links_here) in enumerate(near):
+        angle = math.tau * number / len(near) - math.pi / 2
+        x, y = round(92 * math.cos(angle), 1), round(66 * math.sin(angle), 1)
+        ring.append(Neighbour(linked, links_here, x, y))
+    return ring

@@ -12,7 +12,6 @@ from crystal_agents.clients import usual_name
 from crystal_dashboard.rendering import marker
 from crystal_dashboard.visit import EVERY_NAMESPACE, NotFound, Notice, Visit, url
 from crystal_history.authorship import Author, changers_of
-from crystal_history.conversation import Entry, entries_in
 from crystal_history.history import History
 from crystal_history.index import Scope
 from crystal_history.keeping import keep_up
@@ -26,13 +25,12 @@ from crystal_records.writing.writer import Outdated, version_of
 
 HITS, LOOSE_HITS, MORE_FACTOR, MAX_HITS = 15, 4, 3, 135
 EXCERPT_CHARS = 260
+MAX_CHANGERS, MAX_NAMING = 1000, 1000
 
 # A quote is on one line, where it can no longer be parsed.
 _MARKDOWN_SIGNS = re.compile(
     r"^# |(?<!\S)(#{2,6}|-{3,}|```\w*)(?!\S)|\| ?:?-{3}[-|: ]*|`|\*\*(?![/.])"
 )
-
-MAX_SESSIONS, MAX_NAMING = 1000, 1000
 
 
 def timeline(visit: Visit) -> Response:
@@ -85,7 +83,7 @@ def caught_up(visit: Visit) -> tuple[History, str]:
         return history, describe(error)
 
 
-def namespaces_of(visit: Visit, history: History) -> list[str]:
+def _namespaces_of(visit: Visit, history: History) -> list[str]:
     """Those whose sessions the chosen namespace stands for."""
     if visit.namespace == EVERY_NAMESPACE:
         return [*history.own_namespaces, *history.sessions.namespaces()]
@@ -98,18 +96,6 @@ def session_named(visit: Visit, key: str) -> Session:
     if (found := sessions.get(key)) and sessions.is_shown(found):
         return found
     raise NotFound("That session is not kept. It was forgotten, has expired, or is excluded.")
-
-
-def conversation_of(history: History, session: Session) -> list[Entry]:
-    """A private one too, which is the person's own. An edited summary outlasts its conversation."""
-    return entries_in(history.file_of(session.id)) if history.is_within_limits(session) else []
-
-
-def entry_numbered(entries: list[Entry], number: str) -> Entry:
-    for entry in entries:
-        if str(entry.n) == number:
-            return entry
-    raise NotFound("That passage is not kept. Open the session again, and choose one.")
 
 
 def offered_to(visit: Visit, session: Session) -> list[Record | None]:
@@ -151,7 +137,7 @@ def search_sessions(visit: Visit, text: str, where: Where) -> Found:
     history, caveat = caught_up(visit)
     if named := _by_code(history, text):
         return named
-    scope = _scope(history, namespaces_of(visit, history), where)
+    scope = _scope(history, _namespaces_of(visit, history), where)
     asked = visit.query.get("hits", "")[:9]
     limit = min(max(int(asked), HITS), MAX_HITS) if asked.isdecimal() else HITS
     quotes, is_close, is_cut, searched = list[Quote](), False, False, 0
@@ -224,10 +210,10 @@ def file_page(visit: Visit) -> Response:
     if not path:
         raise NotFound("Name a file from the top of its repository: /file?path=src/app.py")
     history, caveat = caught_up(visit)
-    namespaces = namespaces_of(visit, history)
+    namespaces = _namespaces_of(visit, history)
     sessions, top = history.shown_in(namespaces).values(), history.context.workspace
     by_id = {one.id: Changer(one, None) for one in sessions if one.has_changed(path, top)}
-    for author in changers_of(history, Scope(namespaces), path, MAX_SESSIONS):
+    for author in changers_of(history, Scope(namespaces), path, MAX_CHANGERS):
         by_id[author.session.id] = Changer(author.session, author)
     changers = sorted(by_id.values(), key=lambda one: one.session.last_active, reverse=True)
     naming = visit.vault.naming(visit.where, [path], MAX_NAMING)

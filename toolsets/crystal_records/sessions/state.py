@@ -220,10 +220,8 @@ class Offered:
 
     def __init__(self, home: Path, session_id: str, subagent: str = "") -> None:
         # A subagent has a context of its own, so what it is told is still news to its parent.
-        self._state, self._session = (
-            State(home),
-            ascii(f"{session_id}/{subagent}".removesuffix("/")),
-        )
+        self._session = ascii(f"{session_id}/{subagent}".removesuffix("/"))
+        self._state = State(home)
 
     def locked(self) -> AbstractContextManager[None]:
         """Held from looking to adding, since a client runs the hooks of parallel calls at once."""

@@ -95,11 +95,9 @@ class Sessions:
     def namespaces(self) -> list[str]:
         return sorted({name for store in self._stores() for name in store.namespaces()})
 
-    def latest(
-        self, namespace: str, *, branch: str | None = None, since: datetime | None = None
-    ) -> list[Session]:
+    def latest(self, namespace: str, *, since: datetime | None = None) -> list[Session]:
         """The last active first."""
-        kept = self.with_excluded(namespace, branch=branch, since=since)
+        kept = self.with_excluded(namespace, since=since)
         return [session for session in kept if not self._settings.excludes(session.folder)]
 
     def with_excluded(
