@@ -2,6 +2,7 @@
 
 import pytest
 
+from crystal_records.storage.folder.disk import OtherHomes
 from support import write
 from syncing import settle
 
@@ -61,3 +62,13 @@ def test_a_stale_copy_does_not_outlive_a_record_forgotten_elsewhere(shared, forg
     settle(*((a, b) if forgetter_first else (b, a)))
     assert a.files() == {}
     assert public in [trashed.read_bytes() for trashed in b.vault.glob(".trash/**/*.md")]
+
+
+def test_another_home_on_the_folder_is_told_that_sync_wrote(shared, tmp_path):
+    a, b, _ = shared
+    a.save()
+    a.sync()
+    other_home = OtherHomes(b.vault, tmp_path)
+    before = other_home.marks()
+    b.sync()
+    assert other_home.marks() != before

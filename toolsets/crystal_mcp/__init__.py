@@ -28,6 +28,6 @@ def crystal_commands(wanted: str | None) -> list[click.Command]:
 
 @hookimpl
 def crystal_doctor(host: Host) -> list[Check]:
-    from crystal_mcp.commands import server_checks
+    from crystal_mcp.doctor import server_checks
 
     return list(server_checks(host))

@@ -1,11 +1,10 @@
-"""`tools add`, `tools accept` and `tools remove`, and the checks of `doctor`."""
+"""`tools add`, `tools accept` and `tools remove`."""
 
 import json
 import os
 import re
-import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
@@ -14,7 +13,6 @@ from typing import Any, NamedTuple
 import click
 
 from crystal_host import (
-    Check,
     Deadline,
     Host,
     HostError,
@@ -43,9 +41,8 @@ from crystal_mcp.pins import (
     visible,
 )
 from crystal_mcp.secrets import Secrets, passing_on, variables_named
-from crystal_mcp.server_set import MANIFEST_FILE, PATH_LIKE, Program, ServerKeys, ServerSet, is_code
+from crystal_mcp.server_set import MANIFEST_FILE, PATH_LIKE, ServerKeys, ServerSet, is_code
 
-DOCTOR_AREA = "MCP servers"
 _WITH_DEFAULT = re.compile(r"\$\{(\w+):-([^}]*)\}")
 _INPUT = re.compile(r"\$\{input:([A-Za-z_][\w.-]*)\}")
 
@@ -412,45 +409,3 @@ def _say_what_to_export(server_set: ServerSet, secrets: Secrets) -> None:
         )
     if needed := variables_named(server_set.keys):
         warn(passing_on(needed))
-
-
-# What `doctor` can tell about the servers without starting any
-
-
-def server_checks(host: Host) -> Iterator[Check]:
-    for tool_set in host.catalog().active.values():
-        if tool_set.manifest and tool_set.manifest.runner == "mcp":
-            server_set = ServerSet(tool_set.manifest, host.places.home)
-            yield from _program_checks(server_set)
-            yield from _variable_checks(server_set)
-            yield from _secret_checks(server_set)
-
-
-def _program_checks(server_set: ServerSet) -> Iterator[Check]:
-    address = server_set.address
-    if not isinstance(address, Program) or "${" in address.command[0]:
-        return
-    if not shutil.which(address.command[0], path=address.env.get("PATH")):
-        message = f"{server_set.name}: the program '{address.command[0]}' was not found."
-        fix = f"Install it, or correct the command in {server_set.manifest.path}."
-        yield Check(DOCTOR_AREA, "warning", message, fix)
-
-
-def _variable_checks(server_set: ServerSet) -> Iterator[Check]:
-    for variable in variables_named(server_set.keys):
-        needs, advice = f"{server_set.name} needs {variable}", passing_on([variable])
-        if variable in os.environ:
-            yield Check(DOCTOR_AREA, "note", f"{needs}, which is set here.", advice)
-        else:
-            fix = f"Export it where your clients start. {advice}"
-            yield Check(DOCTOR_AREA, "warning", f"{needs}, which is not set.", fix)
-
-
-def _secret_checks(server_set: ServerSet) -> Iterator[Check]:
-    path = server_set.manifest.path
-    try:
-        if Secrets(server_set.name, server_set.keys).values:
-            fix = "Export it as a variable, and write ${NAME} in its place."
-            yield Check(DOCTOR_AREA, "warning", f"{path} seems to hold a secret.", fix)
-    except HostError as error:
-        yield Check(DOCTOR_AREA, "warning", f"{path}: {error}")
