@@ -71,6 +71,7 @@ def test_a_hook_that_only_reads_loads_nothing_for_saving_or_installing(box, even
     assert not imported & {
         "crystal_agents.editing",
         "crystal_clients.installing",
+        "crystal_host.api.sampling",
         "crystal_host.runners.exec",
         "crystal_records.staleness.gathering",
         "crystal_records.review",

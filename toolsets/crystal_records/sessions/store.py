@@ -3,7 +3,7 @@
 import json
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -104,7 +104,7 @@ class Sessions:
         self, namespace: str, *, branch: str | None = None, since: datetime | None = None
     ) -> list[Session]:
         """Also those of excluded folders, which a person must be able to find and forget."""
-        where = replace(sessions_in([namespace]), branch=branch)
+        where = sessions_in([namespace]).but(branch=branch)
         found: dict[str, Session] = {}
         for store in self._stores():
             # The index cannot order by activity, but a record is written after its session acts.
@@ -219,8 +219,8 @@ class Sessions:
         """The ids of the unshared sessions that have expired."""
         if not (self._has_local() and (names := self._local.namespaces())):
             return []
-        everything = replace(sessions_in(names), current=False, private=True, not_statuses=())
-        begun_before = replace(everything, created_within=(date(1970, 1, 1), cutoff.date()))
+        everything = sessions_in(names).but(current=False, private=True, not_statuses=())
+        begun_before = everything.but(created_within=(date(1970, 1, 1), cutoff.date()))
         return [old.id for old in self._local.listed(begun_before) if old.has_expired(cutoff)]
 
     def _stores(self) -> list[SessionStore]:
