@@ -19,7 +19,7 @@ from capture.agents import (
     start_repository,
     turn_on,
 )
-from crystal_history import keeping
+from crystal_history import keeping, recording
 from crystal_history.conversation import Entry, append, entries_in, read_entries
 from crystal_history.history import History
 from crystal_host import Caller, Deadline, HostError, Remote
@@ -291,7 +291,7 @@ def test_nothing_is_kept_twice_or_lost(box, loss):
 
 def test_indexing_resumes_batch_by_batch(box, monkeypatch):
     long_session(box)
-    monkeypatch.setattr(keeping, "BATCH_CHARS", 100)
+    monkeypatch.setattr(recording, "BATCH_CHARS", 100)
     assert keeping.catch_up(History(box.host.context("vault")), Deadline(0)) == 1
     command("adopt")
     assert len(entries_in(conversations(box)[0])) == 120
@@ -299,7 +299,7 @@ def test_indexing_resumes_batch_by_batch(box, monkeypatch):
 
 @pytest.mark.parametrize("batch_chars", [10, 1000])
 def test_adopt_keeps_each_turn_once_and_in_order(box, monkeypatch, batch_chars):
-    monkeypatch.setattr(keeping, "BATCH_CHARS", batch_chars)
+    monkeypatch.setattr(recording, "BATCH_CHARS", batch_chars)
     Claude(box).asked("Fire the kiln").says("The saggar cracked.")
     moved = Claude(box, 60).asked("One").says("1")
     moved.age_transcript()

@@ -10,6 +10,7 @@ from crystal_dashboard.pages import (
     review,
     sessions,
     trash,
+    work,
 )
 
 PAGES = {
@@ -26,8 +27,8 @@ PAGES = {
     "/file": sessions.file_page,
     "/notes": notes.listing,
     "/note": notes.note,
-    "/handoffs": overviews.handoffs,
-    "/tasks": overviews.tasks,
+    "/handoffs": work.handoffs,
+    "/tasks": work.tasks,
     "/trash": trash.listing,
     "/briefing": overviews.briefing,
     "/activity": overviews.activity,
@@ -44,8 +45,8 @@ ACTIONS = {
     "/session/forget": sessions.forget_session,
     "/note": notes.save,
     "/note/forget": notes.forget,
-    "/handoffs/mark": overviews.mark_handoff,
-    "/tasks/move": overviews.move_task,
+    "/handoffs/mark": work.mark_handoff,
+    "/tasks/move": work.move_task,
     "/trash/restore": trash.restore,
     "/trash/purge": trash.purge,
     "/undo": changes.undo,

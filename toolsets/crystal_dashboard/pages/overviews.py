@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from crystal_agents.clients import all_clients
 from crystal_dashboard.visit import Visit
-from crystal_history.client_events import Profile, briefing_for
+from crystal_history.full_host import Profile, briefing_for
 from crystal_host import CallRecord, doctor_checks, find_attachments
 from crystal_records import parse_time
 

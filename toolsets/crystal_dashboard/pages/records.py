@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from crystal_dashboard.pages.overviews import STATUSES
 from crystal_dashboard.pages.review import beside_code, stale_memories
 from crystal_dashboard.pages.sessions import QUOTING, search_sessions
+from crystal_dashboard.pages.work import STATUSES
 from crystal_dashboard.rendering import plain, record_body
 from crystal_dashboard.visit import PAGE_SIZE, Shown, Visit, url
 from crystal_host import HostError
