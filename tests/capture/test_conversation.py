@@ -97,6 +97,25 @@ def ending(transcript):
     return [event.ending for event in read(transcript, {}) if type(event) is events.TurnState][-1]
 
 
+@pytest.mark.parametrize("version", ["2.1.41", "2.1.150"])
+def test_what_was_typed_while_claude_code_worked_is_read_once(box, version):
+    def queue(operation, **more):
+        return {"type": "queue-operation", "operation": operation, "sessionId": "s", **more}
+
+    typed = ["Use oak", "And no nails"]
+    attached = [{"type": "queued_command", "prompt": words} for words in typed]
+    transcript = claude(
+        box,
+        claude_user("Build a shed", cwd=str(box.workspace), version=version),
+        queue("enqueue", content="Use pine"),
+        queue("popAll"),
+        *(queue("enqueue", content=words) for words in [*typed, "/model", '{"task_id":"b1"}']),
+        *[queue("remove")] * 4,
+        *({"type": "attachment", "attachment": one} for one in attached if version == "2.1.150"),
+    )
+    assert [event[-1] for event in told(transcript)] == ["Build a shed", *typed]
+
+
 def test_claude_codes_refusals_answers_and_plans(box):
     clarify = 'The user wants to clarify these questions.\n- "Where?"\n  Answer: In the shed'
     transcript = claude(
@@ -104,6 +123,7 @@ def test_claude_codes_refusals_answers_and_plans(box):
         *claude_call("Bash", {"command": "git push"}, f"{SAID}never push", failed=True),
         *claude_call("Edit", {"file_path": "a.rb"}, f"{REFUSED} STOP.", failed=True),
         *with_details(claude_call("AskUserQuestion", {}), answers={"Which?": "The blue one"}),
+        *with_details(claude_call("AskUserQuestion", {}), answers={"With?": ["Oil", "Wax"]}),
         *claude_call("AskUserQuestion", {}, SAID + clarify, failed=True),
         *claude_call("ExitPlanMode", {"plan": "Paint it"}, f"{SAID}sand it first", failed=True),
         *claude_call("ExitPlanMode", {"plan": "Sand it"}, "User has approved your plan."),
@@ -117,6 +137,7 @@ def test_claude_codes_refusals_answers_and_plans(box):
         ("Refusal", "git push", "never push"),
         ("Refusal", "a.rb", ""),
         ("Answer", "Which?", "The blue one"),
+        ("Answer", "With?", "Oil, Wax"),
         ("Answer", "Where?", "In the shed"),
         ("Refusal", "AskUserQuestion", ""),
         ("Proposal", "Paint it"),

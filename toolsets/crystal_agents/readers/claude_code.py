@@ -7,6 +7,7 @@ of its own. Some versions also copy its calls into the session's `progress` reco
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePath
 
 from crystal_agents import events
@@ -35,7 +36,10 @@ _NOT_TYPED = re.compile(
     r"|Caveat: The messages below were generated|This session is being continued from a previous"
     r"|Base directory for this skill:|\w+ hook (feedback|blocking error):|Tool loaded\.$"
     r"|Another Claude session sent a message|Unknown (skill|slash command): |\[Image: [^\]\n]*\]$"
+    r'|<agent-notification>|\{"task_id":'
 )
+# Up to 2.1.81 at least, only the queue's records hold what was typed while the agent worked.
+_ONLY_QUEUES = r"2\.(0\.\d+|1\.([1-7]?\d|8[01]))"
 _ADDED = r"ide_\w+|system[-_]reminder|system_instruction|[\w-]{1,40}-hook"
 # Their arguments are for the client, and ask nothing of the agent.
 _CLIENT_COMMAND = re.compile(
@@ -95,10 +99,24 @@ class Reader(LineReader):
             self.time = time_of(text(record, "timestamp"))
             yield events.Activity(folder=text(record, "cwd"), branch=text(record, "gitBranch"))
             yield from self._conversation(record)
+        elif kind == "queue-operation" and record.get("operation") == "remove":
+            self.time = time_of(text(record, "timestamp"))
+            yield from self._queued()
         # Each release adds kinds of bookkeeping, which name their session or a message, but are no
         # part of the conversation and so have no id of their own.
         elif "uuid" in record or not record.keys() & {"sessionId", "messageId", "leafUuid"}:
             raise Unreadable(f"an unknown record '{kind}'")
+
+    def _queued(self) -> Iterator[Event]:
+        """All that waits is handed to the agent at once, so the first removal stands for all."""
+        version = text(next(self.earlier_records('"version"'), {}), "version")
+        if re.fullmatch(_ONLY_QUEUES, version):
+            earlier = self.earlier_records('"queue-operation"')
+            queue = (one for one in earlier if one.get("type") == "queue-operation")
+            waiting = takewhile(lambda one: one.get("operation") == "enqueue", queue)
+            for words in reversed(dict.fromkeys(prose(one, "content") for one in waiting)):
+                if not _CLIENT_COMMAND.fullmatch(words.partition(" ")[0]):
+                    yield from self._prompt(words, {})
 
     def _progress(self, record: Record) -> Iterator[Event]:
         data = table(record, "data")
@@ -334,6 +352,7 @@ def _outcome(call: Record, output: str, details: Record) -> Iterator[Event]:
         answers = table(details, "answers") or dict(re.findall(r'"([^"]*)"="([^"]*)"', output))
         for question, answer in answers.items():
             notes = dig(details, ("annotations", question), dict).get("notes") or ""
+            answer = ", ".join(map(str, answer)) if isinstance(answer, list) else answer
             yield events.Answer(question=question, words=f"{answer}\n{notes}".strip())
     elif is_saving_tool(tool):
         yield events.Save(call_id=call_id)
