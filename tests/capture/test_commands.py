@@ -2,7 +2,7 @@
 
 import pytest
 
-from crystal_agents.commands import excerpt, failing_lines, has_failed, steps_of
+from crystal_agents.commands import excerpt, failing_lines, has_failed, purpose_of, steps_of
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,10 @@ FAILURES = {
     "go test": "Error: logged\n--- FAIL: TestA (0s)\n*    a_test.go:9: 3 sacks\nFAIL\nok  \tmill/b",
     "make": "*a.c:3:1: error: expected ';'\nmake: *** [Makefile:2: all] Error 1",
     "make test": "3 passed\n*make: *** [Makefile:2: test] Error 1",
+    "bun test": " 7 pass\n* 2 fail",
+    "bun run lint": '*Found 1 error.\nerror: script "lint" exited with code 1',
+    "dotnet build": "    0 Warning(s)\n*    1 Error(s)",
+    "dotnet test": "*Failed!  - Failed:     1, Passed:     4",
     "git push": "*fatal: The current branch has no upstream branch.",
     "git merge rye": "*CONFLICT (content): Merge conflict in a.py\nAutomatic merge failed",
     "git log rye": "*fatal: ambiguous argument 'rye'",
@@ -70,6 +74,8 @@ def test_a_hidden_failure_and_its_telling_line(command, hiding):
         ("git -C api diff | head", "+raise ValueError: x\n-FAILED", False),
         ("pytest -s | tail", "ValueError: logged\ntest_error PASSED\n== 3 passed in 1s ==", False),
         ("cargo test | tail", "test result: ok. 3 passed; 0 failed", False),
+        ("bun test | tail", "error: logged\n 7 pass\n 0 fail", False),
+        ("make | tail; grep -rn rye .", "mill.cs:3:    var rye = 1;", False),
         ("make | tail", "a.c:3:1: warning: unused\n0 errors", False),
         ("pytest -k 'a|b'", "Error: logged", False),
         ("grep -rn rye src", "", True),
@@ -79,6 +85,10 @@ def test_a_hidden_failure_and_its_telling_line(command, hiding):
 )
 def test_what_has_not_failed(command, output, exit_failed):
     assert not has_failed(command, output, exit_failed)
+
+
+def test_an_action_counts_after_many_options():
+    assert purpose_of("xcodebuild -project Mill.xcodeproj -scheme Mill -sdk macosx test") == "test"
 
 
 def test_an_exit_code_needs_no_words():

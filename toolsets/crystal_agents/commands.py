@@ -35,7 +35,7 @@ _WORTH_A_LOOK = (
 )
 _PASSING = (
     r"\W*+(?:ok|OK|PASS(?:ED)?|RUN|SKIP|Success|test result: ok|All checks passed)\b|\s*[✓✔]"
-    r"|.*(?:\bPASSED\b|\.\.\. ok$)|(?!.*\b[1-9]\d* (?:fail|error)).*\b\d+ pass(?:ed|ing)\b"
+    r"|.*(?:\bPASSED\b|\.\.\. ok$)|(?!.*\b[1-9]\d* (?:fail|error)).*\b\d+ pass(?:ed\b|ing\b|$)"
 )
 _HARMLESS = r"(?i)(?:\S++ ){0,2}\W*+(?:warn(?:ing)?|note|hint|info|debug)\b|\S+: \w+warning:"
 _PLACE = r"\S+\.[A-Za-z]\w{0,5}"
@@ -44,19 +44,20 @@ _COMPLAINT = (
     r"|syntax error|parse error|no matches found|(?:invalid|illegal|unrecognized) option|HTTP [45])"
 )
 _MESSAGE = (
-    rf"{_PLACE}(?::\d+:\d+:? |\(\d+,\d+\): |:\d+: (?!in |\w+$))\s*[^\s:]|\s*\d+:\d+\s+error\s"
+    rf"{_PLACE}(?::\d+:\d+:? |\(\d+,\d+\): |:\d+: (?!in | |\w+$))\s*[^\s:]|\s*\d+:\d+\s+error\s"
     r"|E {3}\S|\s*+[\w.]++(?:(?<=\wError)|(?<=Exception))[^:]{0,40}: \S|\s*assertion\b.*failed"
     r"|\s*error ?\[?[A-Z]+\d+|(?:panic|fatal(?: error)?): |CONFLICT \(| ! \[(?:remote )?rejected"
     f"|{_COMPLAINT}"
 )
 _ERROR = r"(?i)\s*(?:\S+:? )?(?:error|err!)(?::\s+|(?<=ERROR) |(?<=npm error) |(?<=!) )\S"
+_ONLY_PASSES_ON = r'task failed|could not compile|aborting|script "[^"]*" exited with'
 _LOGGED = rf"\s+{_PLACE}:\d+: \S"
 _UNMET = r"(?i)\b(?:expected|want(?:ed)?|got|should|failed|mismatch)\b"
 _FAILED_TEST = r"\W*(?:FAIL(?:ED)?:? +\S|not ok )|\s*[✗✕] |.* FAILED\b|thread .* panicked"
 _VERDICT = r"""(?x) \W*FAIL(?:ED|URES?)?\b | .*\bERROR[ ]task[ ]failed | g?make\S*:[ ]\*\*\*
     | npm[ ](?:ERR!|error) | .*\bBUILD[ ]FAIL | error:[ ](?:could[ ]not[ ]compile|aborting|recipe)
-    | (?:\W*|(?:Found|Tests?|Test[ ]\w+):?[ ]+|.*\d[ ]\w+[,;][ ])
-      [1-9]\d*[ ](?:failed|failing|failures?|errors?|issues?:|problems?[ ]\((?!0))
+    | Failed! | (?:\W*|(?:Found|Tests?|Test[ ]\w+):?[ ]+|.*\d[ ]\w+[,;][ ])
+      [1-9]\d*[ ](?:fail(?:ed|ing|ure|$)|error|Err\w+\(s\)|issues?:|problems?[ ]\((?!0))
     | (?i:.*\b(?:exit(?:ed[ ]with)?[ ](?:status|code)|exit):?[ =]+[1-9]\d*\W*$)(?<![)"])"""
 _TROUBLE = (
     r"(?i)(?<![\w./-])(?<!\b0 )(?<!\bno )(?:errors?|fail(?:ed|ure|s)?|fatal|not found|cannot"
@@ -134,7 +135,9 @@ def purpose_of(step: str) -> str:
         return ""
     # A folder's name, an option or a quoted text says nothing of what is done.
     words = [word for word in step.partition('"')[0].split() if not re.match(r"-|\w+=", word)]
-    names = " ".join(word.rpartition("/")[2] for word in words[:4])
+    # The action may come after many options, as with `xcodebuild`.
+    words[4:] = {"build", "test"}.intersection(words[4:][-1:])
+    names = " ".join(word.rpartition("/")[2] for word in words)
     for purpose, pattern in PURPOSES.items():
         if re.search(rf"(?:^|[ :-])(?:{pattern})(?:$|[ :-]|\.\w*sh\b)", names):
             return purpose
@@ -245,7 +248,7 @@ def _rank(line: str) -> int | None:
         return _SPECIFIC
     if re.match(_FAILED_TEST, line):
         return _TEST_NAME
-    if re.match(_ERROR, line) and not re.search("task failed|could not compile|aborting", line):
+    if re.match(_ERROR, line) and not re.search(_ONLY_PASSES_ON, line):
         return _GENERAL
     if re.match(_VERDICT, line):
         return _SUMMARY

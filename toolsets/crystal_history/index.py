@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-VERSION = 8
+VERSION = 9
 """Raise it with any change to the tables, or to how their values are derived."""
 
 # A row id holds these, from its low end up, and above them the number of the session.
