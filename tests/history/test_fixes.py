@@ -93,6 +93,25 @@ def test_a_hint_has_the_story_and_stays_short_and_inside_its_fence(box):
     assert b"pilot" not in b"".join(f.read_bytes() for f in box.home.glob("cache/history/*"))
 
 
+def test_a_rewording_is_told_without_the_fix_of_the_next_error(box):
+    unknown = "error: unrecognized subcommand 'make'"
+    claude = Claude(box).asked("Fire").runs("wrap make fire", unknown).runs("make fire", FLAME)
+    indexed(writes(claude, "kiln.cfg", "pilot = on").runs("make fire"))
+    write(box.workspace / "Makefile", "fire:\n")
+    assert "then `make fire` passed" in fix(unknown) and "pilot" not in fix(unknown)
+    assert "+ pilot = on" in fix()
+
+
+def test_another_file_with_the_same_long_extension_is_no_fix(box):
+    missing = "File does not exist."
+    claude = Claude(box).asked("Look")
+    for name in ("Glaze.swift", "Kiln.swift"):
+        claude.calls("Read", file_path=str(box.workspace / name)).gets(missing, failed=True)
+    indexed(claude.calls("Read", file_path=str(box.workspace / "App" / "Kiln.swift")).gets("x"))
+    assert "App/Kiln.swift" in fix("File does not exist: Kiln.swift")
+    assert fix("File does not exist: Glaze.swift") == NOTHING
+
+
 @pytest.mark.parametrize(("line", "errors"), [("npx tsc", TSC), ("cargo check", CARGO)])
 def test_a_compiler_error_carries_over_to_other_files_and_names(box, line, errors):
     fixed(box, errors[0], line, "kiln.src", "cone = 6")

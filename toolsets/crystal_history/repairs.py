@@ -136,7 +136,7 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
     if not re.search(_REHEARSAL, failure.subject):
         own = [entry for entry in own if not _only_rehearses(entry)]
     steps: list[Entry] = []
-    repair, has_recurred = None, False
+    repair, has_recurred, reworded = None, False, dict[str, int]()
     for place, entry in enumerate(own):
         if entry.kind == "said" or (entry.kind == "edit" and not _is_echo(entry, steps)):
             steps.append(entry)
@@ -151,14 +151,17 @@ def repair_of(following: Sequence[Entry], failure: Entry, error: Error) -> Repai
         may_reword = place < RETRY_STEPS and not error.is_in_code
         if entry.kind == "failure" and error.exact in [e.exact for e in errors_in(entry.text)]:
             # What looked like a pass had only left out the part that fails.
-            repair, has_recurred = None, has_recurred or has_acted
+            repair, has_recurred, reworded = None, has_recurred or has_acted, {}
             steps = [step for step in steps if step.kind == "said"]
         elif repair:
             continue
         elif (has_acted and is_rerun and _got_past(entry, error)) or (
             may_reword and _is_other_way(failure, entry, error, is_next=not has_acted)
         ):
-            repair = Repair(steps[:], entry, has_recurred)
+            repair = Repair(steps[: reworded.get(_wording(entry))], entry, has_recurred)
+        elif entry.kind == "failure" and not (is_rerun or error.is_in_code):
+            # The new wording met another error, and the steps from here on are for that one.
+            reworded.setdefault(_wording(entry), len(steps))
         elif entry.kind == "command" and not is_rerun:
             steps.append(entry)
     return repair or Repair(steps, None, has_recurred)
@@ -181,6 +184,10 @@ def telling_steps(repair: Repair, error: Error) -> list[Entry]:
     commands = [step for step in repair.steps if step.kind == "command" and _acts(step)]
     groups = (said, edits, [] if edits and error.is_in_code else commands)
     return sorted(max(group, key=worth) for group in groups if group)
+
+
+def _wording(run: Entry) -> str:
+    return " ".join(steps_of(run.subject))
 
 
 def _is_echo(edit: Entry, steps: Sequence[Entry]) -> bool:
@@ -219,7 +226,7 @@ def _is_other_way(failure: Entry, retry: Entry, error: Error, is_next: bool) -> 
     if _is_other_job(failure.subject, retry.subject, error):
         return False
     # Two files are not alike for having the same extension.
-    texts = (re.sub(r"\.[a-z]{1,4}\b", "", " ".join(steps_of(r.subject))) for r in (failure, retry))
+    texts = (re.sub(r"\.[a-z]{1,6}\b", "", _wording(run)) for run in (failure, retry))
     before, after = map(_plain_words, texts)
     is_wrapped = bool(before) and before < after
     # Such as an option that the program did not know, or a misspelt program.
