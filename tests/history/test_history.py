@@ -19,7 +19,7 @@ from capture.agents import (
     start_repository,
     turn_on,
 )
-from crystal_history import keeping, recording
+from crystal_history import keeping, quoting, recording
 from crystal_history.conversation import Entry, append, entries_in, read_entries
 from crystal_history.history import History
 from crystal_host import Caller, Deadline, HostError, Remote
@@ -105,6 +105,16 @@ def test_the_opening_line_says_what_was_found(box):
     reply = recall(box, "firmware drops packets")
     assert reply.startswith("### Results: 1 memories")
     assert reply.index("Keep packets small") < reply.index("48 kilobytes")
+
+
+def test_a_script_without_spaces_is_found_and_quoted_where_it_answers(box):
+    claude = Claude(box).asked("整理筆記").says("釉藥很貴。窯爐很舊。溫度很高。")
+    claude.says("今天先清理架子和地板。" * 110 + "窯爐升高溫度太快會讓釉藥裂開。").hook("turn-end")
+    assert recall(box, "釉藥在窯爐的溫度下裂開").startswith("Found 1")
+    assert recall(box, "釉藥為什麼裂開").startswith("Found 1")
+    assert recall(box, "窯爐的發票寄給會計了嗎").startswith("No close")
+    text = "今天先清理架子和地板。" * 40 + "釉藥裂開了。"
+    assert "釉藥裂開了" in quoting._best_stretch(text, {"裂開": 1}, 100)
 
 
 def test_a_command_is_found_by_what_led_up_to_it(box):

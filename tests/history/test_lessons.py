@@ -45,6 +45,11 @@ def briefing(box, **arguments):
     return box.ok("agent-context", **arguments)
 
 
+def test_one_word_is_no_rule_in_a_script_without_spaces(box):
+    said(box, *["はい"] * 4)
+    assert proposed() == []
+
+
 def test_a_server_leaves_the_lessons_for_the_next_start(box, monkeypatch):
     monkeypatch.setattr(keeping, "start_indexer", lambda context: command("sessions", "index"))
     monkeypatch.setattr(box.host, "serving", True)

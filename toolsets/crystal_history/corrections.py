@@ -152,6 +152,8 @@ def _repeated(
 def _content_terms(text: str) -> list[str]:
     """A path, a link or an identifier names the matter at hand, and no habit."""
     words = terms_of(" ".join(word for word in text.split() if not re.search(_NAME, word)))
+    # A script without spaces has a term for each character too, so any one word would be several.
+    words = [word for word in words if word[1:] or word.isascii()]
     return [w for w in dict.fromkeys(words) if w not in _FILLER and not w.isdigit()]
 
 

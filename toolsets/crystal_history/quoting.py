@@ -201,11 +201,13 @@ def _best_stretch(text: str, weights: Mapping[str, float], chars: int) -> str:
     text = one_line(text[:20_000])
     if len(text) <= chars:
         return text
-    starts = [text.rfind(" ", 0, at) + 1 for at in range(0, len(text), chars // 4)]
+    # It starts with a word, unless no space is near, as in Chinese.
+    step, last = chars // 4, len(text) - chars
+    starts = [text.rfind(" ", max(at - step, 0), at) + 1 or at for at in range(0, len(text), step)]
     held = [weights.keys() & terms_of(text[at:end]) for at, end in pairwise([*starts, len(text)])]
     worth = [sum(weights[word] for word in set().union(*held[n : n + 3])) for n in range(len(held))]
     start = starts[worth.index(max(worth))]
-    start = min(start, text.find(" ", len(text) - chars) + 1)
+    start = min(start, text.find(" ", last, last + step) + 1 or last)
     return ("..." if start else "") + one_line(text[start:], chars)
 
 

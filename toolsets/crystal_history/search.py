@@ -68,7 +68,8 @@ _FRAMING = frozenset(
         suggest propose mention point raise complain conclude consider think wonder prefer wrong
         problem reason cause look find see verify confirm out up through back against still instead
         only once deal decide choose need wasn didn doesn couldn wouldn isn
-        complaint worry concern"""
+        complaint worry concern なぜ どう ですか ましたか
+        為什麼 为什么 怎麼 怎么 哪個 哪个 哪裡 哪里 如何 是否 多少 我們 我们"""
     )
 )
 
@@ -196,13 +197,14 @@ class _Scorer:
         self.sessions = {n: max(size, 1) ** SESSION_SIZE_POWER for n, size in sizes.items()}
         total = sum(sizes.values())
         size = min(math.log(1 + total) / math.log(LARGE_PASSAGES), 1)
+        seams = _seams(self._pairs, counts)
         for word, count in counts.items():
             weight = question.weights[word] * (FRAMING_WEIGHT if word in _FRAMING else 1)
             rarity = math.log(1 + (max(total - count, 0) + 0.5) / (count + 0.5))
             self.weights[word] = weight * rarity**RARITY_POWER
             if not count:
                 weight *= size * UNKNOWN_WEIGHT
-            if word in question.topics:
+            if word in question.topics and word not in seams:
                 as_name = NAME_WEIGHT if word in question.names else 1
                 self._topics[word] = weight * rarity * as_name
         self.kinds = dict(KIND_WEIGHTS)
@@ -222,6 +224,19 @@ class _Scorer:
         spoken_of = {**near, **dict.fromkeys(self._question.topics_in(own), 1)}
         covered = _sum(spoken_of, self._topics) / (sum(self._topics.values()) or 1)
         return Hit(record_id, entry, place.part, score, frozenset(terms), covered)
+
+
+def _seams(neighbours: Iterable[tuple[str, str]], counts: Mapping[str, int]) -> set[str]:
+    """In a script without spaces, the pairs of characters that straddle two words.
+
+    Of two pairs that overlap, the commoner one is taken for the word.
+    """
+    overlaps = [{a, b} for a, b in neighbours if not a.isascii() and a[1:] == b[:-1] != ""]
+    seams: set[str] = set()
+    for word in sorted(counts, key=counts.__getitem__, reverse=True):
+        if word not in seams:
+            seams.update(*(both - {word} for both in overlaps if word in both))
+    return seams
 
 
 def _saturated(count: int, length: int) -> float:
