@@ -473,6 +473,15 @@ def test_why_names_the_sessions_of_a_file_a_line_and_a_commit(box, two_authors):
     assert "Cap the heat" in box.ok("recall", current_file_path="oven.py")
 
 
+@pytest.mark.parametrize("message", ['"{}\n\nMore."', "\"$(cat <<'EOF'\n{}\nEOF\n)\""])
+def test_why_knows_a_quiet_commit_by_its_subject(box, message):
+    subject = "Stop keeping the logs of every firing"
+    git(box, "commit", "-q", "--allow-empty", "-m", subject)
+    claude = Claude(box).asked("Commit").runs(f"git commit -q -m {message.format(subject)}")
+    claude.hook("turn-end")
+    assert authors("HEAD") == [claude.id]
+
+
 def test_why_survives_a_rewritten_commit_and_a_rename(box, two_authors):
     git(box, "commit", "-q", "--amend", "-m", "Other words")
     git(box, "mv", "oven.py", "kiln.py")

@@ -27,6 +27,8 @@ SORTS = list(product(KINDS, LENGTHS))
 TYPED = key_of("typed")
 """The trace of every entry that is the person's."""
 
+# With `-q`, git prints no commit, so the subject is taken from the command.
+_QUIET_COMMIT = r'git commit [^\n"]{0,40}m "(?:\$\(cat <<.*\n)?([^\n"]+)'
 _STOP_TERMS = frozenset(terms(" ".join(STOP_WORDS)))
 
 
@@ -144,4 +146,6 @@ def _trace_keys(entry: Entry) -> set[int]:
     if entry.kind == "edit":
         return {file_key(entry.subject), *line_keys(entry.text.splitlines())}
     commits = re.findall(NEW_COMMIT, entry.text) if "commit" in entry.subject else []
+    if entry.kind == "command" and not commits:
+        commits = [("", "", subject) for subject in re.findall(_QUIET_COMMIT, entry.subject)]
     return {key for _, commit, subject in commits for key in commit_keys(commit, subject)}
