@@ -10,6 +10,7 @@ import pytest
 from crystal_host import Deadline, HostError
 from crystal_records.backend import Change
 from crystal_records.storage.folder.disk import Disk
+from crystal_records.sync.git import shown
 from support import write
 from syncing import git, hook, posix, settle
 
@@ -97,6 +98,10 @@ def test_a_broken_file_loses_no_bytes_and_line_ends_stay(box, shared):
     settle(a, b)
     assert b"\xff broken\r\n" in b.files().values()
     assert "Edited" in a.ok("read_record", id=key)
+
+
+def test_a_password_is_hidden_where_git_drops_the_scheme():
+    assert shown("fatal: '/me:hunter2@/missing' is not there") == "fatal: '//missing' is not there"
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,8 @@ class GitFailed(HostError):
 def shown(text: str) -> str:
     """Text without the user, password and query of any URL in it."""
     text = re.sub(r"(?<!\S)((?>\S*?://))\S*@", r"\1", text)
+    # On Windows, git names a file URL without its scheme.
+    text = re.sub(r"(?<=/)[^\s/:]+:[^\s/]*@", "", text)
     return one_line(redact(re.sub(r"\?[^\s']+", "", text)), 600)
 
 
