@@ -55,8 +55,15 @@ class Machine(Sandbox):
 
 def settle(a, b, **choices):
     said = "\n".join(side.sync(**choices) for side in (a, b, a))
-    assert a.files() == b.files()
+    assert _as_committed(a.files()) == _as_committed(b.files())
     return said
+
+
+def _as_committed(files):
+    """On Windows, a test's own `git pull` or checkout writes CRLF, which sync takes as no edit."""
+    if os.name != "nt":
+        return files
+    return {path: data.replace(b"\r\n", b"\n") for path, data in files.items()}
 
 
 def tip_of(remote):

@@ -1,6 +1,5 @@
 """Installing from a git URL: as each client's plugin, and with uv and pipx."""
 
-import fcntl
 import json
 import os
 import runpy
@@ -18,6 +17,8 @@ import pytest
 from clients.dialects import Anthropic
 from clients.real import Clients, _unavailable
 from support import REPOSITORY, write
+
+fcntl = pytest.importorskip("fcntl", reason="plugins do not work on Windows")
 
 WHEELS = Path(sys.prefix) / "wheels"
 TOOLS = Path(sys.executable).parent

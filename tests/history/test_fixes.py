@@ -108,7 +108,7 @@ def test_another_file_with_the_same_long_extension_is_no_fix(box):
     for name in ("Glaze.swift", "Kiln.swift"):
         claude.calls("Read", file_path=str(box.workspace / name)).gets(missing, failed=True)
     indexed(claude.calls("Read", file_path=str(box.workspace / "App" / "Kiln.swift")).gets("x"))
-    assert "App/Kiln.swift" in fix("File does not exist: Kiln.swift")
+    assert os.path.join("App", "Kiln.swift") in fix("File does not exist: Kiln.swift")
     assert fix("File does not exist: Glaze.swift") == NOTHING
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from crystal_host import Caller, Host
-from crystal_mcp.commands import server_checks
+from crystal_mcp.doctor import server_checks
 from crystal_mcp.secrets import Secrets
 from crystal_mcp.server_set import ServerKeys
 from mcp_runner.adding import SCRIPT, Listing, cli, listed, refusal, tool
