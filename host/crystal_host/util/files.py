@@ -11,13 +11,15 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from crystal_host.errors import HostError, LockBusy
 from crystal_host.util.deadline import POLL_SECONDS, Deadline
 from crystal_host.util.text import read_text
+
+T = TypeVar("T")
 
 MAX_DEPTH = 64
 
@@ -26,6 +28,7 @@ RENEW_NS = 100_000_000
 # A waiter that has not renewed its ticket for this long was killed or suspended.
 EXPIRY_NS = 500_000_000
 
+_LOCK_FLAGS = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
 _TICKET = r"(?P<place>\d{20}-[0-9a-f]{8})-(?P<renewed>\d+)"
 
 
@@ -69,14 +72,13 @@ def atomic_write(
     sync_dir(path.parent)
 
 
-def retry_while_open(change: Callable[[], object]) -> None:
+def retry_while_open(change: Callable[[], T]) -> T:
     """Replace, rename or delete a file. Windows refuses while anyone has it open, even to read."""
     for _ in range(40 if sys.platform == "win32" else 0):
         with suppress(PermissionError):
-            change()
-            return
+            return change()
         time.sleep(POLL_SECONDS)
-    change()
+    return change()
 
 
 def make_dirs(path: Path) -> None:
@@ -167,29 +169,37 @@ def locked(path: Path, deadline: Deadline | None = None, name: str | None = None
     system's file lock keeps holders apart. The queue beside it decides who tries that lock next, so
     whatever happens to the queue's files can change the order but never let two in.
     """
-    import filelock
-
     make_dirs(path.parent)
-    lock, ticket = filelock.FileLock(path), _Ticket(path.with_name(f"{path.name}.queue"))
     deadline = deadline or Deadline()
     # Early enough that a short call hears of a suspended holder before it times out.
     look_at = time.monotonic() + min(LOCK_SECONDS, 0.8 * deadline.remaining())
-    try:
-        with closing(ticket):
+    with ExitStack() as held:
+        with closing(_Ticket(path.with_name(f"{path.name}.queue"))) as ticket:
             while True:
                 deadline.check()
-                if not (ahead := ticket.waiters_ahead()):
-                    with suppress(filelock.Timeout):
-                        lock.acquire(blocking=False)
-                        break
+                if not (ahead := ticket.waiters_ahead()) and _try_lock(path, held):
+                    break
                 ticket.renew()
                 if time.monotonic() > look_at:
                     look_at = time.monotonic() + LOCK_SECONDS
                     _give_up_if_hopeless(path, deadline, name or str(path))
                 time.sleep(min(0.001 + 0.002 * ahead, 0.05))
         yield
-    finally:
-        lock.release()
+
+
+def _try_lock(path: Path, held: ExitStack) -> bool:
+    """The file is opened for each try, since it may have been deleted and made anew."""
+    # These take the same lock as `FileLock`, and much more quickly.
+    from filelock import lock_descriptor, unlock_descriptor
+
+    with ExitStack() as attempt:
+        descriptor = retry_while_open(lambda: os.open(path, _LOCK_FLAGS, 0o666))
+        attempt.callback(os.close, descriptor)
+        if not lock_descriptor(descriptor, blocking=False):
+            return False
+        attempt.callback(unlock_descriptor, descriptor)
+        held.push(attempt.pop_all())
+    return True
 
 
 def _give_up_if_hopeless(path: Path, deadline: Deadline, name: str) -> None:

@@ -145,15 +145,17 @@ class Mentions(NamedTuple):
         text = text[:MAX_CHARS]
         spans = _BACKTICKED.findall(text)
         in_backticks = {name for span in spans for name in _NAME.findall(span)}
+        # Most words are prose, which the patterns for single words need not read.
+        rest = " ".join(
+            word for word in text.split() if word in in_backticks or not _is_prose(word)
+        )
         names, capitalized = [], []
-        for name, is_called in dict.fromkeys(_NAME_OR_CALL.findall(text)):
-            is_plain = name.isalpha() and name.islower()
-            if is_called or name in in_backticks or (not is_plain and _CODE_LIKE.search(name)):
+        for name, is_called in dict.fromkeys(_NAME_OR_CALL.findall(rest)):
+            if is_called or name in in_backticks or _CODE_LIKE.search(name):
                 names.append(name)
             elif name[0].isupper() and len(name) > 2:
                 capitalized.append(name)
-        words = (word for word in _PATH.findall(text) if not word.isalpha() or "file" in word)
-        paths = (word.rstrip(".").replace("\\", "/") for word in words)
+        paths = (word.rstrip(".").replace("\\", "/") for word in _PATH.findall(rest))
         quotes = ["".join(groups) for groups in _QUOTED.findall(text)]
         # A call or an assignment changes with its type hints, so only its names count.
         snippets = [
@@ -166,9 +168,14 @@ class Mentions(NamedTuple):
             _first(names),
             _first(capitalized),
             _first([quote.strip() for quote in quotes if 3 <= len(quote.strip()) <= 100]),
-            _first([item for item in snippets + _FLAG.findall(text) if 3 <= len(item) <= 100]),
-            _first(_VALUE.findall(text)),
+            _first([item for item in snippets + _FLAG.findall(rest) if 3 <= len(item) <= 100]),
+            _first(_VALUE.findall(rest)),
         )
+
+
+def _is_prose(word: str) -> bool:
+    """A word such as "makefile" may be a file's name."""
+    return word.isalpha() and word.islower() and not word.endswith("file")
 
 
 def _first(items: list[str]) -> list[str]:

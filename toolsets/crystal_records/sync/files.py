@@ -35,8 +35,7 @@ class VaultFiles:
     def commit(self, changes: Sequence[Change]) -> None:
         self._touched += [change.path for change in changes]
         if changes:
-            self._store.other_homes.announce_write()
-            self.disk.commit(changes, Deadline())
+            self._store.commit(changes, Deadline())
 
     def write(self, changes: Sequence[Change]) -> None:
         """Like `commit`, for a caller that does not hold the lock."""

@@ -146,9 +146,8 @@ class FolderBackend(Backend):
         self._erase_unless_watched()
 
     def commit(self, changes: Sequence[Change]) -> None:
-        self._store.other_homes.announce_write()
         try:
-            self._store.disk.commit(changes, self._deadline)
+            self._store.commit(changes, self._deadline)
         finally:
             self._store.wrote(change.path for change in changes)
 

@@ -5,12 +5,12 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 from crystal_host import Context, Deadline, HostError, LockBusy, short_hash
-from crystal_records.backend import Progress
+from crystal_records.backend import Change, Progress
 from crystal_records.model.record import kind_of_folder
 from crystal_records.storage.folder import scan, tables
 from crystal_records.storage.folder.database import Database, DatabaseLost
@@ -97,6 +97,11 @@ class Store:
     def refresh(self, paths: list[str]) -> bool:
         """Index those of these files that have changed, and say whether any had."""
         return bool(self._indexer.update(scan.differing(self.root, self.database, paths)))
+
+    def commit(self, changes: Sequence[Change], deadline: Deadline) -> None:
+        """Write the files, under the lock. The caller then passes their paths to `wrote`."""
+        self.other_homes.announce_write()
+        self.disk.commit(changes, deadline)
 
     def wrote(self, paths: Iterable[str]) -> None:
         """Index our own writes, so that every process sees them on its next call."""
@@ -249,7 +254,8 @@ class Store:
                 changed = self._scan(Deadline(None, self._stop)) or []
         else:
             # A folder that is moved, deleted or replaced by a file is reported without its files.
-            inside = [path for folder in paths for path in self._outdated(folder)]
+            folders = paths - scan.still_files(self.root, self.database, paths)
+            inside = [path for folder in folders for path in self._outdated(folder)]
             changed = self._index([*paths, *inside], lambda _: not self._stop.is_set())
         if was_fresh:
             # Reading changes nothing: only a live edit refreshes a note, and only one that exists.
@@ -323,7 +329,8 @@ def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
             # A new folder whose event was dropped is not watched, so the watch starts again.
             return
         # The watch follows links to folders, and may then name a file by its path through one.
-        real = (Path(os.path.realpath(name.parent), name.name) for name in names)
+        folders = {folder: os.path.realpath(folder) for folder in {name.parent for name in names}}
+        real = (Path(folders[name.parent], name.name) for name in names)
         paths = (name.relative_to(root).as_posix() for name in real if name.is_relative_to(root))
         yield set(filter(scan.is_visible, paths))
         listening_since = time.monotonic()
