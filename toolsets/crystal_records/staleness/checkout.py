@@ -111,7 +111,7 @@ class Checkout:
     @cached_property
     def branch(self) -> str:
         """Empty when HEAD is detached."""
-        name = _text(self.git_dir / "HEAD").partition("ref: refs/heads/")[2]
+        name = self._head.partition("ref: refs/heads/")[2]
         if name == ".invalid":
             # The refs are in a reftable, which only git can read.
             return self._git_or_nothing("symbolic-ref", "--quiet", "--short", "HEAD")
@@ -120,8 +120,7 @@ class Checkout:
     @cached_property
     def commit(self) -> str:
         """Empty before the first commit."""
-        head = _text(self.git_dir / "HEAD")
-        return head if COMMIT.fullmatch(head) else self.tip(self.branch)
+        return self._head if COMMIT.fullmatch(self._head) else self.tip(self.branch)
 
     @cached_property
     def default_branch(self) -> str:
@@ -180,6 +179,10 @@ class Checkout:
         if not commit and (self.common_dir / "reftable").is_dir():
             commit = self._git_or_nothing("rev-parse", "--quiet", "--verify", name)
         return commit if COMMIT.fullmatch(commit) else ""
+
+    @cached_property
+    def _head(self) -> str:
+        return _text(self.git_dir / "HEAD")
 
     @cached_property
     def _packed_refs(self) -> str:
