@@ -112,6 +112,7 @@ def test_a_script_without_spaces_is_found_and_quoted_where_it_answers(box):
     claude.says("今天先清理架子和地板。" * 110 + "窯爐升高溫度太快會讓釉藥裂開。").hook("turn-end")
     assert recall(box, "釉藥在窯爐的溫度下裂開").startswith("Found 1")
     assert recall(box, "釉藥為什麼裂開").startswith("Found 1")
+    assert recall(box, "那次是誰說釉藥在哪裡裂開了，後來怎麼補救的").startswith("Found 1")
     assert recall(box, "窯爐的發票寄給會計了嗎").startswith("No close")
     text = "今天先清理架子和地板。" * 40 + "釉藥裂開了。"
     assert "釉藥裂開了" in quoting._best_stretch(text, {"裂開": 1}, 100)

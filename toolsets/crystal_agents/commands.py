@@ -32,6 +32,7 @@ _DECORATION = r"(?m)\x1b\[[0-9;?]{0,32}[A-Za-z]|^\[[a-z][\w:./-]{0,40}\] |</?\w{
 _WORTH_A_LOOK = (
     r"err|fail|fatal|panic|exception|conflict|no[t ]|denied|assert|expect|invalid|unknown|unable"
     r"|exit|fault|timed out|refused|reject|abort|problem|issue|[:(]\d|\*\*\*|[✗✕✖●]|^e  "
+    r"|[!\uff01] +[-\u2013]"
 )
 _PASSING = (
     r"\W*+(?:ok|OK|PASS(?:ED)?|RUN|SKIP|Success|test result: ok|All checks passed)\b|\s*[✓✔]"
@@ -56,6 +57,8 @@ _UNMET = r"(?i)\b(?:expected|want(?:ed)?|got|should|failed|mismatch)\b"
 _FAILED_TEST = r"\W*(?:FAIL(?:ED)?:? +\S|not ok )|\s*[✗✕] |.* FAILED\b|thread .* panicked"
 _VERDICT = r"""(?x) \W*FAIL(?:ED|URES?)?\b | .*\bERROR[ ]task[ ]failed | g?make\S*:[ ]\*\*\*
     | npm[ ](?:ERR!|error) | .*\bBUILD[ ]FAIL | error:[ ](?:could[ ]not[ ]compile|aborting|recipe)
+    # `dotnet test` speaks the user's language, but always counts the failures first, of four.
+    | [^:]{2,30}[!\uff01][ ]+[-\u2013][^\d:]{2,20}:[ ]*[1-9]\d*(?:[^\d:]{2,30}:[ ]*\d+){3}
     | Failed! | (?:\W*|(?:Found|Tests?|Test[ ]\w+):?[ ]+|.*\d[ ]\w+[,;][ ])
       [1-9]\d*[ ](?:fail(?:ed|ing|ure|$)|error|Err\w+\(s\)|issues?:|problems?[ ]\((?!0))
     | (?i:.*\b(?:exit(?:ed[ ]with)?[ ](?:status|code)|exit):?[ =]+[1-9]\d*\W*$)(?<![)"])"""

@@ -21,6 +21,7 @@ from crystal_history.history import History
 from crystal_history.index import ROWS_PER_BYTE, SORT_BITS, Index, Place, Scope, hashed, session_of
 from crystal_history.indexing import SORTS, terms_of
 from crystal_records.search.question import Question
+from crystal_records.search.terms import is_in_pairs
 
 # The places of the rarest words are read, until they are half as many as all the passages.
 MIN_POSTINGS, MAX_POSTINGS = 15_000, 80_000
@@ -46,6 +47,8 @@ KIND_WEIGHTS = {
 # One of the first hits must cover this share of the question. A name is the asker's least
 # replaceable word, and one that a large history never used says that it is about something else.
 CLOSE_SHARE, CLOSE_AMONG, NAME_WEIGHT = 0.41, 3, 2.5
+# Pairs of characters stand in for words less exactly, so even an answer shares fewer of them.
+CLOSE_SHARE_OF_PAIRS = 0.28
 LARGE_PASSAGES, UNKNOWN_WEIGHT = 20_000, 1.5
 
 # A question often says who spoke, or that it is after a command or an error.
@@ -111,7 +114,8 @@ def rank(history: History, scope: Scope, query: str, read: int = READ) -> Rankin
         if record_id and entry and scope.since <= entry.time < scope.before:
             hits.append(scorer.hit(record_id, entry, place, near))
     hits = _in_context(_best_first(hits))
-    is_close = any(hit.covered >= CLOSE_SHARE for hit in hits[:CLOSE_AMONG])
+    enough = CLOSE_SHARE_OF_PAIRS if is_in_pairs(question.topics) else CLOSE_SHARE
+    is_close = any(hit.covered >= enough for hit in hits[:CLOSE_AMONG])
     return Ranking(hits, scorer.weights, is_close, len(ids), scope)
 
 
@@ -197,7 +201,9 @@ class _Scorer:
         self.sessions = {n: max(size, 1) ** SESSION_SIZE_POWER for n, size in sizes.items()}
         total = sum(sizes.values())
         size = min(math.log(1 + total) / math.log(LARGE_PASSAGES), 1)
-        seams = _seams(self._pairs, counts)
+        seams = _seams(
+            self._pairs, {word: counts[word] for word in counts if word in question.topics}
+        )
         for word, count in counts.items():
             weight = question.weights[word] * (FRAMING_WEIGHT if word in _FRAMING else 1)
             rarity = math.log(1 + (max(total - count, 0) + 0.5) / (count + 0.5))

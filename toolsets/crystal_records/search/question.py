@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from itertools import filterfalse
 from typing import NamedTuple, Self
 
 from crystal_records.light import lazy_pattern
@@ -14,6 +15,7 @@ from crystal_records.search.terms import (
     MAX_QUERY_TERMS,
     camel_words,
     forms_of,
+    is_grammar,
     meaningful_terms,
     query_terms,
     respellings,
@@ -112,7 +114,7 @@ class Question(NamedTuple):
         identifiers = _identifiers(undated)
         return cls(
             weights={forms_of(word)[0]: weight for word, weight in weights.items()},
-            topics=_first_forms(set(words) - framing or words),
+            topics=_first_forms(set(filterfalse(is_grammar, words)) - framing or words),
             names=_first_forms(meaningful_terms(" ".join(_NAME.findall(undated)))),
             respellings=[(_first_forms(own), _first_forms(others)) for own, others in respelt],
             identifiers=_with_names_inside(identifiers),

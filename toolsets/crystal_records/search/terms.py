@@ -1,6 +1,7 @@
 """Turning text into search terms. Records and queries go through the same steps."""
 
 from _thread import allocate_lock
+from collections.abc import Collection
 from functools import cache, lru_cache
 from itertools import filterfalse, pairwise
 
@@ -16,6 +17,7 @@ _INDIC = "\u0900-\u0963\u0966-\u0dff"
 _SIGNS = r"(?:(?:\+\+|#)(?![\w#+]))?"  # as in C++ and C#
 _ASCII_WORD = lazy_pattern(f"[a-z0-9]++{_SIGNS}")
 _ANY_WORD = lazy_pattern(f"([{_UNSPACED}]++)|((?>(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+){_SIGNS})")
+_PAIR = lazy_pattern(f"[{_UNSPACED}]")
 # Dashes, quotes, arrows, boxes and ticks: all that keeps most English text from being ASCII.
 _SYMBOLS = lazy_pattern("[\u2010-\u2027\u2190-\u21ff\u2500-\u2775]")
 _HUMP = lazy_pattern("[A-Z](?:(?<=[a-z0-9][A-Z])|(?<=[A-Z][A-Z])[a-z]{2})")
@@ -35,6 +37,9 @@ STOP_WORDS = frozenset(
     there these they this those to us ve very was we were what when where which while who whom
     whose why will with would you your yours""".split()  # noqa: SIM905
 )
+
+# The characters that do the work of those words in Chinese and Japanese.
+_PARTICLES = frozenset("的了是在不那這这哪誰谁都也就把被我你他她嗎吗呢吧麼么怎のはがをにでともへか")
 
 # A question says "did we choose" where the record says "chose", and no stemmer joins those.
 _IRREGULAR = """
@@ -78,6 +83,16 @@ def query_terms(text: str) -> list[str]:
 def meaningful_terms(text: str) -> list[str]:
     """A query's terms without the words that every sentence has."""
     return _stems([word for word in _words(text, for_query=True) if word not in STOP_WORDS])
+
+
+def is_in_pairs(found: Collection[str]) -> bool:
+    """Whether most of these terms are from a script without spaces."""
+    return 2 * sum(not term.isascii() and bool(_PAIR.match(term)) for term in found) > len(found)
+
+
+def is_grammar(term: str) -> bool:
+    """Whether a pair of characters is more likely a particle and its neighbour than a word."""
+    return not _PARTICLES.isdisjoint(term)
 
 
 def forms_of(word: str) -> list[str]:
