@@ -414,6 +414,19 @@ def test_a_lone_private_tag_hides_text_only_if_it_was_plainly_opened(text, kept)
     assert without_private(text) == (kept or text)
 
 
+@pytest.mark.parametrize(
+    ("private", "said", "kept"),
+    [
+        ("客户是张伟明", "张伟明的订单已修复", "[private]的订单已修复"),
+        ("Brzezinski", "BrzezinskiImporter bills the Brzezinskis", "[private] bills the [private]"),
+    ],
+)
+def test_private_text_stays_out_inside_longer_words(box, private, said, kept):
+    transcript = claude(box, claude_user(f"Go <private>{private}</private>"), agent(said))
+
+    assert told(transcript)[1] == ("Message", "agent", kept)
+
+
 def test_private_text_stays_out_when_it_is_repeated_and_no_cursor_holds_it(box):
     secret = "Ask Zelda about the late invoice, code 48213\nthe password is quokka"
     transcript = claude(

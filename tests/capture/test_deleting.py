@@ -128,7 +128,9 @@ def test_an_edited_session_never_expires(box, share, old, new):
         ([365, 0, 365, 1, 366], True),
         ([-365, 0, 1], True),
         ([120], True),
-        ([120, 121.1], False),
+        ([400, 401.1, 403, 0], True),
+        ([120, 121.1], True),
+        ([120, 132.1], False),
         (range(1, 92), False),
         (range(1, 90), True),
         (range(7, 106, 7), False),
@@ -141,3 +143,13 @@ def test_only_a_time_that_has_lasted_expires_sessions(box, monkeypatch, days, is
         monkeypatch.setattr(forgetting, "time", clock)
         listed()
     assert bool(records(box)) == is_kept
+
+
+def test_a_clock_that_is_behind_does_not_age_a_new_session(box, monkeypatch):
+    Claude(box).asked("Paint it").says("Done.").hook("turn-end")
+    Claude(box).asked("Sand it").says("Done.")
+    with monkeypatch.context() as patched:
+        patched.setattr(forgetting, "time", SimpleNamespace(time=lambda: time.time() - 3000 * DAY))
+        forgetting.tidy(box.host.context("vault"))
+        listed()
+    assert len(listed()) == 2

@@ -4,10 +4,22 @@ import pytest
 
 from capture.agents import Claude, files_holding, listed, turn_on
 from capture.test_readers import PRINTED, append, claude_call, lay_out, read
+from crystal_agents.secret_output import without_credentials
 
 PRINTING = [
     "cat .env && npm start",
     "env",
+    "for f in .env*; do cat $f; done",
+    'find . -name ".env*" -exec cat {} +',
+    "ls .env* | xargs cat",
+    "node -p process.env",
+    "jq -n env",
+    """python -c 'import os; print(os.getenv("STRIPE_SECRET"))'""",
+    "cat /run/secrets/db_password",
+    "cat ~/.cache/huggingface/token",
+    "pass work/db",
+    "bw get password db",
+    "echo SALT=x | tee -a .env",
     "CI=1 /usr/bin/env 2>&1 | sort; make",
     "printenv APP_KEY && make",
     "set | grep APP",
@@ -38,6 +50,8 @@ PRINTING = [
 HARMLESS = [
     "env FOO=1 pytest",
     "set -e; make",
+    "for f in *.py; do cat $f; done",
+    "jq .env package.json",
     "export FOO=1 && make",
     "source .env && make",
     "export $(cat .env | xargs) && make",
@@ -87,8 +101,14 @@ def test_no_file_of_the_home_holds_it(box):
     assert listed() and files_holding(box, "npm start") and not files_holding(box, "marmalade")
 
 
+def test_an_edit_of_credentials_in_place_is_only_named():
+    command = "sed -i 's/changeme/marmalade/' .env"
+    assert without_credentials(command) == "[a command that wrote to .env]"
+
+
 def test_no_variables_value_is_kept_whatever_printed_it(box):
     turn_on(box)
     printed = "+ APP_SALT=marmalade\n{\n  APP_PEPPER: 'marmalade',\n}\nERR_NO_PORT: it is taken"
+    printed = f"+ SALT=marmalade\n./.env:2:dbpw=marmalade\n{printed}"
     Claude(box).asked("Start it").runs("./start.sh", printed).hook("turn-end")
     assert files_holding(box, "ERR_NO_PORT: it is taken") and not files_holding(box, "marmalade")

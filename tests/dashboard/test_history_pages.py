@@ -163,6 +163,18 @@ def test_a_conversation_folds_its_steps_and_shows_its_hints_in_place(box, page):
     expect(page.locator("aside li")).to_have_text(["The pilot"])
 
 
+def test_a_finding_of_a_private_session_is_private(box, page):
+    Claude(box).asked("Who leaves?").says("The list starts with the glazer.").hook("turn-end")
+    [session] = listed()
+    summary = next(box.home.glob("data/tools/vault/sessions/*/note/*.md"))
+    summary.write_text(summary.read_text().replace("visibility: internal", "visibility: private"))
+    page.goto(f"/session?id={session['code']}")
+    page.locator("a[href$='finding=conclusion-1']").click()
+    press(page, "Save")
+    key = page.url.partition("id=")[2].partition("&")[0]
+    assert Vault(box.host.context("vault")).get(key).private
+
+
 def test_a_passage_of_another_branch_keeps_that_branch_and_its_evidence(box, page):
     git(box, "checkout", "-q", "-b", "hotter")
     write(box.workspace / "kiln.py", "PEAK_HEAT = 1300\n")

@@ -425,6 +425,49 @@ def test_a_plain_word_that_is_edited_out_goes_everywhere(box):
     assert files_holding(box, "mulberry") == []
 
 
+def edit_summary(box, old, new):
+    summary = next(box.home.glob("data/tools/vault/sessions/*/note/*.md"))
+    summary.write_text(summary.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "secret", ["xK9#mP2$vL7!qR4", "10.20.30.40", "red-ox-muffin-ladder", "Vandersloot"]
+)
+@pytest.mark.parametrize("is_whole_line", [False, True])
+def test_a_secret_of_any_shape_that_is_edited_out_stays_out(box, secret, is_whole_line):
+    line = f"perhaps today you might try {secret} on staging"
+    claude = Claude(box).asked("Mend it").asked(f"{line}. " + "And so on. " * 300)
+    claude.runs(f"login '{secret.lower()}' staging").runs("make test").says("Done.").hook(
+        "turn-end"
+    )
+    command("adopt")
+    edit_summary(box, line if is_whole_line else secret, "")
+    box.run("vault", "purge", "--traces")
+    assert files_holding(box, secret.lower()) == files_holding(box, secret) == []
+    claude.asked(f"Try {secret} again").says("Fine.").hook("turn-end")
+    assert "login '[removed]' staging" in recall(box, "login staging")
+    assert files_holding(box, secret) == []
+
+
+def test_an_edited_session_keeps_its_conversation_when_others_expire(box):
+    long_session(box, minutes_ago=10 * DAY_MINUTES)
+    command("adopt")
+    edit_summary(box, "ending:", "note: keep\nending:")
+    turn_on(box, history=True, keep_days=5)
+    box.ok("agent-context")
+    assert conversations(box) and recall(box, "firmware").startswith("Found 1")
+
+
+def test_what_a_session_does_in_an_excluded_folder_is_not_kept(box):
+    turn_on(box, history=True, exclude=[str(box.root / "clients")])
+    claude = Claude(box).asked("Mend the kiln")
+    claude.calls("Write", file_path=str(box.root / "clients/a.py"), content="zeppelin").gets()
+    for folder, words in ((box.root / "clients", "zeppelin"), (box.workspace, "Glaze it")):
+        claude.append(type="user", message={"content": words}, sessionId=claude.id, cwd=str(folder))
+    claude.says("Done.").hook("turn-end")
+    assert "Glaze it" in recall(box, "glaze") and files_holding(box, "zeppelin") == []
+
+
 def test_deleting_all_summaries_deletes_the_history(box):
     long_session(box)
     command("adopt")

@@ -114,11 +114,19 @@ def test_the_copies_of_a_private_record_leave_with_it(shared, remote):
     assert [record.private for record in b.records().values()] == [True] * 4
 
 
+def test_a_record_with_text_between_private_tags_stays_here(shared, remote):
+    a, b, _ = shared
+    key = a.save("Invoice monthly. <private>aardvark</private>")
+    both(a, b)
+    assert b"aardvark" not in everything_in(remote) and key in a.records()
+
+
 def test_no_link_gives_away_a_private_title_and_the_links_here_stay_whole(shared, remote):
     a, b, key = shared
     secret = save_private(a, title="Aardvark", supersedes=[key])
     path = a.records()[secret].path
     links = f"[[{path[:-3]}|Aardvark]], [[Aardvark]] and [Aardvark](../../{path})"
+    links += f' and [x](<../../{path}>) and [y](../../{path} "t")'
     linking = a.save(f"See {links}.")
     both(a, b)
     assert b.records()[key].superseded and "0 file(s) committed" in a.sync()

@@ -42,6 +42,8 @@ class Transcript(NamedTuple):
     """For a subagent, the session that started it."""
     events: "list[Event] | None" = None
     """If it is a list, a whole reading fills it, and so spares the next from the start."""
+    excluded: list[str] | None = None
+    """Folders in which nothing that the session does is read."""
 
 
 # Not dataclasses: every hook imports this module, and would spend milliseconds making them.

@@ -37,8 +37,11 @@ _PRINTS_SECRETS = re.compile(
                 |assume-role|export-credentials|configure[ ]get|create-access-key)
     | az[ ].*(?:get-access-token|secret[ ]show|keys[ ]list) | vault[ ](?:read|kv[ ]get)
     | heroku[ ](?:config(?::get)?|auth:token) | doppler[ ]secrets | op[ ](?:read|item[ ]get)
-    | gpg[ ](?:-d|--decrypt)
-    | pass[ ]show | sops[ ](?:-d|--decrypt|decrypt) | ansible-vault[ ]view | terraform[ ]output
+    | gpg[ ](?:-d|--decrypt) | (?:bw|rbw)[ ](?:get|list) | secret-tool[ ]lookup | keyring[ ]get
+    | railway[ ]variables | netlify[ ]env:(?:get|list) | infisical[ ](?:secrets|export)
+    | jq[ ](?:-\S+[ ])*\$?env\S* | node[ ](?:-p|--print)[ ]process\.env\S*
+    | (?:go)?pass[ ](?:show|\S+/\S+) | sops[ ](?:-d|--decrypt|decrypt)
+    | ansible-vault[ ]view | terraform[ ]output
     | security[ ]find-\w+-password | systemctl[ ]show-environment | \S*rails[ ]credentials:show
     | (?:echo|printf|write-output)[ ].*\$[{\w:]{0,60}(?:key|token|secret|pass|_url|dsn)\S*
     )(?:[ ]|$)"""
@@ -53,16 +56,24 @@ _SILENT = re.compile(r"(?:[ef]?grep|rg) (?:.* )?(?:-[a-z]*q[a-z]*|--quiet) |sed 
 # Tools may be given these, so the path fence does not list them.
 _LIKELY_CREDENTIALS = re.compile(
     r"(?:\.env|\.env\.?\*|\.envrc|\.env[-_]\w+|\.tfstate|wp-config\.php|rclone\.conf|\.dev\.vars|\.my\.cnf|/environ|\.pem|\.key|\.tfvars"
-    r"|\b(?:secrets?|credentials)\.(?:json|ya?ml|toml))$"
+    r"|\b(?:secrets?|credentials)\.(?:json|ya?ml|toml)|/run/secrets/.+|/\.[\w/.-]+/token)$"
 )
-# `APP_SALT=x` anywhere, or an indented `APP_SALT: x` as in a printed object.
+# `APP_SALT=x` anywhere, `SALT=x` ending a line, or an indented `APP_SALT: x` as in an object.
 _VARIABLE = re.compile(
-    r"""(\b[A-Z][A-Z\d]*+_\w++=(?!=)|^[ \t]++["']?[A-Z][A-Z\d]*+_\w++["']?: ).+""", re.MULTILINE
+    r"""(\b[A-Z][A-Z\d]*+_\w++=(?!=)|(?<!\S)[A-Z]{3,}+=(?=\S{8,}+$)"""
+    r"""|^[ \t]++["']?[A-Z][A-Z\d]*+_\w++["']?: ).+""",
+    re.MULTILINE,
 )
-_MAY_NAME_A_VARIABLE = re.compile(r"_(?<=[A-Z\d]_)")
+_MAY_NAME_A_VARIABLE = re.compile(r"[_=](?<=[A-Z\d].)")
+# What a search prints: a file, and then one of its lines.
+_FOUND_IN_A_FILE = re.compile(r"(?m)^([^\s:]{1,300}+):.+")
+# The files reach a reader through a loop, `find` or `xargs`.
+_HANDS_FILES_ON = re.compile(r"\b(?:for|xargs) | -exec(?:dir)? ")
+_WROTE_CREDENTIALS = "[a command that wrote to "
 _FILE_IN_DIFF = re.compile(r"(?m)^(diff --git \S++ (\S++)).*+\n(?>(?:(?!diff --git ).*+\n|.++\Z)*)")
 _CODE_THAT_PRINTS = re.compile(
     r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)[),]"
+    r"|(?:print|log)\((?:os\.getenv|os\.environ|process\.env)[^)]{0,60}(?:key|token|secret|pass|salt)"
     r"""|::getenvironmentvariables|(?:open|readfilesync)\(\\?["']\.env\\?["']"""
 )
 
@@ -70,18 +81,25 @@ _CODE_THAT_PRINTS = re.compile(
 def without_variables(output: str) -> str:
     """Any command may print the environment, so no value of such a variable is kept."""
     output = _FILE_IN_DIFF.sub(_unless_credentials, output)
+    if "=" in output:
+        output = _FOUND_IN_A_FILE.sub(_unless_found_in_credentials, output)
     return _VARIABLE.sub(r"\1...", output) if _MAY_NAME_A_VARIABLE.search(output) else output
 
 
 def without_credentials(command: str) -> str:
     """A command that writes a file of credentials spells them out, so only the file is named."""
-    written = (edit.path for edit in shell_edits(command, "/", failed=False) if edit.added_lines)
+    edits = shell_edits(command, "/", failed=False)
+    written = (edit.path for edit in edits if edit.added_lines or re.search("sed |perl ", command))
     path = next(filter(holds_credentials, written), None)
-    return f"[a command that wrote to {os.path.basename(path)}]" if path else command
+    return f"{_WROTE_CREDENTIALS}{os.path.basename(path)}]" if path else command
 
 
 def _unless_credentials(file_in_diff: re.Match[str]) -> str:
     return f"{file_in_diff[1]}\n" if holds_credentials(file_in_diff[2]) else file_in_diff[0]
+
+
+def _unless_found_in_credentials(line: re.Match[str]) -> str:
+    return f"{line[1]}:..." if "=" in line[0] and holds_credentials(line[1]) else line[0]
 
 
 @lru_cache(1024)
@@ -92,7 +110,9 @@ def holds_credentials(path: str) -> bool:
 @lru_cache(256)
 def prints_secrets(command: str, nesting: int = 0) -> bool:
     command = _REDIRECTION.sub(" ", _LOADING.sub("x", command.lower()))
-    if _CODE_THAT_PRINTS.search(command):
+    if _CODE_THAT_PRINTS.search(command) or command.startswith(_WROTE_CREDENTIALS):
+        return True
+    if _HANDS_FILES_ON.search(command) and _names_a_reader_and_credentials(command):
         return True
     for words in _simple_commands(command):
         if _reads_credentials(words) or any(map(_PRINTS_SECRETS.match, _commands_run(words))):
@@ -146,6 +166,11 @@ def _reads_credentials(words: list[str]) -> bool:
             paths = (re.split("[=:]", file)[-1] for file in files if "exclude" not in file)
             return any(map(holds_credentials, paths))
     return False
+
+
+def _names_a_reader_and_credentials(command: str) -> bool:
+    words = [word for words in _simple_commands(command) for word in words]
+    return any(map(_READERS.fullmatch, words)) and any(map(holds_credentials, words))
 
 
 def _program(word: str) -> str:

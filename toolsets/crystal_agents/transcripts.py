@@ -6,7 +6,8 @@ Every session's start looks for them, so this opens few files.
 import json
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from importlib import import_module
 from itertools import islice, tee
 from pathlib import Path
@@ -14,9 +15,22 @@ from types import ModuleType
 from typing import NamedTuple
 
 from crystal_agents.clients import CLIENT_NAMES, all_clients, client_named
-from crystal_agents.events import Cursor, Event, Message, Problem, Transcript, Unreadable
+from crystal_agents.events import (
+    Activity,
+    CallEnded,
+    Checkpoint,
+    Cursor,
+    Edit,
+    Event,
+    Message,
+    Problem,
+    Restart,
+    Transcript,
+    TurnState,
+    Unreadable,
+)
 from crystal_agents.settings import is_within, small_file
-from crystal_host.home.repository import common_dir, git_root
+from crystal_host.home.repository import common_dir, git_root, is_below_any
 
 MAX_HELD_BYTES = 16 * 2**20
 
@@ -40,7 +54,19 @@ def read(source: Transcript, cursor: Cursor, last_bytes: int | None = None) -> I
     found = module.Reader.read(source, cursor, last_bytes)
     if source.events is not None and source.size <= MAX_HELD_BYTES and not (cursor or last_bytes):
         found = source.events or _filling(source.events, found)
-    yield from found
+    yield from _outside(source.excluded, found) if source.excluded else found
+
+
+def _outside(folders: list[str], found: Iterable[Event]) -> Iterator[Event]:
+    """A session may move into an excluded folder, or edit a file there from elsewhere."""
+    is_excluded = cache(lambda path: os.path.isabs(path) and is_below_any(path, folders))
+    is_inside = False
+    for event in found:
+        if isinstance(event, Activity) and event.folder:
+            is_inside = is_excluded(event.folder)
+        is_left_out = is_inside or (isinstance(event, Edit) and is_excluded(event.path))
+        if not is_left_out or isinstance(event, Checkpoint | Restart | CallEnded | TurnState):
+            yield event
 
 
 def _filling(held: list[Event], events: Iterator[Event]) -> Iterator[Event]:

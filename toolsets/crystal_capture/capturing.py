@@ -66,7 +66,7 @@ class Capture:
             return
         second = Progress.load(bookmark.progress.get("second_reading"))
         if not self._is_edited(bookmark):
-            second = read_on(transcript, second, deadline, may_skip=False)
+            second = self._read(transcript, second, deadline, may_skip=False)
         with self.state.locked():
             if self.state.bookmark(transcript.path) != bookmark:
                 return
@@ -97,7 +97,7 @@ class Capture:
         """The session's progress before this transcript's new lines, and after them."""
         before = self._progress_at(latest)
         if not before or latest == own:
-            return before, read_on(transcript, before, deadline)
+            return before, self._read(transcript, before, deadline)
         start = copy.deepcopy(before)
         start.begin_anew()
         newer = transcript_at(transcript.client, latest.transcript)
@@ -105,12 +105,18 @@ class Capture:
             start.cursor, start.is_repeating = place.cursor, False
         elif newer and newer.modified > transcript.modified and not self._is_edited(latest):
             # The newer file was found first, but its turns belong after this one's.
-            older = read_on(transcript, None, deadline)
+            older = self._read(transcript, None, deadline)
             cursor = older.cursor
             older.begin_anew()
-            if (both := read_on(newer, older, deadline)).caught_up:
+            if (both := self._read(newer, older, deadline)).caught_up:
                 return before, replace(both, cursor=cursor)
-        return before, read_on(transcript, start, deadline)
+        return before, self._read(transcript, start, deadline)
+
+    def _read(
+        self, source: Transcript, start: Progress | None, deadline: Deadline, may_skip: bool = True
+    ) -> Progress:
+        excluded = self._context.settings.capture.excluded_folders()
+        return read_on(source._replace(excluded=excluded), start, deadline, may_skip=may_skip)
 
     def _progress_at(self, bookmark: Bookmark) -> Progress | None:
         progress, path = Progress.load(bookmark.progress), bookmark.record_path
@@ -137,7 +143,7 @@ class Capture:
             self.state.forget_text(bookmark)
             self.state.erase_traces()
             return None
-        now = datetime.now(UTC)
+        now = self.state.now_at_least()
         if not thread.last_active or thread.last_active > now + CLOCK_MARGIN:
             thread.last_active = min(now, datetime.fromtimestamp(transcript.modified, UTC))
         size = transcript.size if progress.caught_up else 0

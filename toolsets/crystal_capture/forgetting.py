@@ -16,8 +16,9 @@ from crystal_records.sessions.store import Sessions
 
 LOCK_SECONDS = 5
 DAY_SECONDS = 24 * 60 * 60
-# A longer step of the clock is a holiday or a fault. It is believed once it has lasted for a day.
-BELIEVED_STEP_SECONDS = 2 * DAY_SECONDS
+# A longer step of the clock is a holiday or a fault. It is believed once it has lasted for a day,
+# and for this share of its own length.
+BELIEVED_STEP_SECONDS, LASTING_SHARE = 2 * DAY_SECONDS, 0.1
 
 _BELIEVED, _JUMPED = "clock believed", "clock jumped"
 
@@ -42,6 +43,10 @@ class CaptureState(State):
 
     def mark_forgotten(self, record_id: str) -> None:
         atomic_write(self._forgotten / short_hash(record_id), b"")
+
+    def now_at_least(self) -> datetime:
+        """The time, or the last believed one if the clock has since been put back."""
+        return datetime.fromtimestamp(max(time.time(), self.time_of(_BELIEVED)), UTC)
 
     def forget_text(self, old: Bookmark) -> None:
         """What stays of the bookmark only saves reading the transcript again."""
@@ -137,7 +142,7 @@ def expiry_cutoff(context: Context) -> datetime:
 
 
 def _delete_history(context: Context, ids: Sequence[str], cutoff: datetime | None = None) -> None:
-    """That of these sessions. With a cutoff, also any other that must not stay."""
+    """That of these sessions. With a cutoff, also any other text that must not stay."""
     # Slow to import, and a session's start usually has nothing to delete.
     from crystal_history import keeping
     from crystal_history.history import History
@@ -151,9 +156,9 @@ def _follow_clock(state: State) -> None:
     now, jumped = time.time(), state.time_of(_JUMPED)
     believed = state.time_of(_BELIEVED)
     believed = believed or max((bookmark.modified for bookmark in state.bookmarks()), default=now)
-    if jumped and now - jumped >= DAY_SECONDS:
+    if jumped and now - jumped >= max(DAY_SECONDS, LASTING_SHARE * (jumped - believed)):
         believed, jumped = jumped, 0
-    if now - believed <= BELIEVED_STEP_SECONDS:
+    if abs(now - believed) <= BELIEVED_STEP_SECONDS:
         believed, jumped = now, 0
     else:
         jumped = min(jumped or now, now)

@@ -172,7 +172,7 @@ class Progress:
     is_repeating: bool = False
     written_words: list[str] = field(default_factory=list)
     removed_words: list[str] = field(default_factory=list)
-    """Hashes of the words that could be secrets: those in the record, and those edited out."""
+    """Hashes of the words in the record, and of those that were edited out of it."""
 
     def begin_anew(self) -> None:
         """Keep the thread, and add to it what is new in a transcript from its beginning."""

@@ -59,16 +59,12 @@ class History:
     def entry_at(self, record_id: str, place: Place) -> Entry | None:
         return entry_at(self.file_of(record_id), place.offset)
 
-    def is_within_limits(self, session: Session) -> bool:
-        is_recent = session.last_active >= self.sessions.kept_since
-        return is_recent and not self._settings.excludes(session.folder)
-
     def session(self, record_id: str) -> Session | None:
         """Its summary, if the session may be shown."""
         if record_id not in self._shown:
             session = self.sessions.get(record_id)
             is_hidden = session and (session.record.private or retirement(session.record))
-            is_shown = session and not is_hidden and self.is_within_limits(session)
+            is_shown = session and not is_hidden and self.sessions.is_shown(session)
             self._shown[record_id] = session if is_shown else None
         return self._shown[record_id]
 
@@ -80,7 +76,7 @@ class History:
     def shown_in(self, namespaces: Sequence[str]) -> dict[str, Session]:
         """All of them, by their ids. It reads no file, so it is quicker than asking for each."""
         latest = (session for name in namespaces for session in self.sessions.latest(name))
-        shown = {session.id: session for session in latest if self.is_within_limits(session)}
+        shown = {session.id: session for session in latest if self.sessions.is_shown(session)}
         self._shown |= shown
         return shown
 

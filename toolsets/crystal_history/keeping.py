@@ -86,16 +86,23 @@ def forget(history: History, record_ids: Iterable[str]) -> None:
 
 
 def tidy(history: History, cutoff: datetime, is_forgotten: Callable[[str], bool]) -> None:
-    """Delete what was forgotten, is excluded, or was last active before the cutoff."""
+    """Delete what was forgotten, is excluded, has expired, or was edited out of a summary."""
     excludes = history.context.settings.capture.excludes
 
-    def must_go(file: Path) -> bool:
-        with suppress(HostError):
-            if session := history.sessions.get(file.stem):
-                return session.last_active < cutoff or excludes(session.folder)
+    def must_go(file: Path, session: Session | None) -> bool:
+        if session:
+            return session.has_expired(cutoff) or excludes(session.folder)
         return is_forgotten(file.stem) or file.stat().st_mtime < cutoff.timestamp()
 
-    forget(history, [file.stem for file in history.folder.glob("*.jsonl") if must_go(file)])
+    for file in list(history.folder.glob("*.jsonl")):
+        session = None
+        with suppress(HostError):
+            session = history.sessions.get(file.stem)
+        if must_go(file, session):
+            forget(history, [file.stem])
+        elif session and session.is_edited:
+            with suppress(DamagedIndex), history.index() as index:
+                Indexer(history, index).follow_edit(session)
 
 
 def _locked(history: History, deadline: Deadline) -> AbstractContextManager[None]:
@@ -123,7 +130,7 @@ class Indexer:
         # This comes first, since the deadline may end the reading.
         for session in written:
             if session.is_edited:
-                self._follow_edit(session)
+                self.follow_edit(session)
         behind, failed = self.behind(), 0
         for done, (record_id, bookmarks) in enumerate(behind.items()):
             if progress:
@@ -197,10 +204,11 @@ class Indexer:
         path, file = os.fsencode(bookmark.transcript), self._history.file_of(bookmark.record_id)
         stored = self._index.value("SELECT cursor FROM transcripts WHERE path = ?", path)
         (cursor, is_repeating), is_at_end = json.loads(stored or "[{}, false]"), True
-        if session and not self._history.is_within_limits(session):
-            session = None
+        settings = self._history.context.settings.capture
+        if session and settings.excludes(session.folder):
+            return True  # It is not noted as read, since the exclusion may end.
         if session and (source := source or transcript_at(session.agent, bookmark.transcript)):
-            recording = Recording(source, cursor)
+            recording = Recording(source._replace(excluded=settings.excluded_folders()), cursor)
             recording.read(deadline)
             new = self._without_edited_out(session, recording.entries)
             # After a kill, a lost index or a rewritten transcript, some of these are kept already.
@@ -236,7 +244,7 @@ class Indexer:
             newest = max(session.record.modified_ns for session in written)
             index.set_note("newest summary", min(newest, time.time_ns()))
 
-    def _follow_edit(self, session: Session) -> None:
+    def follow_edit(self, session: Session) -> None:
         file = self._history.file_of(session.id)
         with _locked(self._history, self._history.context.deadline), self._index.transaction():
             kept = entries_in(file)

@@ -21,7 +21,7 @@ from crystal_history.history import History
 from crystal_history.index import ROWS_PER_BYTE, SORT_BITS, Index, Place, Scope, hashed, session_of
 from crystal_history.indexing import SORTS, terms_of
 from crystal_records.search.question import Question
-from crystal_records.search.terms import is_in_pairs
+from crystal_records.search.terms import is_unspaced
 
 # The places of the rarest words are read, until they are half as many as all the passages.
 MIN_POSTINGS, MAX_POSTINGS = 15_000, 80_000
@@ -114,9 +114,13 @@ def rank(history: History, scope: Scope, query: str, read: int = READ) -> Rankin
         if record_id and entry and scope.since <= entry.time < scope.before:
             hits.append(scorer.hit(record_id, entry, place, near))
     hits = _in_context(_best_first(hits))
-    enough = CLOSE_SHARE_OF_PAIRS if is_in_pairs(question.topics) else CLOSE_SHARE
-    is_close = any(hit.covered >= enough for hit in hits[:CLOSE_AMONG])
+    is_close = any(_is_close(hit, question) for hit in hits[:CLOSE_AMONG])
     return Ranking(hits, scorer.weights, is_close, len(ids), scope)
+
+
+def _is_close(hit: Hit, question: Question) -> bool:
+    pairs = sum(map(is_unspaced, hit.terms & question.topics))
+    return hit.covered >= (CLOSE_SHARE_OF_PAIRS if pairs > 1 else CLOSE_SHARE)
 
 
 def _in_context(hits: list[Hit]) -> list[Hit]:

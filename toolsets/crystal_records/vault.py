@@ -175,6 +175,8 @@ class Vault:
         if origin:
             fields |= {"refs": [origin.citation], "git_branch": origin.session.text("branch")}
             fields["git_commit"] = origin.session.text("commit")[:12] or fields.get("git_commit")
+        if origin and origin.session.private:
+            fields["visibility"] = "private"
         evidence = strings(fields.get("evidence"))
         # A remote caller's hook sends the evidence next.
         if INCOMPLETE in evidence and not caller.remote:

@@ -94,7 +94,7 @@ def passage(visit: Visit) -> Response:
 
 def _conversation_of(history: History, session: Session) -> list[Entry]:
     """A private one too, which is the person's own. An edited summary outlasts its conversation."""
-    return entries_in(history.file_of(session.id)) if history.is_within_limits(session) else []
+    return entries_in(history.file_of(session.id)) if history.sessions.is_shown(session) else []
 
 
 def _entry_numbered(entries: list[Entry], number: str) -> Entry:

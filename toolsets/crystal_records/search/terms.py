@@ -1,7 +1,6 @@
 """Turning text into search terms. Records and queries go through the same steps."""
 
 from _thread import allocate_lock
-from collections.abc import Collection
 from functools import cache, lru_cache
 from itertools import filterfalse, pairwise
 
@@ -17,7 +16,7 @@ _INDIC = "\u0900-\u0963\u0966-\u0dff"
 _SIGNS = r"(?:(?:\+\+|#)(?![\w#+]))?"  # as in C++ and C#
 _ASCII_WORD = lazy_pattern(f"[a-z0-9]++{_SIGNS}")
 _ANY_WORD = lazy_pattern(f"([{_UNSPACED}]++)|((?>(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+){_SIGNS})")
-_PAIR = lazy_pattern(f"[{_UNSPACED}]")
+_UNSPACED_LETTER = lazy_pattern(f"[{_UNSPACED}]")
 # Dashes, quotes, arrows, boxes and ticks: all that keeps most English text from being ASCII.
 _SYMBOLS = lazy_pattern("[\u2010-\u2027\u2190-\u21ff\u2500-\u2775]")
 _HUMP = lazy_pattern("[A-Z](?:(?<=[a-z0-9][A-Z])|(?<=[A-Z][A-Z])[a-z]{2})")
@@ -85,9 +84,9 @@ def meaningful_terms(text: str) -> list[str]:
     return _stems([word for word in _words(text, for_query=True) if word not in STOP_WORDS])
 
 
-def is_in_pairs(found: Collection[str]) -> bool:
-    """Whether most of these terms are from a script without spaces."""
-    return 2 * sum(not term.isascii() and bool(_PAIR.match(term)) for term in found) > len(found)
+def is_unspaced(term: str) -> bool:
+    """Whether it is from a script without spaces, and so stands in for a word."""
+    return not term.isascii() and bool(_UNSPACED_LETTER.match(term))
 
 
 def is_grammar(term: str) -> bool:

@@ -2,11 +2,13 @@
 
 A session's text is kept in its record only, so that what a person edits out of it is gone. A
 bookmark holds a hash in place of each line. When the session goes on, the lines are looked up in
-the record. One that is no longer there stays a hash, and is never written again. Nor is
-a word that could be a secret, in whatever line it comes back.
+the record. One that is no longer there stays a hash, and is never written again. Nor are
+the words that the person seems to have meant, in whatever line they come back.
 """
 
 import re
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,7 +17,7 @@ from crystal_records.sessions import body
 from crystal_records.sessions.session import Session
 
 REMOVED = "[removed]"
-FEW_WORDS = 3
+FEW_WORDS, SHORTEST_WORD = 3, 4
 
 Dumped = dict[str, Any]
 """A `Progress` as JSON values."""
@@ -24,15 +26,19 @@ _TEXT_KEYS = {
     *("request", "conclusion", "remarks", "report", "command", "output", "repairs"),
     *("changed_files", "unfinished_command", "last_passed"),
 }
-_WORD = re.compile(r"(?<!\[)\b\w{4,}")
 _LINE_START = re.compile(rf"^(> |    |- \[.\] |{body.REPAIR})")
-# A word of six or more characters that has a digit in it.
-_POSSIBLE_SECRET = re.compile(r"(?<![^\W_])(?=[^\W\d_]*+\d)[^\W_]{6,}+")
+# A word is both a whole such as `10.0.0.7` or `k9#mP$x`, and each run of letters or digits in it.
+_WHOLE = re.compile(r"""[^\s"'`=,;:/@()<>\[\]{}]++""")
+_RUN = re.compile(r"[^\W_]++")
+_AT_THE_ENDS = ".?-*"
+_SECRET_LIKE = re.compile(r"(?=.{6})(?:.*[\d#$&%^~]|(?:[^-]++-){3})")
+_SECRET, _NAME, _PLAIN = "snp"
 
 
 def without_text(progress: Dumped) -> Dumped:
-    words = _word_hashes(line for line in _lines(progress) if body.EDITED_OUT not in line)
-    return _with_lines_changed(progress, _line_hash) | {"written_words": sorted(words)}
+    words = _words("\n".join(line for line in _lines(progress) if body.EDITED_OUT not in line))
+    written = {_sort_of(word) + _word_hash(word) for word in words if len(word) >= SHORTEST_WORD}
+    return _with_lines_changed(progress, _line_hash) | {"written_words": sorted(written)}
 
 
 def with_text(progress: Dumped, session: Session) -> Dumped:
@@ -42,15 +48,33 @@ def with_text(progress: Dumped, session: Session) -> Dumped:
     by_hash = {_line_hash(line): line.rstrip() for line in lines}
     restored = _with_lines_changed(progress, lambda line: by_hash.get(line, line))
     if session.is_edited:
-        removed = set(progress["written_words"]) - _word_hashes(_lines(restored))
+        removed = _meant(progress["written_words"], "\n".join(lines))
         restored["removed_words"] = sorted(removed.union(progress["removed_words"]))
     return restored
 
 
+def _meant(written: Iterable[str], record: str) -> set[str]:
+    """The hashes of the words that the record has lost on purpose.
+
+    Deleting a passage loses many ordinary words, which the rest of the conversation still needs.
+    """
+    kept, lost = set(map(_word_hash, _words(record))), defaultdict(set)
+    for word in written:
+        if word[1:] not in kept:
+            lost[word[0]].add(word[1:])
+    few = (words for sort, words in lost.items() if sort == _SECRET or len(words) <= FEW_WORDS)
+    return set().union(*few)
+
+
 def without_repeats(progress: Dumped, before: Dumped) -> Dumped:
     """Leave out each line and word that was edited out before, as when a command fails again."""
-    erase = _line_eraser(before, _line_hash)
-    return _with_lines_changed(progress, erase) if erase else progress
+    gone, removed = _edited_out_lines(before), set(before["removed_words"])
+
+    def erase(line: str) -> str:
+        hashed = _line_hash(line)
+        return hashed if hashed in gone or line == hashed else _without_words(line, removed)
+
+    return _with_lines_changed(progress, erase) if gone or removed else progress
 
 
 def eraser(progress: Dumped, session: Session, texts: Iterable[str]) -> Callable[[str], str]:
@@ -58,41 +82,36 @@ def eraser(progress: Dumped, session: Session, texts: Iterable[str]) -> Callable
 
     Of a line that lost only a few words, those words go wherever they stand, and the rest stays.
     """
-    known: Dumped = {"written_words": [], "removed_words": []} | progress
-    kept_words, removed = set(_WORD.findall(session.record.content)), set()
+    known = with_text({"written_words": [], "removed_words": []} | progress, session)
+    gone, removed = _edited_out_lines(known), set(known["removed_words"])
+    kept = set(map(_word_hash, _words(session.record.content)))
+    for line in {line for text in texts for line in text.split("\n") if _line_hash(line) in gone}:
+        rest = _RUN.findall(_without_words(line, removed).replace(REMOVED, " "))
+        lost = {run for run in rest if _word_hash(run) not in kept}
+        if len(lost) <= FEW_WORDS and all(len(run) >= SHORTEST_WORD for run in lost):
+            removed.update(map(_word_hash, lost))
+            gone.discard(_line_hash(line))
 
-    def without_lost_words(line: str) -> str:
-        lost = set(_WORD.findall(line)) - kept_words
-        if len(lost) > FEW_WORDS:
-            return REMOVED
-        removed.update(lost)
-        return line
+    def erase(line: str) -> str:
+        return REMOVED if _line_hash(line) in gone else _without_words(line, removed)
 
-    erase_line = _line_eraser(with_text(known, session), without_lost_words) or str
-
-    def erase(text: str) -> str:
-        text = "\n".join(map(erase_line, text.split("\n")))
-        return _WORD.sub(lambda word: REMOVED if word[0] in removed else word[0], text)
-
-    # A first pass learns the words.
-    for text in texts:
-        erase(text)
-    return erase
+    return lambda text: "\n".join(map(erase, text.split("\n")))
 
 
-def _line_eraser(before: Dumped, stand_in: Callable[[str], str]) -> Callable[[str], str] | None:
-    edited_out = {line for line in _lines(before) if line.startswith(body.EDITED_OUT)}
-    removed = set(before["removed_words"])
+def _edited_out_lines(progress: Dumped) -> set[str]:
+    return {line for line in _lines(progress) if line.startswith(body.EDITED_OUT)}
 
-    def unless_removed(word: re.Match[str]) -> str:
-        return REMOVED if short_hash(word[0], 8) in removed else word[0]
 
-    def unless_edited_out(line: str) -> str:
-        if _line_hash(line) in edited_out:
-            return stand_in(line)
-        return _POSSIBLE_SECRET.sub(unless_removed, line)
+def _without_words(line: str, removed: set[str]) -> str:
+    def unless_removed(found: re.Match[str]) -> str:
+        word = found[0].strip(_AT_THE_ENDS)
+        is_removed = word and _word_hash(word) in removed
+        return found[0].replace(word, REMOVED) if is_removed else found[0]
 
-    return unless_edited_out if edited_out or removed else None
+    def erased(part: str) -> str:
+        return _RUN.sub(unless_removed, _WHOLE.sub(unless_removed, part))
+
+    return REMOVED.join(map(erased, line.split(REMOVED))) if removed else line
 
 
 def _lines(progress: Dumped) -> list[str]:
@@ -106,8 +125,17 @@ def _lines(progress: Dumped) -> list[str]:
     return lines
 
 
-def _word_hashes(lines: Iterable[str]) -> set[str]:
-    return {short_hash(word, 8) for word in set(_POSSIBLE_SECRET.findall("\n".join(lines)))}
+def _words(text: str) -> set[str]:
+    wholes = {whole.strip(_AT_THE_ENDS) for whole in set(_WHOLE.findall(text))}
+    return wholes.union(_RUN.findall(" ".join(wholes)))
+
+
+def _sort_of(word: str) -> str:
+    return _SECRET if _SECRET_LIKE.match(word) else _NAME if word[0].isupper() else _PLAIN
+
+
+def _word_hash(word: str) -> str:
+    return f"{zlib.crc32(word.casefold().encode(errors='replace')):08x}"
 
 
 def _line_hash(line: str) -> str:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from urllib.parse import unquote
 
+from crystal_agents.cleaning import split_private
 from crystal_host import one_line, short_hash
 from crystal_records.backend import TRASH, Change
 from crystal_records.markdown.links import WIKILINK, Wikilink
@@ -23,7 +24,8 @@ from crystal_records.writing.succession import original_path
 WITHDRAWN = ".withdrawn/"
 _WITHDRAWAL_SUBJECT = "Sync the withdrawn records"
 
-_LINK = re.compile(rf"{WIKILINK.pattern}|\[[^\[\]\n]*+\]\((?P<url>[^()\s]++)\)")
+_DESTINATION = r"<?(?P<url>(?<=<)[^<>\n]++|[^()\s]++)>?(?: ++[\"'][^()\n]*+)?"
+_LINK = re.compile(rf"{WIKILINK.pattern}|\[[^\[\]\n]*+\]\({_DESTINATION}\)")
 _PLACEHOLDER = re.compile(r"\[\[private-[0-9a-f]{12}\]\]")
 _PERSONAL_KEY = re.compile(rb"visibility\W*private|adopted_from|namespace\W*user\b", re.IGNORECASE)
 
@@ -100,7 +102,9 @@ class Withheld:
             return False
         # A misspelt "private" stays here too.
         is_shared = record.text("visibility").strip().lower() in ("", "public", "internal")
-        return not is_shared or is_personal(record, self._personal_files.get(record.id, ()))
+        if not is_shared or split_private(record.content)[1]:
+            return True
+        return is_personal(record, self._personal_files.get(record.id, ()))
 
 
 def unmasked(files: Mapping[str, bytes], own: Collection[Version]) -> dict[str, bytes]:

@@ -28,7 +28,7 @@ _OPTIONS = {
     "ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd": f"-w{_GAP}?",
     "add-generic-password add-internet-password": f"-w{_GAP}",
     "snmpget snmpwalk snmpset": f"-[cAX]{_GAP}",
-    "secret": rf"(?:-b|--body)(?:{_GAP}|=)",
+    "secret": rf"(?:-b|--body|--value)(?:{_GAP}|=)",
     "openssl": rf"""(?:-k{_GAP}|["']?pass:)""",
     "keytool jarsigner": rf"-\w{{0,4}}(?:store|key)pass{_GAP}",
     "plink pscp psftp putty": f"-pw{_GAP}",
@@ -37,6 +37,7 @@ _OPTIONS = {
     "htpasswd mosquitto_passwd": r"-[a-zA-Z]{0,4}b\w{0,4}+(?:[ ]\S{1,100}+){1,5}?[ ]"
     r"(?=\S{1,200}+[ ]?(?:[\r\n|;&>]|\Z))",
     "rabbitmqctl": r"(?:add_user|change_password|authenticate_user)[ ]\S{1,100}+[ ]",
+    "net": r"(?<=net.)user[ ]\S{1,100}+[ ](?![/*])",
     "ConvertTo-SecureString": r"(?:-String[ ])?(?=[\"'])",
     # The options after this program's own are those of the command that it runs.
     "sshpass": f"(?<=sshpass.)-p{_GAP}?",

@@ -62,7 +62,7 @@ _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
 # One of these is in every name that claims anything. It is searched for in lower case.
 HINT = r"pass|pw|secret|token|key|cred|auth|sig|identified"
 
-_PASSWORDS = ("password", "passwd", "passphrase", "passcode", "requirepass")
+_PASSWORDS = ("password", "passwort", "passwd", "passphrase", "passcode", "requirepass")
 _FAIR = ("token", "secret", "credential", "credentials", "creds", "pwd", "pw", "identified")
 _WEAK = ("key", "keys", "auth", "pass", "secrets", "tokens", "passwords")
 _STRONG_TOKENS = ("accesstoken", "refreshtoken", "authtoken", "apitoken")
