@@ -50,7 +50,8 @@ _VALUE = r"""
     (?: \\?"(?P<double>(?>(?:[^"\\\r\n]|\\[^"\r\n]){0,200}))\\?" | \$?'(?P<single>[^'\r\n]{0,200}+)'
       | (?P<bare>(?!-)(?>(?:[^\s"'`;]|;(?=\S)){1,200})) )
 """
-_COMMAND_START = r"""(?:\A|[\n$|;&(`"'\[]|sudo|RUN|docker|podman|az|gh|oc|cf|security)[ ]*+\Z"""
+_PARENTS = "sudo|RUN|docker|podman|az|gh|oc|cf|security|keyvault"
+_COMMAND_START = rf"""(?:\A|[\n$|;&(`"'\[]|{_PARENTS})[ ]*+\Z"""
 _USER_OPTION = r"[ \"'](?:-[uUD]|--user)"
 # A port, or a word of a sentence about the option.
 _NO_PASSWORD = r"(?:[\d.]+:)?\d{1,5}(?::\d{1,5})?|(?:option|flag|and|or|to|is|for|with)\W?|\W*"
