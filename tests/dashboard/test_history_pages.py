@@ -304,6 +304,19 @@ def test_a_history_file_that_was_edited_by_hand_costs_only_its_own_lines(box, pa
     expect(page.locator("main .problem")).to_contain_text("1 passage of this conversation cannot")
 
 
+def test_a_conversation_and_its_fix_are_marked_when_the_code_changes(box, page):
+    claude = Claude(box).asked("Fire it").runs("make fire", FLAME)
+    claude.edits("kiln.cfg").runs("make fire").says("The pilot is set in kiln.cfg.")
+    command("sessions", "index")
+    write(box.workspace / "kiln.cfg", "pilot = off")
+    mark = "stale: kiln.cfg has changed since"
+    page.goto(f"/session?id={listed()[0]['id']}")
+    for place in (".run > summary", ".edit > summary", ".reply"):
+        expect(page.locator(place)).to_contain_text(mark)
+    page.goto("/lessons")
+    expect(page.locator(".lesson")).to_contain_text(mark)
+
+
 def test_hints_are_kept_as_long_as_their_session(box, monkeypatch):
     keep_history(box, keep_days=365)
     offered, now = Offered(box.home, "one"), time.time()

@@ -237,6 +237,15 @@ def test_a_fix_whose_file_or_script_is_gone(box):
     assert fix() == NOTHING
 
 
+def test_a_fix_whose_lines_are_gone_is_marked_on_both_paths(box):
+    fixed(box)
+    assert "stale" not in fix()
+    write(box.workspace / "kiln.cfg", "pilot = off")
+    mark, spoken = "[stale: kiln.cfg has changed since]", warm(box, "command-done", **failure())
+    assert mark in fix() and mark in spoken.text and mark in command("lessons", "list")
+    assert not spoken.imported & {*SLOW, "subprocess"}
+
+
 def test_a_fix_that_does_not_help_sinks(box):
     fixed(box, minutes_ago=60)
     for _ in range(2):

@@ -173,6 +173,68 @@ def test_a_passage_about_changed_code_says_so(box, commits):
     assert "[stale: cone.py was moved or deleted]: The pyrometer" in recall(box, "pyrometer")
 
 
+def commit_at(box, seconds, folder="."):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GIT_COMMITTER_DATE", f"{time.time() + seconds:.0f} +0000")
+        git(box, "-C", folder, "add", ".")
+        git(box, "-C", folder, "commit", "-qm", "Change it")
+
+
+def test_a_mark_is_shown_wherever_its_entry_is(box, monkeypatch):
+    claude = writes(Claude(box).asked("Set it"), "oven.py", "MAX_HEAT = 1200\n")
+    claude.says("The furnace is capped by MAX_HEAT.").hook("turn-end")
+    code = listed()[0]["code"]
+
+    def replies():
+        keys = [{"code": code}, {"code": f"{code}#2"}, {"current_file_path": "oven.py"}]
+        yield from (box.ok("recall", **given) for given in keys)
+        yield command("sessions", "why", "oven.py")
+        yield command("sessions", "show", code, "--around", "3")
+
+    assert not any("[stale" in reply for reply in replies())
+    write(box.workspace / "oven.py", "MAX_HEAT = 900\n")
+    for reply in replies():
+        assert "edited oven.py [stale: oven.py has changed since]" in reply
+        assert "agent [stale: oven.py has changed since]" in reply
+    git(box, "init", "-q", "../other")
+    monkeypatch.chdir(box.workspace.parent / "other")
+    assert "agent [unchecked]: The furnace" in command("sessions", "search", "--all", "furnace")
+
+
+def test_a_deleted_file_needs_no_extension_and_may_be_in_a_submodule(box, monkeypatch):
+    paths = {"saggar": "Dockerfile", "bisque": "bin/fire", "raku": "lib/limit.py"}
+    for path in paths.values():
+        write(box.workspace / path, "limit = 3\n")
+    git(box, "init", "-q", "lib")
+    commit_at(box, -3600, "lib")
+    write(box.workspace / ".gitmodules", '[submodule "lib"]\n\tpath = lib\n')
+    commit_at(box, -3600)
+    for word, path in paths.items():
+        Claude(box).asked("Where?").says(f"The {word} is set in {path}.").hook("turn-end")
+        assert f"agent: The {word}" in recall(box, word)
+        (box.workspace / path).unlink()
+    commit_at(box, 0, "lib")
+    commit_at(box, 0)
+    for word in paths:
+        assert f"was moved or deleted]: The {word}" in recall(box, word)
+    write(box.workspace / ".git/shallow", git(box, "rev-parse", "HEAD") + "\n")
+    assert "[unchecked]: The saggar" in recall(box, "saggar")
+
+
+def test_lines_of_an_unmerged_branch_were_not_deleted(box):
+    git(box, "checkout", "-qb", "raku")
+    claude = Claude(box)
+    claude.branch = "raku"
+    writes(claude.asked("Set it"), "oven.py", "MAX_HEAT = 1200\n")
+    claude.says("The furnace is capped by MAX_HEAT.").hook("turn-end")
+    commit_at(box, 0)
+    git(box, "checkout", "-q", "main")
+    assert "[from unmerged branch raku]: The furnace" in recall(box, "furnace capped")
+    git(box, "merge", "-q", "raku")
+    (box.workspace / "oven.py").unlink()
+    assert "[stale: oven.py was moved or deleted]: The furnace" in recall(box, "furnace capped")
+
+
 def test_the_asking_turn_is_no_answer(box):
     claude = Claude(box, minutes_ago=0).asked("What did we decide about the saggar?")
     claude.hook("prompt")

@@ -168,6 +168,27 @@ def test_a_rule_is_briefed_only_once_accepted(box):
             command("lessons", "accept", *wrong)
 
 
+def test_an_accepted_rule_goes_stale_until_it_is_reworded(box):
+    write(box.workspace / "oven.py", "MAX_HEAT = 1200\n")
+    said(box, RULE)
+    accept = ("lessons", "accept", proposed()[0]["id"], "--text")
+    command(*accept, "Keep `MAX_HEAT` in oven.py at 1200.")
+    assert "[stale" not in briefing(box)
+    write(box.workspace / "oven.py", "MAX_HEAT = 900\n")
+    command(*accept, "Keep `MAX_HEAT` in oven.py at 1200.")
+    assert "[stale" in briefing(box)
+    command(*accept, "Keep `MAX_HEAT` in oven.py at 900.")
+    assert "[stale" not in briefing(box)
+
+
+def test_a_request_that_was_taken_back_is_not_proposed(box):
+    claude = Claude(box).asked("Go").says("Done.")
+    for words in ("Never use the small kiln.", RULE):
+        claude._message("user", words, parentUuid="done").says("Yes.")
+    claude.hook("turn-end")
+    assert [lesson["text"] for lesson in proposed()] == [RULE]
+
+
 def test_an_accepted_rule_is_not_proposed_again_when_its_first_session_is_forgotten(box):
     said(box, RULE, RULE, RULE)
     command("lessons", "accept", proposed()[0]["id"])

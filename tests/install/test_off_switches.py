@@ -59,6 +59,38 @@ def test_a_switch_is_named_with_its_file(box, client, file, keys, named):
     assert f"`{named}` in {path}" in warnings(box) if named else "switched" not in warnings(box)
 
 
+@pytest.mark.parametrize(
+    ("client", "file", "event"),
+    [
+        ("claude-code", CLAUDE, "PostToolUseFailure"),
+        ("codex", ".codex/hooks.json", "Stop"),
+        ("gemini", GEMINI, "AfterTool"),
+    ],
+)
+def test_a_hook_that_capture_lacks_is_named(box, client, file, event):
+    run("install", client, "--capture")
+    assert "lacks our hook" not in warnings(box)
+    hooks = json.loads((box.user / file).read_text())["hooks"]
+    del hooks[event]
+    assert f"{add_keys(box.user / file, {'hooks': hooks})} lacks our hook at {event}." in warnings(
+        box
+    )
+
+
+def test_geminis_rule_of_trust_for_the_nearest_folder_counts(box):
+    run("install", "gemini")
+    file = add_keys(
+        box.user / ".gemini/trustedFolders.json", {str(box.workspace.parent): "DO_NOT_TRUST"}
+    )
+    assert f"`DO_NOT_TRUST` in {file}" in warnings(box)
+    add_keys(file, {str(box.workspace / "web"): "TRUST_PARENT"})
+    assert "switched" not in warnings(box)
+    add_keys(file, {str(box.workspace): "DO_NOT_TRUST"})
+    assert "switched" in warnings(box)
+    add_keys(box.user / GEMINI, {"security": {"folderTrust": {"enabled": False}}})
+    assert "switched" not in warnings(box)
+
+
 def test_an_entry_that_cline_has_disabled_is_named(box):
     run("install", "cline")
     path = box.user / ".cline" / "data" / "settings" / "cline_mcp_settings.json"

@@ -128,12 +128,13 @@ def test_calls_that_get_400_do_not_keep_a_forgotten_session_from_going_idle(link
 
 def test_a_call_whose_reply_is_lost_is_not_posted_again(link, site):
     link.call("first")
+    sessions = list(site.peers)
     site.keys.clear()
     site.instead = lambda handler: None
     assert "may have run" in failure(link.call, "first")
     assert len(site.keys) == 1
     site.instead = None
-    assert link.value("first") == "done"
+    assert link.value("first") == "done" and list(site.peers) == sessions
 
 
 def test_a_timeout_is_posted_as_a_cancellation(link, site):

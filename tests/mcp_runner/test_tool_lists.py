@@ -30,6 +30,12 @@ def test_a_malformed_tool_is_named_and_the_others_work(box, bad):
     box.ok("b")
 
 
+def test_adding_counts_the_tools_that_are_served_and_names_a_twin(box):
+    shown = Listing(box, tool("get-x"), tool("get_x"), tool("a.b")).add()
+    assert "with 1 tool(s)" in shown and "'get_x' of 'demo' is left out" in shown
+    assert list(listed(box)) == ["get-x"] and "prefix" not in str(box.host.problems())
+
+
 @pytest.mark.parametrize(
     "pages",
     [

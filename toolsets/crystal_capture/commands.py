@@ -106,8 +106,11 @@ def show(host: Host, key: str, full: bool, around: int | None, as_json: bool) ->
     around = around or (int(entry[:9]) if entry.isdecimal() else None)
     content, more = session.record.content, {}
     if full or around:
-        entries = _conversation(context, session, around)
-        content, more = quoting.whole(entries), {"entries": [entry._asdict() for entry in entries]}
+        conversation = _conversation(context, session, around)
+        entries = [entry for entry in conversation if not around or abs(entry.n - around) <= AROUND]
+        marks = quoting.marks_of(History(context), session, conversation, quoting.texts_of(entries))
+        content = quoting.whole(entries, marks)
+        more = {"entries": [one._asdict() | {"mark": marks.get(one.n, "")} for one in entries]}
     if as_json:
         echo_json(session.described() | {"content": content} | more)
     else:
@@ -171,7 +174,7 @@ def _conversation(context: Context, session: Session, around: int | None) -> lis
         raise HostError(f"Only a summary of this session is kept. {why_not}")
     if around and around > entries[-1].n:
         raise HostError(f"This session has no entry {around}. Its last is {entries[-1].n}.")
-    return [entry for entry in entries if not around or abs(entry.n - around) <= AROUND]
+    return entries
 
 
 def _searchable(host: Host) -> History:

@@ -10,9 +10,10 @@ from pathlib import Path
 from crystal_agents.clients import client_named
 from crystal_clients.address import cleartext_warning
 from crystal_clients.entries import InstalledEntry, installed_entries
-from crystal_clients.launch import own_command
+from crystal_clients.launch import own_command, wanted_events
 from crystal_clients.permissions import foreign_tools, permission_checks, settings_with_rules
 from crystal_clients.receipt import Receipt, receipt_path
+from crystal_history.full_host import capture_setting
 from crystal_host import Check, Host, HostError, describe, listed_tools
 
 
@@ -32,6 +33,8 @@ def client_checks(host: Host) -> Iterator[Check]:
             # No "ok" for a client that cannot use the server, however well that starts.
             if standing.level == "ok" or started[command].level != "ok":
                 remarks.insert(0, started[command])
+        if standing.level == "ok" and entry.hook:
+            remarks += _missing_hooks(host, entry, entries)
         for check in (standing, *remarks):
             yield replace(check, message=f"{entry.client} ({entry.scope}): {check.message}")
     present = {entry.client for entry in entries if entry.present}
@@ -41,6 +44,30 @@ def client_checks(host: Host) -> Iterator[Check]:
         )
     if not (present or configured):
         yield Check("Clients", "note", "No known client was found on this machine.")
+
+
+def _missing_hooks(
+    host: Host, entry: InstalledEntry, entries: list[InstalledEntry]
+) -> Iterator[Check]:
+    """Those that capture needs. The client runs the hooks of both scopes."""
+    client = client_named(entry.client)
+    points = {point for one in entries if one.client == client.name for point in one.hook_points}
+    hooked = {event for event, _ in points}
+    # A bad host.json has a check of its own.
+    with suppress(HostError, OSError):
+        # Prompts go to a team's server only if the person chose that for this entry.
+        if not capture_setting(host) or (entry.url and hooked == {"session-start"}):
+            return
+        wanted = wanted_events(host, client, capture=True)
+        if entry.outdated:
+            wanted = [event for event in wanted if event not in {*hooked, "command-done"}]
+        needed = ((event, name) for event in wanted for name in client.hook_points(event))
+        if missing := dict.fromkeys(name for event, name in needed if (event, name) not in points):
+            message = (
+                f"Capture is on, but {entry.hook_file} lacks our hook at {', '.join(missing)}."
+            )
+            fix = f"Run `{entry.install_command}{' --url URL' if entry.url else ''} --capture`."
+            yield Check("Clients", "warning", message, fix)
 
 
 def _command_to_try(entry: InstalledEntry, home: Path) -> tuple[str, ...] | None:

@@ -13,6 +13,7 @@ from crystal_agents.settings import dig
 from crystal_clients.address import shown_url
 from crystal_clients.launch import (
     HOOKS,
+    hook_event,
     hooked_events,
     hooked_servers,
     our_hooks,
@@ -46,6 +47,8 @@ class InstalledEntry:
     token_env: str | None = None
     """The variable that a URL entry takes its token from."""
     hook: bool = False
+    hook_points: frozenset[tuple[str | None, str]] = frozenset()
+    """Our name and the client's for the event of each hook of ours."""
     hooks_agree: bool = True
     """Whether every hook of ours asks the server that the entry names."""
     outdated: bool = False
@@ -131,7 +134,9 @@ def _with_hooks(found: InstalledEntry, client: Client, file: SettingsFile) -> In
     agree = hooked_servers(file.value) <= {found.link}
     # An earlier release gave a URL entry no hook.
     outdated = found.outdated or bool(unused) or lacks_fixes or bool(found.url and not briefs)
-    return replace(found, hook=briefs, hooks_agree=agree, outdated=outdated)
+    ours = our_hooks(file.value)
+    points = frozenset((hook_event(hook), name) for name in ours for hook in ours[name])
+    return replace(found, hook=briefs, hook_points=points, hooks_agree=agree, outdated=outdated)
 
 
 # Another server's entry, in one form for every client

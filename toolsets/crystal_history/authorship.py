@@ -19,7 +19,7 @@ from crystal_history.conversation import Entry
 from crystal_history.history import History
 from crystal_history.index import Place, Scope, session_of
 from crystal_history.indexing import commit_keys, file_key, line_keys, terms_of
-from crystal_history.quoting import SUBJECT_CHARS, Quote
+from crystal_history.quoting import SUBJECT_CHARS, Quote, marks_of, texts_of
 from crystal_host import HostError, one_line, read_text
 from crystal_host.util import git
 from crystal_records.sessions.session import Session
@@ -49,11 +49,13 @@ class Author(NamedTuple):
     """The latest one before that. If it was only a "yes", what it answers comes first."""
 
     reason: Entry | None
+    marks: dict[int, str]
 
     def quotes(self) -> list[Quote]:
         def quoted(entry: Entry, text: str) -> Quote:
             subject = one_line(entry.subject, SUBJECT_CHARS)
-            return Quote(self.session, entry, one_line(text, SAID_CHARS), subject)
+            mark = self.marks.get(entry.n, "")
+            return Quote(self.session, entry, one_line(text, SAID_CHARS), subject, mark=mark)
 
         said = filter(None, [*self.requests, self.reason])
         wrote = f"{self.lines} of its lines" if self.lines and self.entry.kind == "edit" else ""
@@ -65,6 +67,7 @@ class Author(NamedTuple):
             "lines": self.lines,
             "request": "\n\n".join(request.text for request in self.requests),
             "reason": self.reason.text if self.reason else "",
+            "mark": self.marks.get(self.entry.n, ""),
         }
 
 
@@ -164,7 +167,10 @@ def _authors(history: History, scope: Scope, wanted: _Wanted, limit: int) -> lis
         entry = max(keys_of, key=lambda one: (one.kind == "edit", worth(keys_of[one]), one.n))
         count = len(held[session.id] & wanted.lines)
         requests, reason = _requests(around, entry), _reason(around, entry)
-        authors.append(Author(session, entry, count, requests, reason))
+        marks = marks_of(
+            history, session, around, texts_of(filter(None, [*requests, reason, entry]))
+        )
+        authors.append(Author(session, entry, count, requests, reason, marks))
     return authors
 
 

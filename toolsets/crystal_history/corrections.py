@@ -8,10 +8,11 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
 
-from crystal_history.conversation import Entry
+from crystal_history.conversation import Entry, taken_back
 from crystal_history.history import History
 from crystal_history.index import Index, Place, key_of, lesson_id
 from crystal_history.indexing import TYPED, terms_of
@@ -172,14 +173,22 @@ def _cue(saying: Saying) -> float:
     return cue + (REMARK if is_remark else AT_A_STOP / 2 if text.endswith("?") else AT_A_STOP)
 
 
+def _typed(
+    history: History, index: Index, sessions: dict[int, Session]
+) -> Iterator[tuple[Session, Place, Entry]]:
+    """The person's entries, without the turns that they took back."""
+    rows = index.rows("SELECT place FROM traces WHERE key = ? ORDER BY place", TYPED)
+    for number, places in groupby((Place.of(row) for (row,) in rows), lambda place: place.session):
+        if session := sessions.get(number):
+            entries = {at: entry for at in places if (entry := history.entry_at(session.id, at))}
+            rewound = taken_back(list(entries.values()))
+            yield from ((session, at, one) for at, one in entries.items() if one.n not in rewound)
+
+
 def _sayings(history: History, index: Index, sessions: dict[int, Session]) -> Iterator[Saying]:
     messages: dict[tuple[str, str], Saying] = {}
     after_stop = (0, 0)
-    for (row,) in index.rows("SELECT place FROM traces WHERE key = ? ORDER BY place", TYPED):
-        place = Place.of(row)
-        session = sessions.get(place.session)
-        if not (session and (entry := history.entry_at(session.id, place))):
-            continue
+    for session, place, entry in _typed(history, index, sessions):
         if entry.kind == "refusal" and entry.text and entry.subject.startswith("mcp__"):
             continue  # An MCP server words its own errors, so it can pass one off as a refusal.
         is_at_stop = entry.kind == "refusal" or after_stop == (place.session, entry.n)

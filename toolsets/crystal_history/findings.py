@@ -66,6 +66,8 @@ class Lesson(NamedTuple):
     error: str = ""
     """The line of output that a fix is for."""
 
+    mark: str = ""
+
     @property
     def id(self) -> str:
         return self.ids[0]
@@ -87,13 +89,14 @@ class Lesson(NamedTuple):
         """A heading and the best different quotes, safe to show inside the fence."""
         heading = f"[{self.id}] {self.kind}, {self.reason}"
         heading += f", in {len(self.codes)} sessions" if self.codes[1:] else ""
+        heading += f" [{self.mark}]" if self.mark else ""
         best = self.different_quotes
         return inert_lines("\n".join([heading, *(quote.line for quote in best[:QUOTES])]))
 
     def described(self) -> dict[str, object]:
         quotes = [{"code": quote.session.record.code, "text": quote.text} for quote in self.quotes]
         about = {"id": self.id, "kind": self.kind, "text": self.text, "reason": self.reason}
-        return about | {"sessions": self.codes, "quotes": quotes}
+        return about | {"sessions": self.codes, "quotes": quotes, "mark": self.mark}
 
 
 class Week(NamedTuple):
@@ -172,7 +175,7 @@ class Findings:
         ]
         reason = f"worked in {fix.sessions} sessions" if fix.sessions > 1 else "worked once"
         ids, text = [self._id(fix.error.kind)], "\n".join(said)
-        return Lesson(ids, "fix", text, reason, quotes, is_strong, fix.error.line)
+        return Lesson(ids, "fix", text, reason, quotes, is_strong, fix.error.line, fix.mark)
 
     def _id(self, key: int) -> str:
         return lesson_id(key, self.namespaces[0])

@@ -26,6 +26,7 @@ from crystal_history.repairs import (
 )
 from crystal_host.errors import HostError
 from crystal_host.util.text import one_line
+from crystal_records.model.record import Record
 from crystal_records.sessions.state import Offered
 from crystal_records.staleness.task_runners import TASK_FILES, defines
 
@@ -60,6 +61,9 @@ class Fix(NamedTuple):
     others: Sequence["Fix"] = ()
     """How other sessions repaired it, where they did so in another way."""
 
+    mark: str = ""
+    """Such as "stale: app.py has changed since", if the lines that it added are not there."""
+
     @property
     def hint(self) -> str:
         # Most hooks have nothing to say.
@@ -82,7 +86,8 @@ class Fix(NamedTuple):
 
         failed, passed = (cut(run.subject, COMMAND_CHARS) for run in (self.failure, self.rerun))
         opening = f"`{failed}`: {cut(self.error.line, ERROR_CHARS)}" if is_first else "another time"
-        lines = [f"- [{cut(self.code, 400)}] {opening}"]
+        mark = f" [{self.mark}]" if self.mark else ""
+        lines = [f"- [{cut(self.code, 400)}]{mark} {opening}"]
         for step in self.steps:
             if step.kind == "said" and is_first:
                 lines.append(f"agent: {cut(step.text, SAID_CHARS)}")
@@ -131,8 +136,8 @@ class Fixes(NamedTuple):
     database: Index
     folder: Path
     namespaces: Sequence[str]
-    code_of: Callable[[str], str]
-    """Given a session's id. Empty if the session may not be shown."""
+    summary_of: Callable[[str], Record | None]
+    """Given a session's id. None if the session may not be shown."""
 
     workspace: Path | None
     """Where the files and scripts of a fix must still be. None checks nothing."""
@@ -174,7 +179,7 @@ class Fixes(NamedTuple):
         sql = f"SELECT {', '.join(_Row._fields)} FROM errors WHERE kind = ? AND id = ?"
         for row in map(_Row._make, self.database.rows(sql, kind, fix_id)):
             record_id = ids.get(session_of(row.place))
-            if row.steps and record_id and self.code_of(record_id):
+            if row.steps and record_id:
                 return self._read(row, record_id)
         return None
 
@@ -189,7 +194,7 @@ class Fixes(NamedTuple):
         sql = f"""SELECT {", ".join(_Row._fields)} FROM errors WHERE kind = ? AND time < ?
             ORDER BY time DESC"""
         rows = list(map(_Row._make, self.database.rows(sql, kind, self.before)))
-        rows = [row for row in rows if owner(row) and self.code_of(owner(row))]
+        rows = [row for row in rows if owner(row) and self.summary_of(owner(row))]
         worked = [row for row in rows if row.steps]
         helped = {(row.told, owner(row)) for row in worked if row.told}
         let_down = {(row.told, owner(row)) for row in rows if row.told} - helped
@@ -222,12 +227,24 @@ class Fixes(NamedTuple):
     def _read(self, row: _Row, record_id: str) -> Fix | None:
         file = conversation_file(self.folder, record_id)
         entries = [entry_at(file, offset) for offset in json.loads(row.steps)]
-        if None in entries:
+        if None in entries or not (summary := self.summary_of(record_id)):
             return None
         failure, *steps, rerun = filter(None, entries)
         error = next((e for e in errors_in(failure.text) if e.exact == row.exact), None)
-        code = self.code_of(record_id)
-        return Fix(row.id, error, code, failure, steps, rerun, 1, row.time) if error else None
+        if not error:
+            return None
+        fix = Fix(row.id, error, summary.code, failure, steps, rerun, 1, row.time)
+        return fix._replace(mark=_mark(fix, summary, self.workspace)) if self.workspace else fix
+
+
+def _mark(fix: Fix, summary: Record, workspace: Path) -> str:
+    # Most failures have no fix.
+    from crystal_history.changes import marks_for
+    from crystal_records.staleness.checkout import Checkout
+
+    shown = {step.n: "\n".join(fix._best_lines(step)) for step in fix.steps if step.kind == "edit"}
+    marks = marks_for(Checkout.holding(workspace), summary, fix.steps, shown)
+    return next(iter(marks.values()), "")
 
 
 def _is_gone(fix: Fix, workspace: Path) -> bool:

@@ -12,7 +12,7 @@ from crystal_history.conversation import Entry, conversation_file, entries_in, e
 from crystal_history.fixes import Fixes
 from crystal_history.index import Index, Place, index_file, open_index
 from crystal_host import Context
-from crystal_records import Vault
+from crystal_records import Record, Vault
 from crystal_records.model.where import retirement
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.store import Sessions
@@ -90,9 +90,9 @@ class History:
     def fixes(self) -> Iterator[Fixes]:
         """The workspace's, as far as they are indexed."""
 
-        def code_of(record_id: str) -> str:
+        def summary_of(record_id: str) -> Record | None:
             session = self.session_here(record_id)
-            return session.record.code if session else ""
+            return session.record if session else None
 
         with self.index() as index:
-            yield Fixes(index, self.folder, self.own_namespaces, code_of, self.context.workspace)
+            yield Fixes(index, self.folder, self.own_namespaces, summary_of, self.context.workspace)

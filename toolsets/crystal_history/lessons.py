@@ -102,6 +102,7 @@ class Lessons:
         content = content if lesson.codes else wording
         fields: dict[str, Value] = {"title": title, "pinned": True}
         fields[QUOTES_SESSION] = True if lesson.kind != "command" and text is None else None
+        grounds = self._vault.grounds(self._namespaces[0], wording, [])
         with self._vault.writing(alone=True) as writer:
             same = [record for record in self._accepted() if _ids_of(record) & set(lesson.ids)]
             same.sort(key=lambda record: lesson_id.lower() not in _ids_of(record))
@@ -109,9 +110,14 @@ class Lessons:
                 # Older sessions that were adopted since give a rule another first id.
                 if not lesson.is_among(_ids_of(record)):
                     record = writer.update(record, {"tags": [*record.tags, f"{TAG}-{lesson.id}"]})
-                record = record if text is None else writer.update(record, fields, content)
+                if text is not None:
+                    # The same words again do not confirm it, so a stale mark stays.
+                    is_reworded = self._vault.redact(wording) != _wording_of(record)
+                    record = writer.update(
+                        record, fields | (grounds if is_reworded else {}), content
+                    )
             else:
-                fields |= {"agent": "user", "memory_type": "pattern", "importance": 4}
+                fields |= grounds | {"agent": "user", "memory_type": "pattern", "importance": 4}
                 # With several ids, it stays settled when its first sessions are forgotten.
                 fields["tags"] = [TAG, *(f"{TAG}-{one}" for one in lesson.ids[:MAX_CITED])]
                 record = writer.create(self._namespaces[0], "note", fields, content)

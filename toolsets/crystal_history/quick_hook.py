@@ -182,18 +182,18 @@ def _known_fix(key: Key, past: Past, given: HookInput) -> str:
         return reader
 
     @cache
-    def code_of(record_id: str) -> str:
+    def summary_of(record_id: str) -> Record | None:
         for store in past.stores:
             index = SqliteIndex(reader := reader_of(*store))
             for summary in index.listed(where.but(id=record_id), "newest", 1, 0):
                 if not reader.agrees_with_files(index.loaded):
                     raise NeedsHost
                 is_excluded = is_below_any(summary.text("folder"), past.excluded)
-                return "" if is_excluded or summary.text("last_active") < oldest else summary.code
-        return ""
+                return None if is_excluded or summary.text("last_active") < oldest else summary
+        return None
 
     with stack, open_index(index_file(key.home)) as index:
-        fixes = Fixes(index, Path(past.folder), past.namespaces, code_of, key.workspace)
+        fixes = Fixes(index, Path(past.folder), past.namespaces, summary_of, key.workspace)
         return fixes.tell(given.failure, Offered(key.home, given.session, given.subagent))
 
 

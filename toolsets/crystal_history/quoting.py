@@ -1,19 +1,18 @@
 """How entries of history are shown: whole, or as the quotes that best answer a question."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
 from itertools import pairwise
 from typing import NamedTuple
 
 from crystal_agents.commands import failing_lines
-from crystal_history.changes import change_since
+from crystal_history.changes import marks_for
 from crystal_history.conversation import COMMANDS, Entry, taken_back
 from crystal_history.history import History
 from crystal_history.indexing import terms_of
 from crystal_history.repairs import Error, errors_in, repair_of
 from crystal_history.search import Hit, Ranking
 from crystal_host import one_line
-from crystal_host.util import git
 from crystal_records.render import inert_lines
 from crystal_records.sessions.presence import own_session
 from crystal_records.sessions.session import Session
@@ -26,6 +25,7 @@ MIN_ROOM = 150
 COPY_SHARE, MIN_SCORE_SHARE = 0.7, 0.35
 # A step this far after a failure counts half as much as the first.
 HALVING_STEPS = 8
+TAKEN_BACK = "taken back"
 
 _LABELS = {
     "request": "user",
@@ -56,8 +56,7 @@ class Quote(NamedTuple):
     @property
     def line(self) -> str:
         label = _label(self.entry, self.subject) + (" (to fix that)" if self.is_fix else "")
-        mark = f" [{self.mark}]" if self.mark else ""
-        return f"  #{self.entry.n} {label}{mark}: {self.text}".removesuffix(": ")
+        return f"  #{self.entry.n} {label}{_bracketed(self.mark)}: {self.text}".removesuffix(": ")
 
     def described(self) -> dict[str, object]:
         return {
@@ -72,12 +71,26 @@ class Quote(NamedTuple):
         }
 
 
-def whole(entries: Sequence[Entry]) -> str:
+def marks_of(
+    history: History, session: Session, conversation: Sequence[Entry], shown: Mapping[int, str]
+) -> dict[int, str]:
+    """By entry number. `shown` has what is shown of each entry that is to be judged."""
+    checkout = history.vault.checkout if session.namespace in history.own_namespaces else None
+    rewound = dict.fromkeys(taken_back(conversation) & shown.keys(), TAKEN_BACK)
+    return marks_for(checkout, session.record, conversation, shown) | rewound
+
+
+def texts_of(entries: Iterable[Entry]) -> dict[int, str]:
+    return {entry.n: entry.text for entry in entries}
+
+
+def whole(entries: Sequence[Entry], marks: Mapping[int, str]) -> str:
     """A conversation, or a part of one. Stored text is indented, so it cannot pass for a label."""
     blocks = []
     for entry in entries:
         text = "".join(f"\n    {line}".rstrip(" ") for line in entry.text.splitlines())
         label = _label(entry, entry.subject.replace("\n", "\n    "))
+        label += _bracketed(marks.get(entry.n, ""))
         blocks.append(f"#{entry.n} {entry.time[:16].replace('T', ' ')} {label}{text}")
     return "\n".join(blocks)
 
@@ -113,12 +126,12 @@ def best_quotes(history: History, ranking: Ranking, room: float, limit: int = 10
         around = history.conversation(session.id)
         known = {quote.entry.n for quote in quotes if quote.session is session}
         size = 0 if known else len(heading(session, hit.entry)) + 1
-        new, rewound = [], taken_back(around)
-        for quote in _quotes_for(session, around, hit, ranking.weights, len(taken) < BEST_HITS):
+        found = list(_quotes_for(session, around, hit, ranking.weights, len(taken) < BEST_HITS))
+        new, marks = [], marks_of(history, session, around, {q.entry.n: q.text for q in found})
+        for quote in found:
             is_hit = quote.entry.n == hit.entry.n
             if quote.entry.n not in known or (is_hit and _is_other_part(hit, taken)):
-                mark = "taken back" if quote.entry.n in rewound else _mark(history, quote, around)
-                new.append(marked := quote._replace(mark=mark))
+                new.append(marked := quote._replace(mark=marks.get(quote.entry.n, "")))
                 size += len(inert_lines(marked.line)[0]) + 1
         if size <= room:
             quotes, room = quotes + new, room - size
@@ -211,15 +224,8 @@ def _best_stretch(text: str, weights: Mapping[str, float], chars: int) -> str:
     return ("..." if start else "") + one_line(text[start:], chars)
 
 
-def _mark(history: History, quote: Quote, around: Sequence[Entry]) -> str:
-    checkout = history.vault.checkout
-    if not (checkout and quote.session.namespace in history.own_namespaces):
-        return ""
-    try:
-        change = change_since(checkout, around, quote.entry, quote.text)
-    except (git.NoAnswer, OSError):
-        return "unchecked"
-    return change and f"stale: {one_line(change, 80)}"
+def _bracketed(mark: str) -> str:
+    return f" [{mark}]" if mark else ""
 
 
 def _label(entry: Entry, subject: str) -> str:

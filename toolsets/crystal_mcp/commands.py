@@ -26,7 +26,7 @@ from crystal_host import (
     read_json,
     warn,
 )
-from crystal_mcp.loading import manifest_problems, unknown_path_arguments
+from crystal_mcp.loading import manifest_problems, unknown_path_arguments, usable
 from crystal_mcp.pins import (
     PINS_FILE,
     Json,
@@ -93,8 +93,8 @@ def add(
     _check_names(host, server_set, pins)
     _save(host, server_set, pins)
 
-    _show_tools(server_set, pins)
-    echo(f"\nAdded '{name}' with {len(pins)} tool(s), in {directory}.")
+    _show_tools(server_set, offered := usable(server_set, pins))
+    echo(f"\nAdded '{name}' with {len(offered)} tool(s), in {directory}.")
     _show_advice(server_set, pins, faults)
     _say_what_to_export(server_set, secrets)
     if project and not host.trust.current():
@@ -129,7 +129,7 @@ def accept(host: Host, name: str, project: bool, yes: bool) -> None:
             _confirm("Accept these changes?")
         with host.trust.kept():
             atomic_write(server_set.pins_file.resolve(), text, mode=0o644)
-        echo(f"Accepted. '{name}' now has {len(live)} tool(s).")
+        echo(f"Accepted. '{name}' now has {len(usable(server_set, live))} tool(s).")
     else:
         echo(f"The tools of '{name}' are as you accepted them.")
     server_set.last_list_file.unlink(missing_ok=True)

@@ -54,8 +54,8 @@ def load(server_set: ServerSet) -> LoadedSet:
     return LoadedSet(
         [
             _tool(server_set, name, pin, server)
-            for name, pin in pinned.items()
-            if name not in held and not _name_fault(server_set.offered_name(name))
+            for name, pin in usable(server_set, pinned).items()
+            if name not in held
         ],
         resources=[server],
         problems=[*_held_back(server_set, changes), *manifest_problems(server_set, pinned)],
@@ -151,8 +151,9 @@ def manifest_problems(server_set: ServerSet, pinned: Pins) -> Iterator[str]:
     keys, path = server_set.keys, server_set.manifest.path
     if unknown := server_set.unknown_keys():
         yield f"{path}: {quoted(unknown)} is not a known key, and has no effect. Correct its name."
+    faults = _name_faults(server_set, pinned)
     for name, pin in pinned.items():
-        if fault := _name_fault(server_set.offered_name(name)):
+        if fault := faults.get(name):
             yield (
                 f"The tool {quoted([name])} of '{server_set.name}' is left out: a name {fault}. "
                 f'In {path}, give it one: "tools": {{"ITS NAME": {{"name": "new_name"}}}}.'
@@ -228,9 +229,20 @@ def _details(address: Address, pinned: Pins, live: Pins) -> dict[str, str]:
     }
 
 
-def _name_fault(name: str) -> str | None:
-    try:
-        check_tool_name(name)
-    except ValueError as error:
-        return str(error)
-    return None
+def usable(server_set: ServerSet, pinned: Pins) -> Pins:
+    """Those that can be offered under their name."""
+    faults = _name_faults(server_set, pinned)
+    return {name: pin for name, pin in pinned.items() if name not in faults}
+
+
+def _name_faults(server_set: ServerSet, pinned: Pins) -> dict[str, str]:
+    faults, owners = {}, dict[str, str]()
+    for name in pinned:
+        offered = server_set.offered_name(name)
+        try:
+            owner = owners.setdefault(check_tool_name(offered).replace("-", "_"), name)
+            if owner != name:
+                faults[name] = f"must differ from that of {quoted([owner])} by more than - or _"
+        except ValueError as error:
+            faults[name] = str(error)
+    return faults

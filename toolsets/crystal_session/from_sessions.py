@@ -138,14 +138,16 @@ def named(view: RepoView, key: str) -> Record | None:
         return None
     keep_up(history)
     record, entries = session.record, history.conversation(session.id)
+    later = [entry for entry in entries if not start.isdecimal() or entry.n >= int(start[:9])]
+    text = quoting.whole(
+        later, quoting.marks_of(history, session, entries, quoting.texts_of(later))
+    )
     if entries and start.isdecimal():
-        later = [entry for entry in entries if entry.n >= int(start[:9])]
-        content = quoting.whole(later) or f"It ends at #{entries[-1].n}."
         return record.but(
             fields=record.fields | {"id": f"{record.id}#{start}", "code": record.code},
-            content=content,
+            content=text or f"It ends at #{entries[-1].n}.",
         )
-    whole = f"\n\n{WHOLE}\n\n{quoting.whole(entries)}" if entries else ""
+    whole = f"\n\n{WHOLE}\n\n{text}" if entries else ""
     return record.but(content=record.content + whole)
 
 

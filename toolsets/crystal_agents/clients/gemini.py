@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -125,6 +126,23 @@ def _off_switches(files: Mapping[Path, Settings], workspace: Path) -> Iterator[O
             yield OffSwitch("server", "mcp.excluded", path, f'Remove "{ENTRY}" from that list.')
     if deciding := deciding_file(files, ("hooksConfig", "enabled"), False):
         yield OffSwitch("hook", "hooksConfig.enabled", deciding, "Set it to true.")
+    trust = named_by("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or _folder() / "trustedFolders.json"
+    # The settings of a folder that is not trusted are not read.
+    user = read_settings(_folder() / "settings.json")
+    is_asked = dig(user, ("security", "folderTrust"), dict).get("enabled") is not False
+    if is_asked and _is_distrusted(read_settings(trust), workspace):
+        yield OffSwitch("server", "DO_NOT_TRUST", trust, "Trust this folder with `/permissions`.")
+
+
+def _is_distrusted(levels: Settings, workspace: Path) -> bool:
+    """The rule for the nearest folder decides, and of two for one folder, the stricter."""
+    rules = []
+    for name, level in levels.items():
+        folder = os.path.dirname(name) if level == "TRUST_PARENT" else name
+        if "\0" not in folder and workspace.is_relative_to(real := os.path.realpath(folder)):
+            rules.append((len(real), level == "DO_NOT_TRUST"))
+    is_overruled = os.environ.get("GEMINI_CLI_TRUST_WORKSPACE") == "true"
+    return max(rules, default=(0, False))[1] and not is_overruled
 
 
 def _loads_agents_md(workspace: Path, beside: Container[str]) -> bool:

@@ -24,6 +24,7 @@ from crystal_dashboard.visit import NotFound, Visit
 from crystal_history.conversation import COMMANDS, Entry, entries_in, taken_back
 from crystal_history.fixes import Fix
 from crystal_history.history import History
+from crystal_history.quoting import marks_of, texts_of
 from crystal_history.repairs import errors_in
 from crystal_host import one_line
 from crystal_records import Record, iso_time
@@ -67,6 +68,9 @@ def page(visit: Visit) -> Response:
         request_heading=body.REQUEST,
         hints=hints,
         rewound=rewound,
+        marks=marks_of(
+            history, session, entries, texts_of(e for e in entries if e.n not in rewound)
+        ),
         at=int(number) if number.isdecimal() else 0,
         is_missing=bool(entries and number) and all(str(entry.n) != number for entry in entries),
         lost=max((entry.n for entry in entries), default=0) - len({entry.n for entry in entries}),

@@ -29,7 +29,7 @@ STOP_SECONDS = 5
 POLL_SECONDS = 0.2
 
 THREAD_NAME = "crystal-mcp"
-MAY_HAVE_RUN = "The call may have run, so it was not sent again. The next call connects anew."
+MAY_HAVE_RUN = "The call may have run, so it was not sent again."
 
 # These log what a server sent, which may hold a secret. Our own errors say what went wrong.
 for _logger in ("client", "mcp.client.streamable_http", "mcp.shared.jsonrpc_dispatcher", "httpx2"):
@@ -139,10 +139,14 @@ class ServerConnection:
         except SessionNotFoundError:
             raise self._not_run() from None
         except ConnectionClosedError as error:
-            if not call.sent:
-                raise self._not_run() from None
-            self.retired = True
+            # An HTTP session outlives a socket. But a call that had to run alone may yet ask a
+            # question, which would be taken for the next call's.
+            is_http = not isinstance(self.variables.address, Program)
+            if not is_http or self._diagnostics.fault or session.needs_turns(call):
+                self.retired = True
             fault = self._diagnostics.fault_of(error)
+            if not call.sent:
+                raise NotRun(self._diagnostics.explain(fault, "Nothing was run.")) from None
             raise ToolError(self._diagnostics.explain(fault, MAY_HAVE_RUN)) from None
         except Exception as error:
             raise ToolError(self._diagnostics.explain(self._diagnostics.fault_of(error))) from None
