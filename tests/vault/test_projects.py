@@ -303,6 +303,158 @@ def test_an_origin_that_was_set_by_mistake_joins_nothing(box):
     assert briefed(box, blog, "shop", "blog") == ["blog"]
 
 
+def begun_otherwise(box, name, url):
+    folder = repository(box.root, name, origin=False, commits=0)
+    commit(folder, "main.go", f"package {folder.name}\n")
+    git(folder, "remote", "add", "origin", url)
+    return folder
+
+
+def doctor(box, folder):
+    return " ".join(box.command("doctor", "--workspace", folder).split())
+
+
+def as_on_another_machine(box):
+    shutil.rmtree(box.home / "host" / "checkouts")
+    (box.home / "host" / "activity.jsonl").unlink(missing_ok=True)
+
+
+@pytest.mark.folder_only
+@pytest.mark.parametrize("is_same", [False, True])
+def test_a_url_alone_joins_nothing_and_one_command_settles_the_doubt(box, is_same):
+    old = repository(box.root, "acme/api")
+    save(box, old, "old")
+    new = begun_otherwise(box, "new", "git@example.org:acme/api.git")
+    assert briefed(box, new, "old") == []
+    move = "vault move --from project/api --to project/acme-api"
+    assert move in doctor(box, new)
+    if not is_same:
+        save(box, new, "new")
+    box.command(*(move if is_same else "vault separate --unrelated").split(), "--workspace", new)
+    assert briefed(box, old, "old", "new") == ["old"]
+    assert briefed(box, new, "old", "new") == ["old" if is_same else "new"]
+    assert "may be those" not in doctor(box, new)
+
+
+@pytest.mark.folder_only
+def test_projects_with_one_template_as_upstream_stay_apart(box):
+    first, second = (repository(box.root, name) for name in ("a/one", "b/two"))
+    for folder in (first, second):
+        git(folder, "remote", "add", "upstream", "https://example.org/all/starter")
+    save(box, first, "one")
+    assert briefed(box, second, "one") == []
+
+
+@pytest.mark.folder_only
+@pytest.mark.parametrize("evidence", ["first commit's date", "files", "old checkout"])
+def test_a_rewritten_history_keeps_its_memory(box, evidence):
+    shop = repository(box.root, "acme/shop")
+    save(box, shop, "shop")
+    if evidence != "files":
+        commit(shop, "app.py", "PORT = 1\n")
+    git(shop, "checkout", "-q", "--orphan", "fresh")
+    git(shop, "commit", "-qm", "Change app.py" if "date" in evidence else "Squash")
+    git(shop, "branch", "-M", "main")
+    if evidence != "old checkout":
+        as_on_another_machine(box)
+    fresh = clone(box, shop, "fresh", origin="git@example.org:acme/shop.git")
+    save(box, fresh, "fresh")
+    assert namespaces(box) == {"project/shop": 4}
+    assert "more than one" not in doctor(box, fresh)
+
+
+@pytest.mark.folder_only
+def test_one_command_separates_a_project_that_began_as_a_clone(box):
+    shop = repository(box.root, "acme/shop")
+    save(box, shop, "shop")
+    blog = clone(box, shop, "blog", origin="git@example.org:bo/blog.git")
+    save(box, blog, "blog")
+    assert "separate --unrelated" in doctor(box, blog)
+    box.command("vault", "separate", "--unrelated", "--workspace", blog)
+    again = clone(box, blog, "again", origin="https://example.org/bo/blog")
+    seen = [briefed(box, folder, "shop", "blog") for folder in (shop, blog, again)]
+    assert seen == [["shop"], ["blog"], ["blog"]]
+
+
+@pytest.mark.folder_only
+def test_fetching_or_merging_another_repository_does_not_take_its_records(box):
+    lib, app = (repository(box.root, f"acme/{name}") for name in ("lib", "app"))
+    save(box, lib, "lib")
+    as_of_0_2(box)
+    git(app, "fetch", "-q", lib, "main")
+    git(app, "merge", "-q", "-s", "ours", "--allow-unrelated-histories", "-m", "Add", "FETCH_HEAD")
+    save(box, app, "app")
+    assert [briefed(box, folder, "lib", "app") for folder in (lib, app)] == [["lib"], ["app"]]
+
+
+@pytest.mark.folder_only
+def test_a_shallow_clone_finds_its_repository_under_another_url(box):
+    shop = repository(box.root, "acme/shop")
+    save(box, shop, "shop")
+    commit(shop, "app.py", "PORT = 1\n")
+    git(shop, "remote", "set-url", "origin", "git@example.org:acme/store.git")
+    briefed(box, shop)
+
+    def shallow(name, path):
+        return clone(box, shop, name, "--depth=1", origin=f"git@{path}.git")
+
+    for name, path in [("renamed", "example.org:acme/store"), ("fork", "example.org:bo/shop")]:
+        assert briefed(box, shallow(name, path), "shop") == ["shop"]
+    as_on_another_machine(box)
+    assert "--unshallow" in doctor(box, shallow("far", "example.org:bo/shop"))
+    assert briefed(box, shallow("alias", "work:acme/shop"), "shop") == ["shop"]
+
+
+def test_older_records_that_a_namesake_took_by_coming_first_are_moved_back(box):
+    acme, globex = (repository(box.root, f"{owner}/api") for owner in ("acme", "globex"))
+    box.ok("remember", title="Of old", content="No evidence.", repo="api")
+    save(box, globex, "globex")
+    save(box, acme, "acme")
+    # As on a server, which has no checkout.
+    move = "vault move --from project/api --to project/acme-api"
+    assert move in doctor(box, box.workspace)
+    box.command(*move.split())
+    assert namespaces(box) == {"project/api": 2, "project/acme-api": 3}
+    assert briefed(box, globex, "acme", "globex") == ["globex"]
+    assert move not in doctor(box, box.workspace)
+
+
+@pytest.mark.folder_only
+@pytest.mark.parametrize("is_claimed", [True, False], ids=["since the claim", "before it"])
+def test_the_first_to_save_keeps_the_name_and_is_told_of_the_others_records(box, is_claimed):
+    acme, globex = (repository(box.root, f"{owner}/api") for owner in ("acme", "globex"))
+    save(box, acme, "acme")
+    # As release 0.2 saves.
+    call_in(
+        box, globex, "remember", title="Late", content="Saved late.", repo="namespace:project/api"
+    )
+    if not is_claimed:
+        as_of_0_2(box)
+        save(box, globex, "globex")
+    assert "more than one" in doctor(box, acme)
+    box.command("vault", "separate", "--workspace", globex)
+    assert namespaces(box) == {"project/api": 2, "project/globex-api": 1 if is_claimed else 3}
+
+
+@pytest.mark.folder_only
+def test_what_a_folder_saved_in_default_is_still_seen_after_git_init(box):
+    notes, other = (write(box.root / name / "a.txt", "").parent for name in ("notes", "other"))
+    for folder in (notes, other):
+        call_in(
+            box,
+            folder,
+            "remember",
+            title=f"In {folder.name}",
+            content="From long ago.",
+            repo="default",
+        )
+    git(notes, "init", "-q")
+    assert "In notes" in call_in(box, notes, "agent-context")
+    assert "In notes" not in call_in(box, repository(box.root, "acme/api"), "agent-context")
+    box.command("vault", "separate", "--workspace", notes)
+    assert namespaces(box) == {"default": 1, "project/notes": 1}
+
+
 def test_folders_in_a_dotfiles_checkout_stay_apart_unless_it_tracks_them(box):
     git(box.user, "init", "-q")
     commit(box.user, "scripts/tidy.sh", "true\n")

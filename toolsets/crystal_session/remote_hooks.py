@@ -71,8 +71,8 @@ def briefing_from_server(
     if in_doubt:
         text += (
             f"\n\nThe server cannot tell whose the older records in {one_line(in_doubt)} are. If "
-            "this project's memory is missing, tell the user: `crystal-host vault move` on the "
-            "server brings it here."
+            "this project's memory is missing, tell the user: `crystal-host doctor` on the "
+            "server gives the command that brings it here."
         )
     return text + _repo_advice(server, repo), codes
 

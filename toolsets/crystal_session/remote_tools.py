@@ -11,7 +11,7 @@ from crystal_history.full_host import bearing_on
 from crystal_host import Context, Result, ToolError, tool
 from crystal_records import Record, Value, Vault, Where
 from crystal_records.arguments import Id
-from crystal_records.model.reach import HOLDER_PREFIX, project_namespace
+from crystal_records.model.reach import HOLDER_PREFIX
 from crystal_records.model.record import SESSION_TYPE, USER_NAMESPACE
 from crystal_records.projects import claims
 from crystal_records.staleness.evidence import MAX_FILES, parse_all
@@ -91,11 +91,14 @@ def hook_project(call: Context, tallies: dict[str, list[int]] | None = None) -> 
     vault = Vault(call)
     projects, samples = vault.projects, {}
     if projects.own.needs_claim and tallies is None:
-        for name in claims.values(projects.fingerprints, "name"):
-            where = Where(project_namespace(name), private=True, not_kinds=["task", "handoff"])
-            samples[where.namespace] = list(map(_as_sample, vault.newest(where, MAX_SAMPLES)))
+        for name in projects.namesakes():
+            where = Where(name, private=True, not_kinds=["task", "handoff"])
+            samples[name] = list(map(_as_sample, vault.newest(where, MAX_SAMPLES)))
     elif projects.own.needs_claim and tallies is not None:
-        judged = {name: claims.Tally(*counts[:2]) for name, counts in tallies.items()}
+        judged = {
+            name: claims.Tally(ours, foreign, is_alike=any(more[:1]))
+            for name, (ours, foreign, *more) in tallies.items()
+        }
         projects.own = projects.chosen(judged)
         # The agent's own calls may carry no fingerprints, so the name is reserved before any save.
         if not (call.caller.remote and call.caller.remote.read_only):

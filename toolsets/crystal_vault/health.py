@@ -1,12 +1,13 @@
 """What `doctor` says about the vault, and what `setup` does for it."""
 
 import os
+import shlex
 from collections.abc import Iterator
 
 from crystal_host import Check, Host, HostError, SetupStep, one_line
 from crystal_records import Vault
 from crystal_records.projects import claims
-from crystal_vault.commands.namespaces import mixed_namespaces
+from crystal_vault.commands.namespaces import doubts, mixed_namespaces, original_of
 
 CATCH_UP_SECONDS = 20
 MAX_ISSUES_SHOWN = 20
@@ -84,17 +85,31 @@ def _check_namespaces(vault: Vault) -> Iterator[Check]:
         message = f"{one_line(namespace)} holds the records of more than one repository."
         fix = "Run `crystal-host vault separate` in a checkout of one of them."
         yield Check("Vault", "warning", message, fix)
-    if own.in_doubt:
-        message = f"{one_line(own.in_doubt)} holds older records that may be another repository's."
-        fix = (
-            f"If they are this one's, `crystal-host vault move` them to {one_line(own.namespace)}."
-        )
-        yield Check("Vault", "note", message, fix)
+    yield from _check_doubts(vault)
     for namespace in own.also_in:
         if vault.checkout and namespace not in mixed:
             message = f"This repository also has records in {one_line(namespace)}."
             fix = "Agents here see both. `crystal-host vault separate` brings them together."
             yield Check("Vault", "note", message, fix)
+
+
+def _check_doubts(vault: Vault) -> Iterator[Check]:
+    """What the evidence cannot decide."""
+    projects, apart = vault.projects, "`crystal-host vault separate --unrelated`"
+    for namespace, doubted in doubts(vault).items():
+        message = f"The records in {doubted} may be those of the repository that uses {namespace}."
+        move = shlex.join(["--from", doubted, "--to", namespace])
+        fix = f"If so, run `crystal-host vault move {move}`. If not, run {apart} in its checkout."
+        yield Check("Vault", "warning", one_line(message), one_line(fix))
+    if original := original_of(projects):
+        url = next(iter(claims.values(original.fingerprints, "url")), "another checkout")
+        message = f"It is shared with {one_line(url)}, as after a fork or a rename."
+        yield Check("Vault", "note", message, f"If this is a project of its own, run {apart}.")
+    is_cut_off = vault.checkout and vault.checkout.is_shallow
+    if is_cut_off and not claims.values(projects.own.fingerprints, "root"):
+        for other in sorted(set(projects.namesakes()) & set(projects.own.of_others)):
+            message = f"This shallow clone cannot tell whether it is a fork of {one_line(other)}."
+            yield Check("Vault", "note", message, "Run `git fetch --unshallow`.")
 
 
 def _check_index(vault: Vault) -> Iterator[Check]:

@@ -3,6 +3,7 @@
 A fingerprint is one of these:
 
     root:HASH       its first commit, which clones and forks share
+    begun:HASH      that commit's date and subject, which most rewrites of a history keep
     url:HOST/PATH   where it was cloned from, which a shallow clone still knows
     checkout:HASH   its git folder on this machine, which needs no commit and no remote
     name:NAME       a name that it has had. This alone identifies nothing
@@ -68,38 +69,72 @@ def _remembered(places: Places, git_dir: Path, name: str) -> set[str]:
     retry_at = before.get("retry_at", 0)
     has_root = any(fingerprint.startswith("root:") for fingerprint in found)
     found |= {item for item in remotes if item.startswith("name:")}
-    if not (has_root or (git_dir / "shallow").exists() or time.time() < retry_at):
+    is_shallow = not has_root and (git_dir / "shallow").exists()
+    if not (has_root or (is_shallow and before) or time.time() < retry_at):
         until = time.monotonic() + ROOT_SECONDS
         with suppress(git.NoAnswer):
-            for commit in _first_commits(git_dir, until):
-                found |= {f"root:{commit}", *_read(places, commit).get("fingerprints", ())}
+            first = set() if is_shallow else _first_commits(git_dir, until)
+            found |= first
+            for commit in (item[5:] for item in first if item.startswith("root:")):
+                found.update(_read(places, commit).get("fingerprints", ()))
                 if before:
                     # It was known without this commit, which is all that a new clone will have.
                     _write(places, commit, {"fingerprints": sorted(found)})
-        if time.monotonic() >= until:
+            if first or is_shallow:
+                found |= _from_namesakes(places, git_dir, found, until)
+        if time.monotonic() >= until and not is_shallow:
             retry_at = time.time() + RETRY_SECONDS
     if not any(fingerprint.startswith("root:") for fingerprint in found):
         # Otherwise a former URL is not kept, since it may have been a mistake.
         found |= remotes
-    if (after := {"fingerprints": sorted(found), "retry_at": retry_at}) != before:
+    after = {"fingerprints": sorted(found), "retry_at": retry_at, "git_dir": str(git_dir)}
+    if after != before:
         _write(places, marker, after)
     return found | remotes
 
 
-def _first_commits(git_dir: Path, until: float) -> list[str]:
+def _first_commits(git_dir: Path, until: float, *tips: str) -> set[str]:
     """Of the default branch if there is one, since HEAD may be on a stranger's history."""
     options = ("rev-list", "--ignore-missing", "--first-parent", "--max-parents=0")
     default = ["refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master"]
-    for branches in (default, ["HEAD"]):
-        if commits := git.run(git_dir, until, *options, *branches, "--").split():
-            return commits
-    return []
+    for branches in [tips] if tips else [default, ["HEAD"]]:
+        listed = git.run(git_dir, until, *options, "--format=%at %s", *branches, "--")
+        if commits := re.findall(r"(?m)^commit (\w+)\n(.*)", listed):
+            roots = {f"root:{commit}" for commit, _ in commits}
+            return roots | {f"begun:{_digest(begun)}" for _, begun in commits}
+    return set()
+
+
+def _from_namesakes(places: Places, git_dir: Path, found: set[str], until: float) -> set[str]:
+    """The first commits that a new clone lacks and another checkout here knows.
+
+    That one has the rest of a shallow history, or remembers the history before a rewrite.
+    """
+    cut_at = []
+    with suppress(OSError):
+        cut_at = (git_dir / "shallow").read_text("ascii", "replace").split()[:1]
+    roots = {item for item in found if item.startswith("root:")}
+    for file in (places.state / "checkouts").glob("*.json"):
+        noted = _read(places, file.stem)
+        theirs, other = set(noted.get("fingerprints", ())), Path(noted.get("git_dir", ""))
+        if found.isdisjoint(theirs) or roots & theirs or (other / "shallow").exists():
+            continue
+        if _marker(other / "description") == file.stem:
+            with suppress(git.NoAnswer):
+                first = _first_commits(other, until, *filter(str.isalnum, cut_at))
+                if cut_at and first:
+                    return first
+                if roots & first:
+                    return {item for item in theirs if item.startswith(("root:", "begun:"))}
+    return set()
 
 
 def _of_remotes(git_dir: Path) -> set[str]:
-    """Other remotes than these two may be unrelated projects, as for a subtree."""
+    """Other remotes may be unrelated projects, as for a subtree or a template."""
     found, urls = set(), repository.remote_urls(git_dir)
-    for url in filter(None, map(urls.get, ("origin", "upstream"))):
+    # A shallow fork has nothing else to show where it came from.
+    has_source = "upstream" in urls and (git_dir / "shallow").exists()
+    for url in filter(None, [urls.get("origin"), urls["upstream"] if has_source else None]):
         if address := _ADDRESS.fullmatch(url.partition("?")[0]):
             path = address[2].strip("/").removesuffix(".git")
             found.add(f"url:{address[1]}/{path}".lower())

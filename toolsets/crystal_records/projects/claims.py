@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import product, takewhile
 from typing import NamedTuple, Self
 
 from crystal_host.util.stamps import short_hash
@@ -20,9 +21,12 @@ from crystal_records.model.reach import project_namespace
 from crystal_records.model.record import strings
 
 FOLDER = "_projects/"
+DEFAULT = "default"
 PREFIX = project_namespace("")
 """How the namespaces of repositories and folders begin."""
 
+# An SSH alias, such as `work` or `github.com-work`, may stand for any host.
+_ALIAS = re.compile(r"[^.]*|.*\.[^.]*[-_][^.]*")
 _BODY = "This file says which repository the namespace belongs to. Agents never see it.\n"
 
 
@@ -56,6 +60,11 @@ class Tally(NamedTuple):
 
     ours: int = 0
     foreign: int = 0
+    is_alike: bool = False
+    """Whether the files that they cite are here, more often unchanged than missing."""
+
+    came_later: bool = False
+    """Whether another repository on this machine saved there first."""
 
 
 @dataclass
@@ -77,7 +86,7 @@ class Project:
     """For the claim: see `Claim.is_unproven`."""
 
     in_doubt: str = ""
-    """The namespace of its name, if that holds records which may be this repository's after all."""
+    """A namespace of its name or URL, whose records may be this repository's after all."""
 
 
 # A server needs every claim at each call of a hook. By the file's place and stamp.
@@ -109,7 +118,23 @@ def values(fingerprints: Iterable[str], kind: str) -> list[str]:
 
 
 def are_related(first: Iterable[str], second: Iterable[str]) -> bool:
-    return any(not item.startswith("name:") for item in set(first).intersection(second))
+    """First commits decide where both are known, since a URL can be reused or set by mistake."""
+    first, second = set(first), set(second)
+    if not (shared := first & second):
+        return False
+    if values(shared, "root") or values(shared, "checkout"):
+        return True
+    both_have_roots = values(first, "root") and values(second, "root")
+    return bool(values(shared, "begun") or not both_have_roots) and _share_url(first, second)
+
+
+def _share_url(first: Iterable[str], second: Iterable[str]) -> bool:
+    ours, theirs = ([url.partition("/") for url in values(one, "url")] for one in (first, second))
+    return any(
+        host == other or ("/" in path and any(map(_ALIAS.fullmatch, (host, other))))
+        for (host, _, path), (other, _, other_path) in product(ours, theirs)
+        if path == other_path
+    )
 
 
 def claimants(claims: Iterable[Claim]) -> dict[str, list[set[str]]]:
@@ -133,15 +158,23 @@ def choose(
     """The project of a repository. `tallies` covers the namespaces that it may have written to."""
     repositories = claimants(claims)
     owners = {namespace: first for namespace, (first, *_) in repositories.items()}
-    owned = _owned(fingerprints, owners)
+    owned = _owned(fingerprints, owners, tallies)
+    for namespace in owned:
+        if values(owners[namespace], "apart") and not values(owners[namespace], "root"):
+            # It began as a clone of another project, whose commits and records say nothing now.
+            others = [other for other in owners if other != namespace]
+            return Project(namespace, fingerprints=sorted(owners[namespace]), of_others=others)
     most_first = sorted(tallies, key=lambda namespace: -tallies[namespace].ours)
     written_to = [namespace for namespace in most_first if tallies[namespace].ours]
     by_name, longer_names = project_namespace(name), _longer_names(name, fingerprints)
 
     def may_take(namespace: str) -> bool:
-        ours, foreign = tallies.get(namespace, Tally())
+        ours, foreign, is_alike, came_later = tallies.get(namespace, Tally())
         if namespace not in owners:
-            return bool(ours or not foreign) and _is_a_name(namespace)
+            return bool(ours or not foreign) and not came_later and _is_a_name(namespace)
+        if is_alike and _share_url(fingerprints, owners[namespace]):
+            # The same files at the same URL: its history was squashed.
+            return True
         # Fingerprints cannot relate a shallow fork to its source, but the records can.
         both_have_roots = values(fingerprints, "root") and values(owners[namespace], "root")
         return bool(ours) and not (foreign or both_have_roots)
@@ -159,6 +192,11 @@ def choose(
     claimed = owners.get(namespace, set())
     first_claim = next((claim for claim in claims if claim.namespace == by_name), None)
     is_undecided = first_claim.is_unproven if first_claim else by_name in tallies
+    # Whoever had our URL first is this repository before a rewrite, or else an unrelated one.
+    earlier = takewhile(lambda other: other != namespace, owners)
+    doubts = [other for other in earlier if _share_url(fingerprints, owners[other])]
+    doubts += [by_name] if is_undecided else []
+    settled = (namespace, *also_in, *values(claimed, "apart"))
     return Project(
         namespace,
         also_in,
@@ -166,7 +204,7 @@ def choose(
         needs_claim=not claimed.issuperset(worth_claiming(fingerprints)),
         of_others=[other for other in owners if other not in (namespace, *also_in)],
         is_unproven=not claimed and namespace in tallies and not tallies[namespace].ours,
-        in_doubt=by_name if is_undecided and by_name not in (namespace, *also_in) else "",
+        in_doubt=next((other for other in doubts if other not in settled), ""),
     )
 
 
@@ -176,13 +214,25 @@ def worth_claiming(fingerprints: Iterable[str]) -> list[str]:
     return lasting if values(lasting, "root") or values(lasting, "url") else list(fingerprints)
 
 
-def _owned(fingerprints: list[str], owners: Mapping[str, set[str]]) -> list[str]:
-    """A shared first commit outranks a shared URL, which may have been set by mistake."""
-    roots = [item for item in fingerprints if item.startswith("root:")]
+def _owned(
+    fingerprints: list[str], owners: Mapping[str, set[str]], tallies: Mapping[str, Tally]
+) -> list[str]:
+    """The surest first. A shallow clone's URL may have been that of several repositories."""
     related = [name for name in owners if are_related(fingerprints, owners[name])]
-    if by_root := [name for name in related if are_related(roots, owners[name])]:
-        return by_root + [name for name in related if not values(owners[name], "root")]
-    return related
+    rooted = [name for name in related if values(owners[name], "root")]
+    if rooted and not values(fingerprints, "root"):
+        # One that has had other URLs too has probably left this one.
+        urls = {name: len(values(owners[name], "url")) for name in rooted}
+        best = min(rooted, key=lambda name: (-tallies.get(name, Tally()).ours, urls[name]))
+        rooted = [name for name in rooted if are_related(owners[best], owners[name])]
+    return rooted + [name for name in related if not values(owners[name], "root")]
+
+
+def free_namespace(name: str, fingerprints: list[str], claims: Iterable[Claim]) -> str:
+    """For a repository that leaves the one it has shared."""
+    taken = {claim.namespace for claim in claims}
+    names = [project_namespace(name), *_longer_names(name, fingerprints)]
+    return next((one for one in names if one not in taken), names[-1])
 
 
 def _longer_names(name: str, fingerprints: list[str]) -> list[str]:
@@ -197,4 +247,4 @@ def _longer_names(name: str, fingerprints: list[str]) -> list[str]:
 
 def _is_a_name(namespace: str) -> bool:
     """Release 0.2 also made namespaces such as `project/.` and `project/shop.git # work`."""
-    return not re.search(r"/\.+$|\s[#;]", namespace)
+    return namespace.startswith(PREFIX) and not re.search(r"/\.+$|\s[#;]", namespace)

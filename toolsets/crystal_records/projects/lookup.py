@@ -25,12 +25,11 @@ from crystal_records.model.reach import SESSIONS_PREFIX, RepoNames, project_name
 from crystal_records.model.record import USER_NAMESPACE, Record
 from crystal_records.projects import claims
 from crystal_records.projects.authorship import Authorship, samples
-from crystal_records.projects.claims import Project, Tally
+from crystal_records.projects.claims import DEFAULT, Project, Tally
 from crystal_records.settings import Keys, NamespaceName
 from crystal_records.staleness.checkout import Checkout
 from crystal_records.storage.opening import has_session_store, session_store
 
-DEFAULT = "default"
 INDEX_SECONDS = 0.5
 
 
@@ -170,14 +169,21 @@ class Projects:
         if not ((checkout := Checkout.holding(self._folder)) and self._may_use_index()):
             return {}
         backends, known = self.backends(), self.claims()
-        sampled = samples(backends, self.fingerprints, {claim.namespace for claim in known})
-        tallies = Authorship(self._context, checkout, known).tallies(sampled)
+        namesakes = self.namesakes()
+        sampled = samples(backends, namesakes, {claim.namespace for claim in known})
+        judged = Authorship(self._context, checkout, known).tallies(sampled)
+        tallies = {name: tally for name, tally in judged.items() if tally.ours or name in namesakes}
         # The folder may have been used before `git init`.
         before_git = project_namespace(self._folder_name())
         names = {name for backend in backends for name in backend.ask(lambda i: i.namespaces())}
         if names & {before_git, SESSIONS_PREFIX + before_git}:
             tallies[before_git] = Tally(ours=1)
         return tallies
+
+    def namesakes(self) -> list[str]:
+        """The namespaces of its names, and one that may be its own under another name."""
+        names = [*map(project_namespace, claims.values(self.fingerprints, "name"))]
+        return list(filter(None, dict.fromkeys([*names, self.chosen({}).in_doubt])))
 
     def backends(self) -> list[Backend]:
         """The stores that may hold a project's records: the vault, and this machine's sessions."""

@@ -1,7 +1,7 @@
 """The commands that list namespaces, move records, and separate two repositories of one name."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -77,8 +77,13 @@ def _record(vault: Vault, key: str) -> Record:
 
 
 def _move_namespace(vault: Vault, source: str, target: str) -> int:
+    projects = vault.projects
+    if doubts(vault).get(target) == source:
+        target = vault.claim(target)
+        if count := _move_older(vault, source, target):
+            return count
     records, forgotten = records_in(vault.backend, source), list(_forgotten(vault, source))
-    claimed = _claims_on(vault.projects, source)
+    claimed = _claims_on(projects, source)
     if not (records or forgotten or claimed or _cards(vault, source)):
         raise HostError(f"{source} holds no records. `crystal-host vault namespaces` lists them.")
     with progress_bar("Moving") as progress:
@@ -88,13 +93,50 @@ def _move_namespace(vault: Vault, source: str, target: str) -> int:
         # The repository goes where its records went.
         Sessions(vault).move(source, target)
         # One claim for both, since whoever joins two namespaces wants their repositories to share.
-        joined = claimed + _claims_on(vault.projects, target)
-        new = claims.new_claim(target, {item for claim in joined for item in claim.fingerprints})
+        joined = {item for c in claimed + _claims_on(projects, target) for item in c.fingerprints}
+        new = claims.new_claim(target, joined)
         with vault.writing(alone=True) as writer:
             writer.changes[new.path] = new
             _remove_claims(writer, claimed)
-    vault.projects.forget_cached()
+    projects.forget_cached()
     return len(records)
+
+
+def doubts(vault: Vault) -> dict[str, str]:
+    """For each repository's namespace, another whose records may be that repository's."""
+    own, known = vault.projects.own, vault.projects.claims()
+    found = {}
+    for namespace, [theirs, *_] in claims.claimants(known).items():
+        for name in claims.values(theirs, "name"):
+            if project_namespace(name) == namespace:
+                continue
+            if doubted := claims.choose(name, sorted(theirs), known, {}).in_doubt:
+                found[namespace] = doubted
+    return found | ({own.namespace: own.in_doubt} if own.in_doubt else {})
+
+
+def _move_older(vault: Vault, source: str, target: str) -> int:
+    """If a namesake claimed `source` only by coming first, move what it found there."""
+    claimed = _claims_on(vault.projects, source)
+    if not (claimed and claimed[0].is_unproven):
+        return 0
+    records = [*_records_and_sessions(vault, source), *_forgotten(vault, source).values()]
+    older = {record.id for record in records if record.order / 10**6 < claimed[0].created}
+    if count := _move_some(vault, source, target, older):
+        theirs = claims.claimants(vault.projects.claims())[target][0]
+        _claim_apart(vault, target, theirs, source)
+        echo(
+            f"The repository that now has {one_line(source)} keeps what it saved there. "
+            "If both are one project, run this again."
+        )
+    return count
+
+
+def _claim_apart(vault: Vault, namespace: str, fingerprints: Iterable[str], other: str) -> None:
+    new = claims.new_claim(namespace, {*fingerprints, f"apart:{other}"})
+    with vault.writing(alone=True) as writer:
+        writer.changes[new.path] = new
+    vault.projects.forget_cached()
 
 
 def _cards(vault: Vault, namespace: str) -> dict[str, tuple[str, bytes]]:
@@ -125,8 +167,13 @@ def _move_cards(vault: Vault, source: str, target: str) -> None:
 @click.argument(
     "checkouts", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
+@click.option(
+    "--unrelated",
+    is_flag=True,
+    help="This is a project of its own, though it shares a first commit, name or URL.",
+)
 @pass_host
-def separate(host: Host, checkouts: tuple[Path, ...]) -> None:
+def separate(host: Host, checkouts: tuple[Path, ...], unrelated: bool) -> None:
     """Give each repository that shares this one's namespace its own, with its records.
 
     It looks at this workspace, at CHECKOUTS, and at the folders where the records were saved.
@@ -135,6 +182,9 @@ def separate(host: Host, checkouts: tuple[Path, ...]) -> None:
     if vault.checkout is None:
         raise HostError("Run this in a git checkout of one of the repositories.")
     vault.projects.forget_cached()
+    if unrelated:
+        _set_apart(vault, vault.checkout)
+        return
     names = (vault.projects.own.namespace, *vault.projects.own.also_in)
     records = [record for name in names for record in _records_and_sessions(vault, name)]
     # The first to have saved keeps the name.
@@ -153,6 +203,43 @@ def separate(host: Host, checkouts: tuple[Path, ...]) -> None:
         echo("There is nothing to separate.")
 
 
+def _set_apart(vault: Vault, checkout: Checkout) -> None:
+    """Settle what no evidence can: a doubt, or else a project that began as a clone."""
+    projects, source = vault.projects, vault.projects.own.namespace
+    if doubted := projects.own.in_doubt:
+        _claim_apart(vault, vault.claim(source), projects.own.fingerprints, doubted)
+        echo(f"Noted that {one_line(doubted)} is another repository's.")
+        return
+    authorship = Authorship(vault.context, checkout)
+    if not (original := original_of(projects)):
+        raise HostError(f"No repository with another origin has claimed {one_line(source)}.")
+    name = projects.name or ""
+    own = [item for item in projects.fingerprints if item not in original.fingerprints]
+    # With several, it was cloned from a checkout here, which must stay where it is.
+    kinds = ("url:", "checkout:") if len(claims.values(own, "checkout")) == 1 else ("url:",)
+    kept = [f"name:{name}", *(item for item in own if item.startswith(kinds))]
+    target = claims.free_namespace(name, kept, projects.claims())
+
+    def is_ours(record: Record) -> bool:
+        if folder := authorship.folder_of(record):
+            return Path(folder).is_relative_to(checkout.root)
+        return record.text("git_repo") == name and f"name:{name}" in own
+
+    records = [*_records_and_sessions(vault, source), *_forgotten(vault, source).values()]
+    count = _move_some(vault, source, target, {record.id for record in filter(is_ours, records)})
+    _claim_apart(vault, target, kept, source)
+    echo(f"Moved {count} record(s) of {checkout.root} from {source} to {target}.")
+
+
+def original_of(projects: Projects) -> claims.Claim | None:
+    """The first claim on our namespace, if it was made under another URL than ours."""
+    urls = set(claims.values(projects.fingerprints, "url"))
+    first = next(iter(_claims_on(projects, projects.own.namespace)), None)
+    if first and claims.values(first.fingerprints, "root"):
+        return first if urls.difference(claims.values(first.fingerprints, "url")) else None
+    return None
+
+
 def mixed_namespaces(vault: Vault) -> list[str]:
     """Those of the project's namespaces in which another repository has records."""
     projects = vault.projects
@@ -161,10 +248,12 @@ def mixed_namespaces(vault: Vault) -> list[str]:
     authorship, mixed = Authorship(vault.context, vault.checkout, projects.claims()), []
     for name in (projects.own.namespace, *projects.own.also_in):
         records = _records_and_sessions(vault, name, MAX_CHECKED)
-        if name == projects.own.namespace:
-            # Since our claim, an unknown commit is a teammate's that has not been fetched yet.
-            records = list(filter(authorship.predates_claims, records))
-        if False in authorship.verdicts(records):
+        verdicts = zip(records, authorship.verdicts(records), strict=True)
+        foreign = [record for record, verdict in verdicts if verdict is False]
+        # Since our claim, an unknown commit is a teammate's that has not been fetched yet.
+        older = filter(authorship.predates_claims, foreign)
+        is_sure = name != projects.own.namespace or any(map(authorship.is_from_namesake, foreign))
+        if foreign and (is_sure or list(older)):
             mixed.append(name)
     return mixed
 
@@ -178,28 +267,34 @@ def _gather(vault: Vault, folder: Path) -> int:
         target = projects.claim(projects.own.namespace)
     authorship, total = Authorship(vault.context, checkout, projects.claims()), 0
     for source in projects.own.also_in:
-        forgotten = _forgotten(vault, source)
-        records = [*_records_and_sessions(vault, source), *forgotten.values()]
+        records = [*_records_and_sessions(vault, source), *_forgotten(vault, source).values()]
         # True if this repository saved the record, False if another did, and None if unknown.
         verdicts = dict(zip((r.id for r in records), authorship.verdicts(records), strict=True))
         claimed, fingerprints = _claims_on(projects, source), projects.own.fingerprints
         our_claims = [c for c in claimed if claims.are_related(c.fingerprints, fingerprints)]
-        is_shared = False in verdicts.values() or our_claims != claimed
+        is_shared = False in verdicts.values() or our_claims != claimed or source == claims.DEFAULT
         ours = {key for key, verdict in verdicts.items() if verdict or not is_shared}
-        live = [r for r in newest(vault.backend, source, sys.maxsize) if r.id in ours]
-        live += linked_tasks(vault.backend, live)
-        live += [archive for task in live for archive in vault.access.archives(task)]
-        live = list({record.id: record for record in live}.values())
-        in_trash = [path for path, record in forgotten.items() if record.id in ours]
-        count = Sessions(vault).move(source, target, ours) + len(live)
-        move_in_batches(vault, live, in_trash, target)
+        count = _move_some(vault, source, target, ours)
         with vault.writing(alone=True) as writer:
             _remove_claims(writer, our_claims)
         if unknown := sum(verdicts[key] is None for key in verdicts.keys() - ours):
             echo(f"{unknown} record(s) do not say where they were saved, and stay in {source}.")
         echo(f"Moved {count} record(s) of {checkout.root} from {source} to {target}.")
         total += count
+        projects.forget_cached()
     return total
+
+
+def _move_some(vault: Vault, source: str, target: str, ids: Container[str]) -> int:
+    """Move these records and sessions, and the tasks that are tied to them. Returns how many."""
+    live = [record for record in newest(vault.backend, source, sys.maxsize) if record.id in ids]
+    live += linked_tasks(vault.backend, live)
+    live += [archive for task in live for archive in vault.access.archives(task)]
+    live = list({record.id: record for record in live}.values())
+    in_trash = [path for path, record in _forgotten(vault, source).items() if record.id in ids]
+    count = Sessions(vault).move(source, target, ids) + len(live)
+    move_in_batches(vault, live, in_trash, target)
+    return count
 
 
 def _records_and_sessions(vault: Vault, namespace: str, limit: int = sys.maxsize) -> list[Record]:
