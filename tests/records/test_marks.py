@@ -132,6 +132,14 @@ def test_every_surface_says_stale_or_unchecked(project, box, monkeypatch, shown)
     assert "unchecked" in shown(box, ids)
 
 
+def test_the_dashboard_reviews_a_private_memory_and_the_command_does_not(project, box):
+    box.ok("update_memory", id=project.save(), visibility="private")
+    project.write("src/cache.py", CACHE.replace(REFRESH, ""))
+    [shown] = page("/?state=stale").values
+    assert REASON in shown(box, {})
+    assert REASON not in box.command("vault", "review")
+
+
 def test_a_memory_that_nobody_checked_or_had_time_for_is_unchecked(project, box):
     vault = Vault(box.host.context("vault"))
     record = vault.get(project.save())

@@ -244,11 +244,120 @@ def test_a_branch_that_is_behind_does_not_make_a_memory_stale(project):
     assert project.marks(id) == ""
 
 
+def test_a_branch_that_is_behind_makes_a_memory_stale_by_its_own_changes(project):
+    project.git("branch", "old")
+    project.write("src/cache.py", CACHE.replace("a + b", "b - a"))
+    project.commit()
+    id = project.save()
+    project.git("switch", "-q", "old")
+    project.write("src/cache.py", CACHE.replace("=3", "=5"))
+    assert project.marks(id) == "[stale: 3 is no longer in refresh_cache]"
+    project.git("rm", "-qf", "src/cache.py")
+    assert project.marks(id) == "[stale: src/cache.py was deleted]"
+
+
+@pytest.mark.parametrize(
+    ("how", "is_committed", "has_reflog"),
+    [
+        ("--ff", False, True),
+        ("--ff", True, True),
+        ("--squash", False, True),
+        ("--ff", False, False),
+    ],
+)
+def test_a_branch_may_go_on_after_its_merge(project, how, is_committed, has_reflog):
+    project.git("config", "core.logAllRefUpdates", str(has_reflog))
+    project.git("switch", "-qc", "dev")
+    project.write("flag.py", "FLAG_X = 1\n")
+    if is_committed:
+        project.commit()
+    merged = project.save("FLAG_X in flag.py is 1.")
+    project.git("add", "-A")
+    project.git("commit", "-qm", "Flag", "--allow-empty")
+    project.git("switch", "-q", "main")
+    assert project.marks(merged) == "[from unmerged branch dev]"
+    project.git("merge", how, "dev")
+    project.git("commit", "-qm", "Merge", "--allow-empty")
+    project.git("switch", "-q", "dev")
+    project.write("more.py", "MORE_X = 2\n")
+    later = project.save("MORE_X in more.py is 2.")
+    project.commit()
+    project.git("switch", "-q", "main")
+    assert (project.marks(merged), project.marks(later)) == ("", "[from unmerged branch dev]")
+    project.git("rm", "-q", "flag.py")
+    project.commit()
+    assert project.marks(merged) == "[stale: flag.py was deleted]"
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_a_detached_worktrees_memory_is_unmerged(project, box, is_committed):
+    project.git("worktree", "add", "-q", "--detach", str(box.root / "side"))
+    project.root = box.root / "side"
+    project.write("det.py", "DET_X = 1\n")
+    if is_committed:
+        project.commit()
+    saved_at = project.git("rev-parse", "HEAD")[:7]
+    save = ("call", "remember", "title=Detached", "content=DET_X in det.py is 1.")
+    id = box.run(*save, cwd=project.root).stdout.split("ID: ")[1].split()[0]
+    if not is_committed:
+        project.commit()
+    tip, project.root = project.git("rev-parse", "HEAD"), box.workspace
+    assert project.marks(id) == f"[from unmerged branch HEAD at {saved_at}]"
+    project.git("merge", tip)
+    assert project.marks(id) == ""
+    project.git("rm", "-q", "det.py")
+    assert project.marks(id) == "[stale: det.py was deleted]"
+
+
+def test_a_late_citation_counts_and_too_many_are_unchecked(project, monkeypatch):
+    files = [project.write(f"f{number}.py", f"x = {number}").name for number in range(21)]
+    prose = "Some words here. " * 700
+    ids = [project.save(prose), project.save(prose + "See f20.py."), project.save(files=files)]
+    monkeypatch.setattr("crystal_records.staleness.gathering.MAX_FILES", 20)
+    ids.append(project.save("Made together.", files=files))
+    (project.root / "f20.py").unlink()
+    deleted = "[stale: f20.py was deleted]"
+    assert list(map(project.marks, ids)) == ["", deleted, deleted, "[unchecked]"]
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "command"),
+    [
+        ("Makefile", "lint:\n\truff\ntest:\n\ttrue\n", "make test"),
+        ("package.json", '{"scripts": {"lint": "ruff", "test": "true"}}', "npm run test"),
+    ],
+)
+def test_a_command_rests_on_the_file_that_defines_it(project, path, text, command):
+    project.write(path, text)
+    id = project.save(f"Run `{command}` first.")
+    project.write(path, text.replace("lint", "style").replace("true", "pytest"))
+    assert project.marks(id) == ""
+    project.write(path, text.replace("test", "check"))
+    assert project.marks(id) == f"[stale: test is no longer in {path}]"
+    (project.root / path).unlink()
+    assert project.marks(id) == f"[stale: {path} was deleted]"
+
+
+@pytest.mark.parametrize("tool", ["task-write", "update_memory"])
+def test_the_summary_and_a_tasks_archive_go_stale(project, box, tool):
+    box.ok("repo-summarize", signals=["Nothing yet"])
+    box.ok("repo-summarize", signals=[FACT])
+    task = box.call("task-write", title="Ship it", changed_files=["src/cache.py"], json=True)
+    box.ok("task-write", id=task.data["id"], status="in_progress", comment="Begun")
+    comment = {"comment": "Done"} if tool == "task-write" else {}
+    box.ok(tool, id=task.data["id"], status="completed", **comment)
+    assert "Summary of" not in box.ok("agent-context")
+    project.git("rm", "-q", "src/cache.py")
+    briefing = box.ok("agent-context")
+    for title in ("Summary of workspace", "Completed Task: Ship it"):
+        assert f"{title} [stale: src/cache.py was deleted]" in briefing
+
+
 def test_only_its_own_checkout_judges_a_memory(project):
     own, others = project.save(), [project.save(repo="mill"), project.save(is_global=True)]
     project.git("rm", "src/cache.py")
     assert "stale" in project.marks(own)
-    assert [project.marks(id) for id in others] == ["", ""]
+    assert [project.marks(id) for id in others] == ["[unchecked]", ""]
     remote = Caller(remote=Remote("token", False, False, repo="workspace"))
     assert project.marks(own, caller=remote) == "[unchecked]"
     project.git("remote", "add", "origin", "../renamed.git")
@@ -364,15 +473,17 @@ def test_a_word_that_is_left_only_in_a_hint_does_not_count_as_unchanged():
     [
         ("req.txt", "django==4.2", "django==5.1", "req.txt pins `django==4.2`."),
         ("ci.yml", "time-limit: 15", "time-limit: 30", "`time-limit` in ci.yml is 15."),
+        ("c.json", 'port": 80', 'port": 8080', "`port` in c.json is 80."),
+        ("c.yml", "mode: fast", "mode: slow", "`mode` in c.yml is fast."),
     ],
 )
 def test_a_changed_pin_or_setting_is_stale(project, path, before, after, fact):
-    project.write(path, f"{before}\n")
+    project.write(path, f'{{"a": 1, "{before}}}\n' if "json" in path else f"  {before}\n")
     project.commit()
     id = project.save(fact)
-    project.write(path, f"# A comment\n{before}\n")
+    project.write(path, f"# A comment\n  {before}\n")
     assert project.marks(id) == ""
-    project.write(path, f"{after}\n")
+    project.write(path, f"  {after}\n")
     assert f'"{before}" is no longer in {path}' in project.marks(id)
 
 

@@ -120,6 +120,8 @@ def test_recall_gets_its_marks_and_confirming_renews_the_evidence(box, server, r
     key = saved(box, server, repo)
     write(box.workspace / "cache.py", CODE.replace("3", "5"))
     uses(box, server, "remember", id=key, importance=5)
+    uses(box, server, "remember", id=key, content=f"{FACT['content']} Ask Ana.")
+    uses(box, server, "remember", id=key, files=["cache.py"])
     assert STALE in uses(box, server, "recall", query="cache retries", repo=repo)[1]
 
     uses(box, server, "remember", id=key, confirm=True)
@@ -128,6 +130,22 @@ def test_recall_gets_its_marks_and_confirming_renews_the_evidence(box, server, r
     uses(box, server, "remember", id=key, content="`refresh_cache` in cache.py retries 5 times.")
     write(box.workspace / "cache.py", CODE)
     assert "5 is no longer in refresh_cache" in uses(box, server, "recall", id=key)[1]
+
+    uses(box, server, "remember", id=key, content="`refresh_cache` in cache.py: 3 tries, not 5.")
+    assert uses(box, server, "recall", id=key)[1].endswith("agree with your checkout.")
+
+
+def test_the_summary_an_archive_and_a_long_memory_get_evidence(box, server, repo):
+    uses(box, server, "repo-summarize", repo=repo, signals=[FACT["content"]])
+    task = {"repo": repo, "code": "T1"}
+    uses(box, server, "task-write", title="Ship it", description=FACT["content"], **task)
+    uses(box, server, "task-write", status="completed", force=True, **task)
+    long = "Some words here. " * 2500 + FACT["content"]
+    uses(box, server, "remember", repo=repo, title="Long", content=long)
+    write(box.workspace / "cache.py", CODE.replace("3", "5"))
+    briefing = told(box, server.url, "session-start")
+    for title in (f"Summary of {repo}", "Completed Task: Ship it", "Long"):
+        assert f"{title} {STALE}" in briefing
 
 
 @pytest.mark.parametrize(

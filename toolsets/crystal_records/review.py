@@ -114,14 +114,16 @@ class Review:
     It works for a moment at a time, so what it has found can be shown long before the end.
     """
 
-    def __init__(self, namespaces: Sequence[str]) -> None:
+    def __init__(self, namespaces: Sequence[str], private: bool = False) -> None:
         self.stale: dict[str, Record] = {}
         self.unchecked: set[str] = set()
         """The ids of those that could not be compared with the code."""
 
         self.pairs: dict[tuple[str, str], Pair] = {}
         self.total = self.checked = self.compared = 0
-        self._where = memories(namespaces[0]).but(also_in=[*namespaces, USER_NAMESPACE])
+        self._where = memories(namespaces[0]).but(
+            also_in=[*namespaces, USER_NAMESPACE], private=private
+        )
 
     @property
     def is_done(self) -> bool:
@@ -172,7 +174,8 @@ class Review:
             self.unchecked.discard(record.id)
 
     def _compare(self, vault: Vault, record: Record) -> None:
-        for other in _neighbours(vault, record):
+        # Settling a pair with a private memory would hide the shared one.
+        for other in () if record.private else _neighbours(vault, record):
             if pair := pair_of(record, other):
                 self.pairs[pair.older.id, pair.newer.id] = pair
 

@@ -43,6 +43,30 @@ def update_task(
     return writer.update(task, fields, content)
 
 
+def archive_if_completed(
+    vault: Vault, writer: Writer, old: Record, task: Record, agent: str
+) -> Record | None:
+    """The memory that is saved of a task which an update has just completed."""
+    if task.status != "completed" or old.status == "completed":
+        return None
+    files = task.items("related_files")
+    fields: dict[str, Value] = {
+        "agent": agent,
+        "title": f"Completed Task: {task.title}",
+        "tags": ["task-archive"],
+        "memory_type": "task_archive",
+        "importance": min(5, task.priority + 1),
+        "owner": task.text("owner"),
+        "visibility": "private" if task.private else None,
+        "related_files": files,
+    }
+    fields |= vault.grounds(
+        task.namespace, f"{task.title}\n{history.split(task.content)[0]}", files
+    )
+    content = f"Task [[{task.path[:-3]}]]\n\n{task.content}"
+    return writer.create(task.namespace, "note", fields, content)
+
+
 def _refuse_open_children(vault: Vault, task: Record) -> None:
     children = current(
         task.namespace,

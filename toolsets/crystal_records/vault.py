@@ -10,7 +10,7 @@ from crystal_records.access import Access
 from crystal_records.backend import Backend, Links, Order
 from crystal_records.markdown.frontmatter import Value
 from crystal_records.markdown.links import Wikilink, replace_wikilinks
-from crystal_records.model.reach import SESSIONS_PREFIX, VERBATIM
+from crystal_records.model.reach import SESSIONS_PREFIX, VERBATIM, project_namespace
 from crystal_records.model.record import USER_NAMESPACE, Record, strings
 from crystal_records.model.where import Where
 from crystal_records.projects.lookup import Projects
@@ -20,7 +20,7 @@ from crystal_records.search.terms import terms
 from crystal_records.settings import Settings
 from crystal_records.staleness import marks
 from crystal_records.staleness.checkout import Checkout
-from crystal_records.staleness.evidence import INCOMPLETE
+from crystal_records.staleness.evidence import INCOMPLETE, ONLY_ADDED, parse_all
 from crystal_records.storage.folder.store import Store
 from crystal_records.storage.opening import connect, open_store
 from crystal_records.writing.writer import Editor, Writer, operation
@@ -155,7 +155,7 @@ class Vault:
         old: Record | None = None,
         superseded: Record | None = None,
     ) -> dict[str, Value]:
-        """The frontmatter that ties a record to the checkout. Empty if it is another repo's."""
+        """The frontmatter that ties a record to the checkout, or says that it could not be."""
         from crystal_records.staleness import gathering
 
         checkout, text = self.checkout, self.redact(text)
@@ -163,6 +163,8 @@ class Vault:
         fields: dict[str, Value] = {}
         origin = caller.origin if isinstance(caller, Editor) else None
         is_away = caller.remote or origin or (old and "git_repo" in old.fields)
+        if (checkout or files) and namespace.startswith(project_namespace("")):
+            is_away = is_away or namespace not in self.access.meant_by(self.namespace())
         if checkout and repo and self.projects.saves_about_us(namespace, self.namespace(), old):
             checkout = gathering.as_left_by(checkout, origin.session) if origin else checkout
             fields = gathering.evidence_fields(checkout, repo, text, files, old)
@@ -190,8 +192,12 @@ class Vault:
     ) -> dict[str, Value]:
         """`grounds` for an update. Unless it confirms, one that only adds leaves a stale mark."""
         only_adds = _words(old.content) in _words(content) if content else "related_files" in fields
-        if only_adds and not confirm and self.checked([old])[0].stale:
-            return {}
+        if only_adds and not confirm:
+            if self.checked([old])[0].stale:
+                return {}
+            if self.context.caller.remote and (kept := parse_all(old.items("evidence"))):
+                # Only the caller's hook can tell whether it is stale.
+                return {"evidence": [*map(str, kept), ONLY_ADDED, INCOMPLETE]}
         text = f"{fields.get('title', old.title)}\n{content or old.content}"
         files = strings(fields.get("related_files", old.items("related_files")))
         return self.grounds(old.namespace, text, files, old)

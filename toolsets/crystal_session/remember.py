@@ -311,7 +311,7 @@ def repo_summarize(
         found = view.summary(private=True)
         is_own = found and found.text("owner") == (view.owner or "")
         if found and is_own and (old := writer.load(found.id)):
-            writer.update(old, {}, summary)
+            record = writer.update(old, view.vault.renewed_grounds(old, {}, summary), summary)
         else:
             fields: dict[str, Value] = {
                 "agent": call.client[:100],
@@ -319,7 +319,9 @@ def repo_summarize(
                 "memory_type": SUMMARY_TYPE,
                 "owner": view.owner,
             }
-            writer.create(view.namespace, "note", fields, summary)
-    text = f'Updated summary for repo "{view.repo}" with {len(signals)} signals:\n\n{summary}'
-    data = {"repo": view.repo, "signals": signals, "signalCount": len(signals)}
+            fields |= view.vault.grounds(view.namespace, summary, [])
+            record = writer.create(view.namespace, "note", fields, summary)
+    text = f'Updated summary for repo "{view.repo}" with {len(signals)} signals'
+    text += f" [{record.code}]:\n\n{summary}"
+    data = {"code": record.code, "repo": view.repo, "signals": signals, "signalCount": len(signals)}
     return reply(view.vault.saved(text), data | {"owner": view.owner}, json)

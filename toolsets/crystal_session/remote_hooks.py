@@ -21,12 +21,12 @@ from crystal_host import (
     describe,
     one_line,
 )
-from crystal_records import Record, Vault, render
+from crystal_records import Record, Vault, render, strings
 from crystal_records.model.reach import project_namespace
 from crystal_records.projects.authorship import Authorship
 from crystal_records.render import fenced, inert_lines
 from crystal_records.sessions.store import all_sent
-from crystal_records.staleness.evidence import INCOMPLETE
+from crystal_records.staleness.evidence import INCOMPLETE, ONLY_ADDED, parse_all
 from crystal_session.remote_tools import EVIDENCE, MAX_KEYS, PROJECT, RECORDS, takes_evidence
 
 _MEMORY = re.compile(
@@ -40,6 +40,7 @@ ALL_HOLD = "crystal-host: the memories marked [unchecked] agree with your checko
 
 # With underscores for hyphens, as Codex spells them.
 _SAVING = {"remember", "memory_write", "save_context", "save_memory", "update_memory"}
+_SAVING |= {"repo_summarize"}
 _READING = {"recall", "memory_read", "read_record", "agent_context", "search_memory"}
 _READING |= {"list_contexts", "read_latest_context", "get_project_brief", "get_links", "synthesize"}
 _RENEWING = {"content", "files", "context", "rationale", "alternatives"}
@@ -47,6 +48,8 @@ _RENEWING |= {"key_decisions", "next_steps"}
 _KEY = re.compile(r"MEM-[A-Z2-7]{10}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # How `remember` reports an update, in its text and in its data.
 _UPDATED = re.compile(r"Updated \[|updatedFields")
+# How a tool that has completed a task names its archive.
+_ARCHIVE = re.compile(r'(?:Archive: |"archive[\\": ]+)(MEM-[A-Z2-7]{10})')
 
 
 log = logging.getLogger(__name__)
@@ -117,7 +120,9 @@ def after_tool(host: Host, event: ClientEvent) -> str:
     """Give evidence to a memory that the agent saved, or marks to those that it read."""
     context = replace(host.context("vault", event.caller), deadline=event.deadline)
     name, keys = event.tool.replace("-", "_"), _KEY.findall(event.tool_reply)
-    if name in _SAVING:
+    if name in ("task_write", "update_memory") and (archive := _ARCHIVE.search(event.tool_reply)):
+        note_evidence(context, archive[1], is_confirmed=False)
+    elif name in _SAVING:
         _supply_evidence(context, event, keys)
     elif name in _READING:
         return _marks(context, event, keys)
@@ -176,15 +181,20 @@ def note_evidence(context: Context, key: str, is_confirmed: bool) -> None:
     if not (checkout and repo):
         return
     # Every hook loads this module, and only a save needs that one.
-    from crystal_records.staleness.gathering import evidence_fields
+    from crystal_records.staleness.gathering import evidence_fields, kept_of_branch
 
     data = context.ask_server(RECORDS, {"keys": [key], "with_text": True}).data
     for record in filter(takes_evidence, _records_in(data)):
         # An update of the text leaves the evidence incomplete. If it is whole, that was refused.
         is_due = is_confirmed or record.items("evidence")[-1:] in ([], [INCOMPLETE])
         if is_due and vault.projects.saves_about_us(record.namespace, data["namespace"], record):
+            [record], kept = vault.checked([record]), record.items("evidence")
+            if record.stale and ONLY_ADDED in kept and not is_confirmed:
+                continue
             text, cited = f"{record.title}\n{record.content}", record.items("related_files")
             fields = evidence_fields(checkout, repo, text, cited, record)
+            if record.other_branch and parse_all(kept):
+                fields |= kept_of_branch(checkout, record, text, cited, strings(fields["evidence"]))
             context.ask_server(EVIDENCE, {"id": record.id, "revision": record.revision, **fields})
 
 

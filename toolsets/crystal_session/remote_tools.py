@@ -19,7 +19,6 @@ from crystal_records.staleness.evidence import MAX_FILES, parse_all
 RECORDS, EVIDENCE, PROJECT = "hook-records", "hook-evidence", "hook-project"
 MAX_SAMPLES = 40
 MAX_KEYS = 200
-# Evidence is gathered from no more of a memory than this.
 GATHERED_CHARS = 10_000
 
 _SENT_FIELDS = ("id", "code", "kind", "namespace", "title", "memory_type", "importance", "created")
@@ -40,8 +39,9 @@ def hook_records(
     """Records with their evidence: those with these ids or codes, else those to tell unasked."""
     vault = Vault(call)
     if keys:
-        length = GATHERED_CHARS if with_text else 0
-        found = [record.but(content=record.content[:length]) for record in _named(vault, keys)]
+        found = [
+            r.but(content=_abridged(r.content) if with_text else "") for r in _named(vault, keys)
+        ]
     else:
         found = bearing_on(call, prompt, paths) if prompt or paths else []
     # The host drops data that is over its limit, so the hook asks again for what did not fit.
@@ -123,6 +123,18 @@ def _named(vault: Vault, keys: Sequence[str]) -> list[Record]:
             if record := vault.get(key):
                 found[record.id] = record
     return list(found.values())
+
+
+def _abridged(text: str) -> str:
+    """The start of a memory, and what the rest says of code. The whole may not fit in a reply."""
+    from crystal_records.staleness.gathering import Mentions
+
+    if len(text) <= GATHERED_CHARS:
+        return text
+    found = Mentions.of(text)
+    words = [*found.paths[:MAX_FILES], *found.values, *(f'"{quote}"' for quote in found.quotes)]
+    words += [f"`{code}`" for code in found.names + found.snippets]
+    return "\n".join([text[:GATHERED_CHARS], *words])
 
 
 def _as_json(vault: Vault, record: Record) -> dict[str, Any]:

@@ -110,6 +110,7 @@ def _grounding(
     vault = view.vault
     where = view.current(not_kinds=[] if tasks else ["task"], not_types=[SUMMARY_TYPE])
     standing = view.summary() if summary else None
+    standing = standing and vault.checked([standing])[0]
     recent = vault.newest(where.but(not_types=[SUMMARY_TYPE, TASK_ARCHIVE_TYPE, "task"]), RECAP)
     recent = vault.checked(recent)
     hits = search(view, where, objective, RELEVANT)[0]
@@ -117,7 +118,9 @@ def _grounding(
     open_tasks = view.current(kinds=["task"], statuses=ACTIVE)
     active = vault.most_urgent(open_tasks, TASKS) if tasks else []
     stored = {
-        "Summary": [f"{standing.content} (id: {standing.id})"] if standing else [],
+        "Summary": [f"{standing.content} (id: {standing.id}){render.marks(standing)}"]
+        if standing
+        else [],
         "Relevant records": [_excerpt(hit.record, hit.passage) for hit in relevant],
         "Recent context": [_excerpt(record, one_line(record.content, 300)) for record in recent],
         "Active tasks": [f"{render.task(task)} (id: {task.id})" for task in active],

@@ -21,6 +21,7 @@ from crystal_records import (
 from crystal_records.arguments import CLEAN, Id, Ids, Offset, Paths, Query, Tags, Text100, Text500
 from crystal_records.model.record import skips_work
 from crystal_records.model.where import Where
+from crystal_records.tasks import archive_if_completed
 from crystal_session.searching import search
 from crystal_session.tool_parts import (
     Found,
@@ -286,6 +287,7 @@ def _update(
     content = None
     if edit.description is not None:
         content = history.join(edit.description, history.split(task.content)[1])
+    old = task
     task = update_task(
         view.vault,
         writer,
@@ -296,12 +298,14 @@ def _update(
         comment=edit.comment,
         force=edit.force,
     )
-    if new == "completed":
-        _archive(writer, task, edit.agent)
     repo = view.repo_of(task)
     named = f"{code_and_title(task)} {move}".rstrip()
     data = {"id": task.id, "repo": repo, "status": task.status, "updatedFields": changed}
-    return f'Updated {named} in "{repo}" — {", ".join(changed)}.', data | {"updatedCount": 1}
+    text = f'Updated {named} in "{repo}" — {", ".join(changed)}.'
+    if archive := archive_if_completed(view.vault, writer, old, task, edit.agent):
+        data["archive"] = archive.code
+        text += f"\nArchive: {archive.code}"
+    return text, data | {"updatedCount": 1}
 
 
 def _check_move(task: Record, new: Status, comment: str) -> None:
@@ -331,16 +335,3 @@ def _with_phase_tag(fields: dict[str, Value], tags: list[str], old_phase: str) -
     phase = fields.get("phase", old_phase)
     kept = [tag for tag in strings(fields.get("tags", tags)) if tag != f"phase:{old_phase}"]
     return fields | {"tags": list(dict.fromkeys(kept + ([f"phase:{phase}"] if phase else [])))}
-
-
-def _archive(writer: Writer, task: Record, agent: str) -> None:
-    fields: dict[str, Value] = {
-        "agent": agent,
-        "title": f"Completed Task: {task.title}",
-        "tags": ["task-archive"],
-        "memory_type": "task_archive",
-        "importance": min(5, task.priority + 1),
-        "owner": task.text("owner"),
-        "visibility": "private" if task.private else None,
-    }
-    writer.create(task.namespace, "note", fields, f"Task [[{task.path[:-3]}]]\n\n{task.content}")

@@ -42,6 +42,7 @@ from crystal_records.arguments import (
     Title,
 )
 from crystal_records.cards import card_path
+from crystal_records.tasks import archive_if_completed
 from crystal_records.writing.succession import MEMORY_KINDS, inherited_fields
 from crystal_records.writing.writer import Editor
 from crystal_vault import listings
@@ -226,15 +227,19 @@ def update_memory(
         _check_validity(record, validity, rejected_reason)
         if validity == "valid":
             fields["rejected_reason"] = None
+        archive = None
         if record.kind == "task":
-            record = update_task(vault, writer, record, fields, content, agent=call.client[:100])
+            old, agent = record, call.client[:100]
+            record = update_task(vault, writer, old, fields, content, agent=agent)
+            archive = archive_if_completed(vault, writer, old, record, agent)
         else:
             # A person's edit, here as in a text editor, changes only what they typed.
             is_rewritten = content not in (None, record.content) and not is_person
             if is_rewritten and record.kind in MEMORY_KINDS:
                 fields |= vault.renewed_grounds(record, fields, content)
             record = writer.update(record, fields, content)
-    return vault.saved(f"Memory updated. ID: {record.id}. Revision: {record.revision}")
+    text = f"Memory updated. ID: {record.id}. Revision: {record.revision}"
+    return vault.saved(f"{text}\nArchive: {archive.code}" if archive else text)
 
 
 def _check_validity(record: Record, validity: str | None, reason: str | None) -> None:

@@ -142,7 +142,7 @@ def _advance_review(visit: Visit, with_pairs: bool, may_restart: bool = True) ->
     key = ascii(namespaces)
     is_new = key not in visit.state.reviews
     if is_new:
-        visit.state.reviews[key] = Review(namespaces)
+        visit.state.reviews[key] = Review(namespaces, private=True)
     review = visit.state.reviews[key]
     if is_new or may_restart:
         review.renew(vault)

@@ -136,11 +136,17 @@ class Checkout:
 
     def is_starting_elsewhere(self, branch: str) -> bool:
         """Whether another worktree has this branch, and has not committed to it yet."""
-        log = _text(self.common_dir / "logs/refs/heads" / branch) if self.tip(branch) else ""
-        if not log or "\n" in log:
-            return False
-        heads = [self.common_dir / "HEAD", *self.common_dir.glob("worktrees/*/HEAD")]
-        return any(_text(head) == f"ref: refs/heads/{branch}" for head in heads)
+        log = self._reflog(branch)
+        return bool(log) and "\n" not in log and f"ref: refs/heads/{branch}" in self._heads
+
+    @property
+    def has_detached_worktree(self) -> bool:
+        return any(map(COMMIT.fullmatch, self._heads))
+
+    def work_at(self, branch: str, commit: str) -> str:
+        """That commit if it was made on the branch in this clone, or else the next that was."""
+        made = re.findall(r"(?m)^(\w+) (\w+) .*\tcommit", self._reflog(branch))
+        return next((new for old, new in made if commit in (old[:12], new[:12])), "")
 
     def changed_files(self, call_state: CallState | None = None) -> list[str]:
         """Uncommitted files, then those changed since this branch left the default one."""
@@ -179,6 +185,15 @@ class Checkout:
         if not commit and (self.common_dir / "reftable").is_dir():
             commit = self._git_or_nothing("rev-parse", "--quiet", "--verify", name)
         return commit if COMMIT.fullmatch(commit) else ""
+
+    def _reflog(self, branch: str) -> str:
+        return _text(self.common_dir / "logs/refs/heads" / branch) if self.tip(branch) else ""
+
+    @cached_property
+    def _heads(self) -> list[str]:
+        """That of each worktree."""
+        files = [self.common_dir / "HEAD", *self.common_dir.glob("worktrees/*/HEAD")]
+        return list(map(_text, files))
 
     @cached_property
     def _head(self) -> str:

@@ -19,12 +19,15 @@ from crystal_records.staleness import listing, source
 from crystal_records.staleness.checkout import SECONDS, Checkout
 from crystal_records.staleness.source import SKETCH_DIGITS, Source, likeness
 
-MAX_FILES = 20
+MAX_FILES = 100
 MAX_ITEMS = 12
 """Of each kind, in one file."""
 
 INCOMPLETE = "unchecked"
 """An entry that stands for evidence which could not be gathered."""
+
+ONLY_ADDED = "added to"
+"""An entry by which a server tells a hook that the update leaves a stale mark in place."""
 
 SEPARATOR = " | "
 _DEFINED = lazy_pattern(

@@ -24,10 +24,9 @@ from crystal_records.staleness.evidence import (
     present_path,
 )
 from crystal_records.staleness.source import Source
+from crystal_records.staleness.task_runners import TASK_FILES, defines
 
-MAX_CHARS = 10_000
-"""Only the start of a long memory is read."""
-
+MAX_NAMESAKES = 20
 MAX_SUBJECTS = 2
 MAX_INFERRED_FILES = 3
 
@@ -41,9 +40,12 @@ _NAME = re.compile(r"(?<![\w-])[A-Za-z_]\w{0,79}(?:\.[A-Za-z_]\w{0,79}){0,4}(?![
 _NAME_OR_CALL = re.compile(rf"({_NAME.pattern})(\(?)", re.ASCII)
 _CODE_LIKE = re.compile(r"_|[a-z][A-Z]|[A-Z]{2}[a-z]{2}|\w\w\.\w\w")
 _BACKTICKED = re.compile(r"`([^`\n]{1,200})`")
-_QUOTED = re.compile(r"""(?<!\w)(?:"([^"\n]*)"|'([^'\n]*)'|“([^”\n]*)”)(?!\w)""")
+_QUOTED = re.compile(r"""(?<!\w)(?:"([^"\n]{0,999})"|'([^'\n]{0,999})'|“([^”\n]{0,999})”)(?!\w)""")
 _FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]{1,40}")
 _PIN = re.compile(r"[\w.\[\]-]+ ?[=<>~!]= ?\d[\w.,<>=!* ]*")
+_TASK = re.compile(rf"({'|'.join(TASK_FILES)}) (?:run )?([A-Za-z][\w:.-]*)")
+_ASSIGNED = r"""["']? *[:=] *["']?[~^]?([\w.]+)"""
+_SETTINGS = (".json", ".yaml", ".yml", ".toml")
 _VALUE = re.compile(r"(?<![\w.])(?:\d{1,12}(?:\.\d{1,6})?|True|False|None)(?!\.?\w)")
 
 
@@ -94,10 +96,10 @@ def as_left_by(checkout: Checkout, session: Record) -> Checkout:
 def evidence_without_checkout(text: str, cited: Sequence[str], old: Record | None) -> list[str]:
     """The evidence for a text saved away from its code: the old, if all that it cited is left."""
     new = Mentions.of(text)
-    owed = [INCOMPLETE] if cited or new.paths or new.names else []
+    owed = [INCOMPLETE] if cited or new.paths or new.names or new.tasks else []
     if not (old and _still_cites(old, text, cited)):
         return owed
-    return [entry for entry in old.items("evidence") if entry != INCOMPLETE][: MAX_FILES - 1] + owed
+    return [*map(str, parse_all(old.items("evidence"))), *owed]
 
 
 def kept_of_branch(
@@ -137,12 +139,16 @@ class Mentions(NamedTuple):
 
     values: list[str]
 
+    @property
+    def tasks(self) -> list[tuple[str, str]]:
+        """Each runner and its task, as in `make test`."""
+        return [(found[1], found[2]) for found in map(_TASK.match, self.snippets) if found]
+
     def items(self) -> set[str]:
         return {*self.paths, *self.names, *self.quotes, *self.snippets, *self.values}
 
     @classmethod
     def of(cls, text: str) -> Self:
-        text = text[:MAX_CHARS]
         spans = _BACKTICKED.findall(text)
         in_backticks = {name for span in spans for name in _NAME.findall(span)}
         # Most words are prose, which the patterns for single words need not read.
@@ -164,7 +170,7 @@ class Mentions(NamedTuple):
             if _PIN.fullmatch(span) or not (_NAME.fullmatch(span) or {*"(="} & {*span})
         ]
         return cls(
-            _first([path for path in paths if _FILE_NAME.fullmatch(path)]),
+            list(dict.fromkeys(filter(_FILE_NAME.fullmatch, paths))),
             _first(names),
             _first(capitalized),
             _first([quote.strip() for quote in quotes if 3 <= len(quote.strip()) <= 100]),
@@ -184,8 +190,10 @@ def _first(items: list[str]) -> list[str]:
 
 def _gather(checkout: Checkout, text: str, cited: Sequence[str]) -> tuple[list[Evidence], bool]:
     """The evidence in the cited files and in those that the text names, and whether that is all."""
-    mentions, is_complete = Mentions.of(text), True
-    named = [*(_LINE_NUMBER.sub("", path) for path in cited[:MAX_FILES]), *mentions.paths]
+    mentions = Mentions.of(text)
+    named = list(dict.fromkeys([*(_LINE_NUMBER.sub("", path) for path in cited), *mentions.paths]))
+    # Many words only look like paths, so more are tried than are kept.
+    is_complete, named = len(named) <= 5 * MAX_FILES, named[: 5 * MAX_FILES]
     # Files that are where they were said to be need no search, which may fail.
     paths = {written: _from_root(checkout, written) for written in named}
     sources = _usable(checkout, paths.values())
@@ -212,7 +220,7 @@ def _gather(checkout: Checkout, text: str, cited: Sequence[str]) -> tuple[list[E
         if time.monotonic() < until
     }
     is_unread = any(not file.is_readable for _, file in files) and (names or mentions.quotes)
-    if is_unread or len(defined) < len(files):
+    if is_unread or len(defined) < len(sources):
         is_complete = False
 
     subjects = _subjects(text, defined)
@@ -224,9 +232,28 @@ def _gather(checkout: Checkout, text: str, cited: Sequence[str]) -> tuple[list[E
             for name in defined.get(path, ())
         ]
         others = _other_names(file, words, definitions)
-        quotes = [quote for quote in _quotes(file, mentions) if quote not in sources]
+        keys = [name for name in names if path.endswith(_SETTINGS) and not file.defines(name)]
+        quotes = [quote for quote in _quotes(file, mentions, keys, text) if quote not in sources]
         evidence.append(Evidence(path, file.digest, definitions, others, quotes[:MAX_ITEMS]))
-    return evidence, is_complete
+    # A task's recipe may change freely, so only its name counts.
+    tasks = _task_files(checkout, mentions.tasks)
+    for path, file in _usable(checkout, sorted(tasks.keys() - sources)).items():
+        evidence.append(Evidence(path, file.digest, names=_other_names(file, tasks[path], [])))
+    return evidence, is_complete and len(evidence) <= MAX_FILES
+
+
+def _task_files(checkout: Checkout, tasks: list[tuple[str, str]]) -> dict[str, list[str]]:
+    """The files that define tasks such as `make test`, each with the words of their names."""
+    found: dict[str, list[str]] = {}
+    for runner, task in tasks:
+        files = (
+            file for pattern in TASK_FILES[runner] for file in checkout.workspace.glob(pattern)
+        )
+        for path in sorted(_from_root(checkout, str(file)) for file in files):
+            if (file := source.read(checkout, path)) and defines(path, file.text, task):
+                found.setdefault(path, []).extend(source.WORD.findall(task))
+                break
+    return found
 
 
 def _from_root(checkout: Checkout, written: str) -> str:
@@ -249,7 +276,7 @@ def _usable(checkout: Checkout, paths: Iterable[str]) -> dict[str, Source]:
 def _only_match(checkout: Checkout, ending: str, names: list[str]) -> list[str]:
     """The only file whose path ends like this, or the only such one that holds any of the names."""
     paths = listing.with_name(checkout, ending.replace("\\", "/").removeprefix("./"))
-    if 1 < len(paths) <= MAX_FILES:
+    if 1 < len(paths) <= MAX_NAMESAKES:
         files = {path: source.read(checkout, path) for path in paths}
         paths = [path for path, file in files.items() if file and file.words.intersection(names)]
     return paths if len(paths) == 1 else []
@@ -308,14 +335,14 @@ def _other_names(file: Source, words: list[str], definitions: list[Defined]) -> 
     return [word for word in others if word in file.words][:MAX_ITEMS]
 
 
-def _quotes(file: Source, mentions: Mentions) -> list[str]:
+def _quotes(file: Source, mentions: Mentions, keys: list[str], text: str) -> list[str]:
     snippets = [snippet for snippet in mentions.snippets if snippet in file.code]
     # Each key with the value that the text and the file both give it: `timeout-minutes: 15`.
     settings = [
         setting[0]
-        for key in snippets
-        for setting in re.finditer(rf"""{re.escape(key)}["']? *[:=] *["']?([\w.]+)""", file.text)
-        if setting[1] in mentions.values
+        for key in snippets + keys
+        for setting in re.finditer(rf"(?<!\w){re.escape(key)}{_ASSIGNED}", file.text)
+        if re.search(rf"(?<![\w.]){re.escape(setting[1])}(?!\.?\w)", text)
     ]
     quoted = dict.fromkeys([*mentions.quotes, *snippets, *settings])
     return [quote for quote in quoted if "|" not in quote and file.quotes(quote)]

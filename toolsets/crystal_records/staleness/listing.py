@@ -105,6 +105,12 @@ def renames_in(checkout: Checkout, commit: str) -> dict[str, str]:
     return dict(zip(found[1::3], found[2::3], strict=True))
 
 
+def commits_missing(checkout: Checkout, tip: str) -> str:
+    """Each commit up to `tip` that HEAD lacks, after a line break and before its parents."""
+    lines = _answer(checkout.root, None, "rev-list", "--parents", f"{checkout.commit}..{tip}")
+    return "\n" + "".join(lines)
+
+
 def author(checkout: Checkout) -> str:
     return _author(checkout.root, (stamp(checkout.common_dir / "config"), time.monotonic() // 600))
 

@@ -11,15 +11,24 @@ from pathlib import Path
 
 from crystal_host.util import git
 from crystal_records.model.record import USER_NAMESPACE, Record
-from crystal_records.staleness import source
+from crystal_records.staleness import listing, source
 from crystal_records.staleness.checkout import COMMIT, SECONDS, Checkout
-from crystal_records.staleness.evidence import INCOMPLETE, Evidence, parse_all, why_stale
+from crystal_records.staleness.evidence import (
+    INCOMPLETE,
+    Evidence,
+    parse_all,
+    present_path,
+    why_stale,
+    why_stale_in,
+)
 
 UNKNOWN_BRANCH_LIFE = timedelta(days=30)
 """A branch that git does not know may be unpushed. After this long it counts as merged."""
 
 MIN_SQUASHED_SHARE = 0.8
 """A branch was squashed or rebased if HEAD's history holds this share of its changed lines."""
+
+MAX_VERSIONS = 10
 
 _PLAIN_DIFF = ("--no-renames", "--no-ext-diff", "--no-textconv", "--submodule=short")
 _PATCH = ("-U0", "--no-color", *_PLAIN_DIFF)
@@ -50,19 +59,18 @@ def checked(checkout: Checkout, record: Record, is_about_it: bool) -> Record:
 def _marks(checkout: Checkout, record: Record) -> tuple[str | None, str]:
     """Why it is stale, or None if git could not tell, and the unmerged branch that it is from."""
     branch, commit = record.text("git_branch"), record.text("git_commit")
+    evidence = parse_all(record.items("evidence"))
     is_elsewhere = branch not in ("", checkout.branch)
     is_side_branch = is_elsewhere and branch != checkout.default_branch
-    is_merged = _is_merged(checkout, branch, commit) if is_side_branch else True
-    evidence = parse_all(record.items("evidence"))
+    is_merged = _is_merged(checkout, branch, commit, evidence) if is_side_branch else True
+    if not branch and COMMIT.fullmatch(commit):
+        branch = f"HEAD at {commit[:7]}"
+        is_merged = _is_detached_work_merged(checkout, commit, evidence)
     if is_merged is False:
-        # What the branch left untouched is this checkout's code too, and can go stale here.
         try:
-            for item in _failing(checkout, evidence):
-                if _digest_at_fork(checkout, commit, item.path) == item.digest:
-                    return why_stale(checkout, [item]), branch
+            return _why_stale_since_fork(checkout, commit, evidence), branch
         except git.NoAnswer:
             return None, branch
-        return "", branch
     if not (reason := why_stale(checkout, evidence)):
         return "", ""
     if is_merged is None and datetime.now(UTC) - record.updated < UNKNOWN_BRANCH_LIFE:
@@ -75,8 +83,8 @@ def _marks(checkout: Checkout, record: Record) -> tuple[str | None, str]:
             raise git.NoAnswer("a shallow clone cannot tell a later change from unmerged work")
         return "", branch
     if is_elsewhere and not is_side_branch and _holds(checkout, commit) is False:
-        # This branch is behind the default one, and has not yet got what the memory describes.
-        return "", ""
+        # This branch is behind the default one, and may not yet have what the memory describes.
+        return _why_stale_since_fork(checkout, commit, evidence), ""
     return reason, ""
 
 
@@ -85,9 +93,15 @@ def only_on_its_branch(checkout: Checkout, record: Record) -> list[Evidence]:
     commit, evidence = record.text("git_commit"), parse_all(record.items("evidence"))
     try:
         failing = _failing(checkout, evidence)
-        return [e for e in failing if _digest_at_fork(checkout, commit, e.path) != e.digest]
+        return [e for e in failing if not _was_here(checkout, commit, e)]
     except git.NoAnswer:
         return evidence
+
+
+def _why_stale_since_fork(checkout: Checkout, commit: str, evidence: list[Evidence]) -> str:
+    """What both branches had when they parted is this checkout's code too, and can go stale."""
+    shared = (item for item in _failing(checkout, evidence) if _was_here(checkout, commit, item))
+    return next((why_stale(checkout, [item]) for item in shared), "")
 
 
 def _failing(checkout: Checkout, evidence: list[Evidence]) -> list[Evidence]:
@@ -97,25 +111,59 @@ def _failing(checkout: Checkout, evidence: list[Evidence]) -> list[Evidence]:
 # Whether the work of the branch on which a memory was saved has reached this checkout
 
 
-def _is_merged(checkout: Checkout, branch: str, commit: str) -> bool | None:
+def _is_merged(
+    checkout: Checkout, branch: str, commit: str, evidence: list[Evidence]
+) -> bool | None:
     """None if git has too little history to say. Raises `NoAnswer` if it could not be asked."""
     if checkout.is_starting_elsewhere(branch):
         return False
-    return _holds(checkout, checkout.tip(branch) or commit)
+    tip = checkout.tip(branch)
+    is_merged = _holds(checkout, tip or commit)
+    if is_merged is not False or not (tip and COMMIT.fullmatch(commit)):
+        return is_merged
+    # The branch may have been merged after the save, and then have gone on.
+    unmerged = listing.commits_missing(checkout, tip)
+    if work := checkout.work_at(branch, commit):
+        may_be_held = f"\n{work}" not in unmerged or _share_held(checkout, tip)
+    else:
+        # Made in another clone, where work may have been uncommitted. Only evidence can tell.
+        work, may_be_held = commit, bool(evidence) and commit not in unmerged
+    return bool(may_be_held and _holds(checkout, work)) and _has_come(checkout, commit, evidence)
+
+
+def _is_detached_work_merged(
+    checkout: Checkout, commit: str, evidence: list[Evidence]
+) -> bool | None:
+    is_merged = _holds(checkout, commit)
+    if is_merged and checkout.branch and checkout.has_detached_worktree:
+        # What was uncommitted at the save may still be only there.
+        return _has_come(checkout, commit, evidence)
+    return is_merged
+
+
+def _has_come(checkout: Checkout, commit: str, evidence: list[Evidence]) -> bool:
+    """Whether this checkout has all that code, or has had it since that commit."""
+    failing = _failing(checkout, evidence)
+    return all(_was_here(checkout, commit, item, or_later=True) for item in failing)
 
 
 def _holds(checkout: Checkout, commit: str) -> bool | None:
     """Whether HEAD has this commit's work, by a merge, a rebase or a squash."""
+    share = _share_held(checkout, commit)
+    return None if share is None else share >= MIN_SQUASHED_SHARE
+
+
+def _share_held(checkout: Checkout, commit: str) -> float | None:
     if not (COMMIT.fullmatch(commit) and checkout.commit):
         return None
     if checkout.commit.startswith(commit):
-        return True
+        return 1
     checkout.check_time()
-    return _history_holds(checkout.root, checkout.commit, commit, checkout.is_shallow)
+    return _share_in_history(checkout.root, checkout.commit, commit, checkout.is_shallow)
 
 
 @lru_cache(maxsize=1024)
-def _history_holds(root: Path, head: str, commit: str, is_shallow: bool) -> bool | None:
+def _share_in_history(root: Path, head: str, commit: str, is_shallow: bool) -> float | None:
     until = time.monotonic() + SECONDS / 2
     try:
         base = git.run(root, until, "merge-base", head, commit).strip()
@@ -128,14 +176,14 @@ def _history_holds(root: Path, head: str, commit: str, is_shallow: bool) -> bool
     if is_shallow and not base:
         # The history is cut, but its oldest commits still name their parents.
         oldest = git.run(root, until, "rev-list", "--max-parents=0", "--pretty=raw", head)
-        return f"\nparent {commit}" in oldest or None
+        return 1 if f"\nparent {commit}" in oldest else None
     if not base or base.startswith(commit):
-        return bool(base)
+        return 1 if base else 0
     paths = git.names(root, until, "diff", "--name-only", "-z", *_PLAIN_DIFF, base, commit)[:50]
     theirs = _changed_lines(git.run(root, until, "diff", *_PATCH, base, commit, "--", *paths))
     since = ("--format=", "-p", *_PATCH, f"{base}..{head}", "--", *paths)
     ours = _changed_lines(git.run(root, until, "log", *since))
-    return len(theirs & ours) >= MIN_SQUASHED_SHARE * len(theirs)
+    return len(theirs & ours) / len(theirs) if theirs else 1
 
 
 def _changed_lines(patch: str) -> set[str]:
@@ -143,22 +191,31 @@ def _changed_lines(patch: str) -> set[str]:
     return {line for line in lines if line.startswith(("+", "-")) and line[1:].strip()}
 
 
-def _digest_at_fork(checkout: Checkout, commit: str, path: str) -> str | None:
-    """A file's digest in the last commit that this checkout shares with that one."""
-    if not COMMIT.fullmatch(commit):
-        return None
-    base = checkout.run_git("merge-base", "HEAD", commit).strip()
-    return _digest_at(checkout, base, path) if base else None
+def _was_here(checkout: Checkout, commit: str, item: Evidence, or_later: bool = False) -> bool:
+    """Whether the evidence held in the last commit that this checkout shares with that one."""
+    base = (
+        checkout.run_git("merge-base", "HEAD", commit).strip() if COMMIT.fullmatch(commit) else ""
+    )
+    versions = base.split()
+    if base and or_later and source.place(checkout, item.path):
+        later = checkout.run_git("rev-list", "--reverse", f"{base}..HEAD", "--", item.path)
+        versions += later.split()[:MAX_VERSIONS]
+    files = filter(None, (_file_at(checkout, version, item.path) for version in versions))
+    # Whatever the memory says of a file, its deletion happened here.
+    return any(
+        not (why_stale_in(checkout, item, item.path, file) and present_path(checkout, item))
+        for file in files
+    )
 
 
 def _digest_at_start(checkout: Checkout, path: str) -> str | None:
     """A file's digest in the oldest commit of a shallow clone."""
     starts = checkout.run_git("rev-list", "--max-parents=0", "HEAD").split()
-    return _digest_at(checkout, starts[0], path)
+    return file.digest if (file := _file_at(checkout, starts[0], path)) else None
 
 
-def _digest_at(checkout: Checkout, commit: str, path: str) -> str | None:
+def _file_at(checkout: Checkout, commit: str, path: str) -> source.Source | None:
     if not (source.place(checkout, path) and checkout.run_git("ls-tree", commit, "--", path)):
         return None
     text = source.committed_text(checkout.root, checkout.until, commit, path)
-    return source.Source("", text).digest
+    return source.Source(Path(path).suffix.lower(), text)

@@ -73,6 +73,9 @@ class Source:
 
     def quotes(self, text: str) -> bool:
         """Whether it holds the text, however that is wrapped or quoted."""
+        if text[-1:].isdigit():
+            # A port of 80 has not stayed if it is now 8080.
+            return bool(re.search(rf"{re.escape(_squashed(text))}(?!\d)", self._squashed))
         return _squashed(text) in self._squashed
 
     def defines(self, name: str) -> bool:

@@ -208,6 +208,9 @@ def _summary_section(view: RepoView) -> Section:
     record = view.summary()
     lines = record.content.removeprefix("Project summary:").splitlines() if record else []
     items = [one_line(line, 300) for line in lines if line.strip()]
+    if record and render.marks(record := view.vault.checked([record])[0]):
+        # In a memory's form, which is how a hook finds what a server could not check.
+        items.insert(0, render.memory_title(record, True))
     return Section("Repo Summary", items, 20, more=f"recall code={record.code}" if record else "")
 
 
