@@ -321,7 +321,8 @@ def repo_summarize(
             }
             fields |= view.vault.grounds(view.namespace, summary, [])
             record = writer.create(view.namespace, "note", fields, summary)
-    text = f'Updated summary for repo "{view.repo}" with {len(signals)} signals'
-    text += f" [{record.code}]:\n\n{summary}"
+    # By the code, a remote caller's hook finds the record that it must give evidence to.
+    code = f" [{record.code}]" if call.caller.remote else ""
+    text = f'Updated summary for repo "{view.repo}" with {len(signals)} signals{code}:\n\n{summary}'
     data = {"code": record.code, "repo": view.repo, "signals": signals, "signalCount": len(signals)}
     return reply(view.vault.saved(text), data | {"owner": view.owner}, json)

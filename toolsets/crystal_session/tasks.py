@@ -304,7 +304,8 @@ def _update(
     text = f'Updated {named} in "{repo}" — {", ".join(changed)}.'
     if archive := archive_if_completed(view.vault, writer, old, task, edit.agent):
         data["archive"] = archive.code
-        text += f"\nArchive: {archive.code}"
+        # By this line, a remote caller's hook finds the record that it must give evidence to.
+        text += f"\nArchive: {archive.code}" if view.vault.context.caller.remote else ""
     return text, data | {"updatedCount": 1}
 
 
