@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from crystal_agents.settings import application_folder
 from install.helpers import run
 from support import write
 
@@ -89,6 +90,13 @@ def test_geminis_rule_of_trust_for_the_nearest_folder_counts(box):
     assert "switched" in warnings(box)
     add_keys(box.user / GEMINI, {"security": {"folderTrust": {"enabled": False}}})
     assert "switched" not in warnings(box)
+
+
+def test_vs_codes_ban_on_servers_is_named(box):
+    run("install", "vscode")
+    path = application_folder("Code") / "User" / "settings.json"
+    write(path, '{\n  // By the firm\n  "chat.mcp.access": "none",\n}')
+    assert f"`chat.mcp.access` in {path}" in warnings(box)
 
 
 def test_an_entry_that_cline_has_disabled_is_named(box):

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from crystal_agents.client import Client, Files, Http, Instructions, Transcripts
-from crystal_agents.settings import application_folder, is_within, small_file
+from crystal_agents.settings import (
+    OffSwitch,
+    Settings,
+    application_folder,
+    is_within,
+    read_settings,
+    small_file,
+)
 
 
 def _workspace(hook_input: Mapping[str, Any]) -> str | None:
@@ -40,6 +47,12 @@ def _candidates(folders: Collection[Path]) -> Iterator[Path]:
             )
 
 
+def _off_switches(files: Mapping[Path, Settings], workspace: Path) -> Iterator[OffSwitch]:
+    path = application_folder("Code") / "User" / "settings.json"
+    if read_settings(path).get("chat.mcp.access") in ("none", "registry"):
+        yield OffSwitch("server", "chat.mcp.access", path, 'Set it to "all".')
+
+
 CLIENT = Client(
     "vscode",
     program="code",
@@ -52,6 +65,7 @@ CLIENT = Client(
     # The client drops what a prompt hook answers.
     events={"session-start": "SessionStart", "file-touch": "PostToolUse"},
     workspace_in_hook=_workspace,
+    off_switches=_off_switches,
     instructions=Instructions(
         [".github/copilot-instructions.md"],
         [".github/instructions"],
