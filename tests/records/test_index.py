@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crystal_host import Deadline
+from crystal_host import Caller, Deadline, Host
+from crystal_records import Vault
 from crystal_records.storage.folder.store import Store
 from support import Sandbox, eventually, write
 
@@ -95,6 +96,24 @@ def test_a_server_outlives_damage_to_its_index(box, vault, damage):
     assert finds(box, "otter")
     box.ok("save_context", agent="a", title="T", content="heron")
     assert finds(box, "heron")
+
+
+def test_what_a_server_has_only_queued_is_found_by_another_at_once(box, vault, monkeypatch):
+    def deaf(root, stop, is_there):
+        yield None
+        stop.wait()
+
+    monkeypatch.setattr("crystal_records.storage.folder.store._changes", deaf)
+    write(vault / "default/note/a.md", record("otter"))
+    with closing(Host(box.home, box.workspace)) as other:
+        stores = [Vault(host.context("vault")).store for host in (box.host, other)]
+        for store in stores:
+            store.watch()
+        eventually(lambda: all(store.is_fresh for store in stores))
+        box.ok("save_context", agent="a", title="T", content="heron")
+        assert len(stores[1].database.rows("SELECT path FROM queued")) == 1
+        assert "heron" in other.call("read_latest_context", {}, Caller()).text
+        assert stores[1].database.rows("SELECT path FROM queued") == []
 
 
 def test_the_first_answer_waits_for_the_whole_index(box, vault):

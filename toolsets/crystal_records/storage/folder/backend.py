@@ -149,7 +149,8 @@ class FolderBackend(Backend):
         try:
             self._store.commit(changes, self._deadline)
         finally:
-            self._store.wrote(change.path for change in changes)
+            are_new = all(change.before is None for change in changes)
+            self._store.wrote((change.path for change in changes), are_new)
 
     def _index_edits(self, namespaces: Sequence[str], deadline: Deadline) -> None:
         def index(paths: list[str]) -> bool:
@@ -187,6 +188,7 @@ class FolderBackend(Backend):
 
     def _wait_for_index(self) -> None:
         self._store.disk.check_identity()
+        self._store.index_queued()
         if self._checked != "not yet":
             return
         if self._store.is_fresh:

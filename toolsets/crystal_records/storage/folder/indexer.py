@@ -52,6 +52,13 @@ class Indexer:
         self._database = database
         self._listings: dict[str, set[str]] = {}
 
+    def queue(self, paths: list[str]) -> None:
+        rows = [[path] for path in paths]
+        self._database.write(lambda db: db.executemany("REPLACE INTO queued VALUES (?)", rows))
+
+    def queued(self) -> list[str]:
+        return [path for (path,) in self._database.rows("SELECT path FROM queued")]
+
     def update(
         self, paths: Iterable[str], go_on: Callable[[int], bool] = lambda left: True
     ) -> list[str]:
@@ -97,6 +104,7 @@ class Indexer:
             holds = indexed == reading.indexed and stamp == reading.stamp_before
             if _store(db, reading if holds else self._read(path, indexed, is_scanned)):
                 changed.append(path)
+            db.execute("DELETE FROM queued WHERE path = ?", [path])
         return changed
 
     def _changed_case(self, path: str) -> bool:

@@ -35,7 +35,7 @@ MAX_LISTED = 100
 
 _SCORE = "bm25(search, 2, 1, 1)"
 
-VERSION = 7
+VERSION = 8
 """Of the tables in `tables.py`."""
 
 _URI_ESCAPES = str.maketrans({"%": "%25", "?": "%3f", "#": "%23"})

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from crystal_host import Context, Deadline, HostError, LockBusy, short_hash
@@ -103,17 +103,33 @@ class Store:
         self.other_homes.announce_write()
         self.disk.commit(changes, deadline)
 
-    def wrote(self, paths: Iterable[str]) -> None:
-        """Index our own writes, so that every process sees them on its next call."""
+    def wrote(self, paths: Iterable[str], are_new: bool = False) -> None:
+        """Index our own writes, so that every process sees them on its next call.
+
+        New files are only queued if a watcher will come to them, so that a save replies sooner.
+        """
         paths = [path for path in paths if not path.startswith(".")]
+        with self._surviving_index_faults():
+            if are_new and self._watcher:
+                self._indexer.queue(paths)
+            else:
+                self._indexer.update(paths)
+        self.notes_are_stale(path.partition("/")[0] for path in paths if kind_of_folder(path))
+
+    def index_queued(self) -> None:
+        """Index the files that any process has queued."""
+        with self._surviving_index_faults():
+            self._indexer.update(self._indexer.queued())
+
+    @contextmanager
+    def _surviving_index_faults(self) -> Iterator[None]:
         try:
-            self._indexer.update(paths)
+            yield
         except (HostError, OSError) as error:
-            # The files are the truth and are safe, so the write still succeeded.
+            # The files are the truth and are safe, and the next question compares them all.
             self._complete = None
             if not isinstance(error, DatabaseLost):
                 log.warning("%s", error)
-        self.notes_are_stale(path.partition("/")[0] for path in paths if kind_of_folder(path))
 
     def rescan(self) -> None:
         """Index what differs right now, without waiting for the watcher to hear of it."""
@@ -163,6 +179,7 @@ class Store:
         folders = list(self._stale_folders)
         self._stale_folders.difference_update(folders)
         try:
+            self._indexer.update(self._indexer.queued())
             namespaces = namespaces_by_folder(self.database)
             while folders:
                 folder = folders.pop()

@@ -89,6 +89,9 @@ CREATE INDEX links_by_name ON links (name);
 CREATE TABLE aliases (n INTEGER, alias TEXT, PRIMARY KEY (n, alias)) WITHOUT ROWID;
 CREATE INDEX aliases_by_alias ON aliases (alias);
 
+-- New files that a save has not waited to index. Whoever asks the index next does that first.
+CREATE TABLE queued (path TEXT PRIMARY KEY) WITHOUT ROWID;
+
 -- What has left the index, until its traces are erased. A new index cannot know what went before.
 CREATE TABLE removed (
     n INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, namespace TEXT, digest INTEGER, modified INTEGER
