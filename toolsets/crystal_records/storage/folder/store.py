@@ -327,7 +327,7 @@ def _watch(root: Path, stop: threading.Event) -> Iterator[set[str] | None]:
     for events in watchfiles.watch(
         root,
         watch_filter=None,
-        debounce=300,
+        debounce=150,
         step=50,
         rust_timeout=250,
         yield_on_timeout=True,
