@@ -7,15 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crystal_history.conversation import Entry, conversation_file, entries_in, entry_at
-from crystal_history.fixes import Fixes
 from crystal_history.index import Index, Place, index_file, open_index
 from crystal_host import Context
 from crystal_records import Record, Vault
 from crystal_records.model.where import retirement
 from crystal_records.sessions.session import Session
 from crystal_records.sessions.store import Sessions
+
+if TYPE_CHECKING:
+    from crystal_history.fixes import Fixes
 
 # `setup` does not ask with --url, or once history was declined.
 TURN_ON = (
@@ -87,8 +90,9 @@ class History:
         return self._conversations[record_id]
 
     @contextmanager
-    def fixes(self) -> Iterator[Fixes]:
+    def fixes(self) -> Iterator["Fixes"]:
         """The workspace's, as far as they are indexed."""
+        from crystal_history.fixes import Fixes  # A session's start does without it.
 
         def summary_of(record_id: str) -> Record | None:
             session = self.session_here(record_id)

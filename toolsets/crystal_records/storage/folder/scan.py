@@ -240,7 +240,10 @@ def index_edits(
 
 def is_large(database: Readable) -> bool:
     """Whether a glance is quicker than a whole scan."""
-    return bool(database.rows("SELECT 1 FROM files LIMIT 1 OFFSET ?", [FEW_FILES]))
+    # The records are counted already, and are usually most of the files.
+    [(records,)] = database.rows("SELECT total(amount) FROM tallies")
+    beyond_few = "SELECT 1 FROM files LIMIT 1 OFFSET ?"
+    return bool(records > FEW_FILES or database.rows(beyond_few, [FEW_FILES]))
 
 
 def _change_times(folder: Folder) -> list[tuple[str, int]]:
