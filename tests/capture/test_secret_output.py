@@ -4,7 +4,7 @@ import pytest
 
 from capture.agents import Claude, files_holding, listed, turn_on
 from capture.test_readers import PRINTED, append, claude_call, lay_out, read
-from crystal_agents.secret_output import without_credentials
+from crystal_agents.secret_output import without_credentials, without_variables
 
 PRINTING = [
     "cat .env && npm start",
@@ -19,7 +19,6 @@ PRINTING = [
     "cat ~/.cache/huggingface/token",
     "pass work/db",
     "bw get password db",
-    "echo SALT=x | tee -a .env",
     "CI=1 /usr/bin/env 2>&1 | sort; make",
     "printenv APP_KEY && make",
     "set | grep APP",
@@ -52,6 +51,9 @@ HARMLESS = [
     "set -e; make",
     "for f in *.py; do cat $f; done",
     "jq .env package.json",
+    "source .env && for p in api web; do make -C $p test | tail; done",
+    "docker compose --env-file .env run web pytest -k 'retry for upload' | tail",
+    "uv run pytest -k env",
     "export FOO=1 && make",
     "source .env && make",
     "export $(cat .env | xargs) && make",
@@ -99,6 +101,11 @@ def test_no_file_of_the_home_holds_it(box):
     agent = Claude(box).asked("Start it").runs("cat .env && npm start", "APP_KEY=marmalade")
     agent.hook("turn-end")
     assert listed() and files_holding(box, "npm start") and not files_holding(box, "marmalade")
+
+
+def test_a_verdict_beside_a_variable_stays():
+    printed = "FAILED t[LOG_LEVEL=debug] - AssertionError\nRESULT=FAILURE!!"
+    assert without_variables(printed) == printed.replace("debug", "...")
 
 
 def test_an_edit_of_credentials_in_place_is_only_named():

@@ -497,18 +497,45 @@ def edit_summary(box, old, new):
 )
 @pytest.mark.parametrize("is_whole_line", [False, True])
 def test_a_secret_of_any_shape_that_is_edited_out_stays_out(box, secret, is_whole_line):
-    line = f"perhaps today you might try {secret} on staging"
-    claude = Claude(box).asked("Mend it").asked(f"{line}. " + "And so on. " * 300)
+    line = f"perhaps the login is {secret} on staging" + ("\n" if is_whole_line else ". ")
+    claude = Claude(box).asked("Mend it").asked(line + "And so on. " * 300)
     claude.runs(f"login '{secret.lower()}' staging").runs("make test").says("Done.").hook(
         "turn-end"
     )
     command("adopt")
-    edit_summary(box, line if is_whole_line else secret, "")
+    edit_summary(box, f"> {line}" if is_whole_line else secret, "")
     box.run("vault", "purge", "--traces")
     assert files_holding(box, secret.lower()) == files_holding(box, secret) == []
     claude.asked(f"Try {secret} again").says("Fine.").hook("turn-end")
     assert "login '[removed]' staging" in recall(box, "login staging")
     assert files_holding(box, secret) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("> ok continue with python3.12 on 127.0.0.1 after 1a2b3c4d5\n", ""),
+        ("better then", "better than"),
+        ("teh kiln", "the kiln"),
+    ],
+)
+def test_a_harmless_edit_of_a_summary_takes_nothing_else(box, old, new):
+    step = "if python3.12 -m kiln 127.0.0.1 1a2b3c4d5; then continue; fi"
+    claude = Claude(box).asked("Make teh kiln better then it was").runs(step).runs("make test")
+    claude.says("Done.").asked("ok continue with python3.12 on 127.0.0.1 after 1a2b3c4d5")
+    claude.says("Fine.").hook("turn-end")
+    command("adopt")
+    edit_summary(box, old, new)
+    shown = command("sessions", "show", listed()[0]["code"], "--full")
+    assert step in shown and "it was" in shown and old.strip("> \n") not in shown
+
+
+def test_a_short_password_that_is_edited_out_goes_everywhere(box):
+    claude = Claude(box).asked("The password is tiger").runs("login tiger").runs("make test")
+    claude.says("Done.").hook("turn-end")
+    command("adopt")
+    edit_summary(box, "tiger", "xxx")
+    assert "login [removed]" in recall(box, "login") and files_holding(box, "tiger") == []
 
 
 def test_an_edited_session_keeps_its_conversation_when_others_expire(box):

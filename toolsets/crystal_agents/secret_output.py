@@ -24,6 +24,7 @@ _BEFORE_A_PROGRAM = re.compile(r"\w+=.*|-.*|then|do|else|if|!|env|command|exec|t
 _WRAPPERS = re.compile(
     r"sudo|doas|ssh|timeout|xargs|wsl|cmd|npx|dotenv|direnv|(?:\S+ ){1,6}(?:exec|run)\b"
 )
+_TAKES_A_VALUE = re.compile(r"-[km]|--(?:mode|filter|grep)")
 _RUNS_A_SCRIPT = re.compile(r"(?:ba|z|da|k|fi)?sh|pwsh|powershell|cmd|ssh|su|eval")
 _PRINTS_SECRETS = re.compile(
     r"""(?x) (?: (?:env|set|export|export[ ]-p|(?:declare|typeset)(?:[ ]-[px]+)*|env[ ]-0)$
@@ -60,8 +61,8 @@ _LIKELY_CREDENTIALS = re.compile(
 )
 # `APP_SALT=x` anywhere, `SALT=x` ending a line, or an indented `APP_SALT: x` as in an object.
 _VARIABLE = re.compile(
-    r"""(\b[A-Z][A-Z\d]*+_\w++=(?!=)|(?<!\S)[A-Z]{3,}+=(?=\S{8,}+$)"""
-    r"""|^[ \t]++["']?[A-Z][A-Z\d]*+_\w++["']?: ).+""",
+    r"""(\b[A-Z][A-Z\d]*+_\w++=(?!=)|(?<!\S)[A-Z]{3,}+=(?=\S{8,}+$)(?![A-Z\W]++$)"""
+    r"""|^[ \t]++["']?[A-Z][A-Z\d]*+_\w++["']?: )(?:[^\s\]]++(?=\] - )|.+)""",
     re.MULTILINE,
 )
 _MAY_NAME_A_VARIABLE = re.compile(r"[_=](?<=[A-Z\d].)")
@@ -69,7 +70,6 @@ _MAY_NAME_A_VARIABLE = re.compile(r"[_=](?<=[A-Z\d].)")
 _FOUND_IN_A_FILE = re.compile(r"(?m)^([^\s:]{1,300}+):.+")
 # The files reach a reader through a loop, `find` or `xargs`.
 _HANDS_FILES_ON = re.compile(r"\b(?:for|xargs) | -exec(?:dir)? ")
-_WROTE_CREDENTIALS = "[a command that wrote to "
 _FILE_IN_DIFF = re.compile(r"(?m)^(diff --git \S++ (\S++)).*+\n(?>(?:(?!diff --git ).*+\n|.++\Z)*)")
 _CODE_THAT_PRINTS = re.compile(
     r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)[),]"
@@ -91,7 +91,7 @@ def without_credentials(command: str) -> str:
     edits = shell_edits(command, "/", failed=False)
     written = (edit.path for edit in edits if edit.added_lines or re.search("sed |perl ", command))
     path = next(filter(holds_credentials, written), None)
-    return f"{_WROTE_CREDENTIALS}{os.path.basename(path)}]" if path else command
+    return f"[a command that wrote to {os.path.basename(path)}]" if path else command
 
 
 def _unless_credentials(file_in_diff: re.Match[str]) -> str:
@@ -110,9 +110,9 @@ def holds_credentials(path: str) -> bool:
 @lru_cache(256)
 def prints_secrets(command: str, nesting: int = 0) -> bool:
     command = _REDIRECTION.sub(" ", _LOADING.sub("x", command.lower()))
-    if _CODE_THAT_PRINTS.search(command) or command.startswith(_WROTE_CREDENTIALS):
+    if _CODE_THAT_PRINTS.search(command):
         return True
-    if _HANDS_FILES_ON.search(command) and _names_a_reader_and_credentials(command):
+    if _HANDS_FILES_ON.search(command) and _lists_credentials_for_a_reader(command):
         return True
     for words in _simple_commands(command):
         if _reads_credentials(words) or any(map(_PRINTS_SECRETS.match, _commands_run(words))):
@@ -147,7 +147,9 @@ def _commands_run(words: list[str]) -> Iterator[str]:
         # Among a wrapper's arguments, `tests/env` is a folder.
         program = word if is_wrapped and not word.startswith("/") else _program(word)
         line = " ".join([program, *words[place + 1 :]])[:1000]
-        yield line
+        # In `pytest -k env`, it is an option's value.
+        if not (place and _TAKES_A_VALUE.fullmatch(words[place - 1]) and line == "env"):
+            yield line
         is_wrapped = is_wrapped or bool(_WRAPPERS.match(line))
         if not (is_wrapped or _BEFORE_A_PROGRAM.fullmatch(word)):
             return
@@ -168,9 +170,11 @@ def _reads_credentials(words: list[str]) -> bool:
     return False
 
 
-def _names_a_reader_and_credentials(command: str) -> bool:
-    words = [word for words in _simple_commands(command) for word in words]
-    return any(map(_READERS.fullmatch, words)) and any(map(holds_credentials, words))
+def _lists_credentials_for_a_reader(command: str) -> bool:
+    commands = list(filter(None, _simple_commands(command)))
+    listed = (word for words in commands if words[0] in ("for", "find", "ls") for word in words)
+    has_reader = any(_READERS.fullmatch(word) for words in commands for word in words)
+    return has_reader and any(map(holds_credentials, listed))
 
 
 def _program(word: str) -> str:

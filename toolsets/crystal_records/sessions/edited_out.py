@@ -8,7 +8,6 @@ the words that the person seems to have meant, in whatever line they come back.
 
 import re
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,7 +16,7 @@ from crystal_records.sessions import body
 from crystal_records.sessions.session import Session
 
 REMOVED = "[removed]"
-FEW_WORDS, SHORTEST_WORD = 3, 4
+FEW_WORDS, SHORTEST_WORD, SHORTEST_PLAIN_WORD = 3, 4, 7
 
 Dumped = dict[str, Any]
 """A `Progress` as JSON values."""
@@ -31,13 +30,23 @@ _LINE_START = re.compile(rf"^(> |    |- \[.\] |{body.REPAIR})")
 _WHOLE = re.compile(r"""[^\s"'`=,;:/@()<>\[\]{}]++""")
 _RUN = re.compile(r"[^\W_]++")
 _AT_THE_ENDS = ".?-*"
-_SECRET_LIKE = re.compile(r"(?=.{6})(?:.*[\d#$&%^~]|(?:[^-]++-){3})")
-_SECRET, _NAME, _PLAIN = "snp"
+# Letters and digits in turn, or mixed with symbols. A commit's hash is neither.
+_GENERATED = re.compile(
+    r"(?=.{8,200}$)(?![\da-f]+$)(?:[^\W_]*?\d[A-Za-z]+\d[^\W_]*$|(?=.*\d)(?=.*[A-Z]).*[#$&%^])"
+)
+_NAMES_A_SECRET = re.compile(r"(?i)pass(?:word|phrase)|secret|credential|(?:login|key|token) is")
+# Each hash starts with one of these.
+_SECRET, _UNCOMMON = "s", "u"
 
 
 def without_text(progress: Dumped) -> Dumped:
-    words = _words("\n".join(line for line in _lines(progress) if body.EDITED_OUT not in line))
-    written = {_sort_of(word) + _word_hash(word) for word in words if len(word) >= SHORTEST_WORD}
+    written = set()
+    for line in (line for line in _lines(progress) if body.EDITED_OUT not in line):
+        names_a_secret = _NAMES_A_SECRET.search(line)
+        for word in filter(_is_uncommon, _words(line)):
+            is_odd = not word.isalpha() or (word.istitle() and not line.startswith(word))
+            is_secret = (names_a_secret and is_odd) or _GENERATED.match(word)
+            written.add((_SECRET if is_secret else _UNCOMMON) + _word_hash(word))
     return _with_lines_changed(progress, _line_hash) | {"written_words": sorted(written)}
 
 
@@ -48,22 +57,21 @@ def with_text(progress: Dumped, session: Session) -> Dumped:
     by_hash = {_line_hash(line): line.rstrip() for line in lines}
     restored = _with_lines_changed(progress, lambda line: by_hash.get(line, line))
     if session.is_edited:
-        removed = _meant(progress["written_words"], "\n".join(lines))
+        removed = _meant(restored, session, "\n".join(lines))
         restored["removed_words"] = sorted(removed.union(progress["removed_words"]))
     return restored
 
 
-def _meant(written: Iterable[str], record: str) -> set[str]:
+def _meant(restored: Dumped, session: Session, record: str) -> set[str]:
     """The hashes of the words that the record has lost on purpose.
 
-    Deleting a passage loses many ordinary words, which the rest of the conversation still needs.
+    A deleted passage loses many that the rest of the conversation needs, so only its secrets go.
     """
-    kept, lost = set(map(_word_hash, _words(record))), defaultdict(set)
-    for word in written:
-        if word[1:] not in kept:
-            lost[word[0]].add(word[1:])
-    few = (words for sort, words in lost.items() if sort == _SECRET or len(words) <= FEW_WORDS)
-    return set().union(*few)
+    kept = set(map(_word_hash, _words(record)))
+    lost = [word for word in restored["written_words"] if word[1:] not in kept]
+    is_deletion = len(_edited_out_lines(restored)) > len(_rewritten_lines(restored, session))
+    is_aimed = not is_deletion and len(lost) <= FEW_WORDS
+    return {word[1:] for word in lost if is_aimed or word[0] == _SECRET}
 
 
 def without_repeats(progress: Dumped, before: Dumped) -> Dumped:
@@ -82,20 +90,34 @@ def eraser(progress: Dumped, session: Session, texts: Iterable[str]) -> Callable
 
     Of a line that lost only a few words, those words go wherever they stand, and the rest stays.
     """
+    from difflib import get_close_matches  # Few sessions are edited.
+
     known = with_text({"written_words": [], "removed_words": []} | progress, session)
     gone, removed = _edited_out_lines(known), set(known["removed_words"])
-    kept = set(map(_word_hash, _words(session.record.content)))
+    kept, stand_ins = _words(session.record.content), {}
+    rewritten = _rewritten_lines(known, session)
     for line in {line for text in texts for line in text.split("\n") if _line_hash(line) in gone}:
-        rest = _RUN.findall(_without_words(line, removed).replace(REMOVED, " "))
-        lost = {run for run in rest if _word_hash(run) not in kept}
-        if len(lost) <= FEW_WORDS and all(len(run) >= SHORTEST_WORD for run in lost):
-            removed.update(map(_word_hash, lost))
-            gone.discard(_line_hash(line))
+        [stand_ins[line]] = get_close_matches(line, rewritten, 1, 0.5) or [REMOVED]
+        lost = set(_RUN.findall(line)) - kept
+        if stand_ins[line] != REMOVED and len(lost) <= FEW_WORDS:
+            shortest = SHORTEST_WORD if _NAMES_A_SECRET.search(line) else SHORTEST_PLAIN_WORD
+            meant = {word for word in lost if _is_uncommon(word) or len(word) >= shortest}
+            removed.update(map(_word_hash, meant))
+            if meant == lost:
+                del stand_ins[line]
 
     def erase(line: str) -> str:
-        return REMOVED if _line_hash(line) in gone else _without_words(line, removed)
+        return _without_words(stand_ins.get(line, line), removed)
 
     return lambda text: "\n".join(map(erase, text.split("\n")))
+
+
+def _rewritten_lines(restored: Dumped, session: Session) -> list[str]:
+    """The lines of the record that look captured, and were not."""
+    captured = {line.rstrip() for line in _lines(restored)}
+    found = filter(_LINE_START.match, session.record.content.splitlines())
+    lines = (_LINE_START.sub("", line).removesuffix(body.IN_PROGRESS) for line in found)
+    return [line for line in lines if line.strip() and line.rstrip() not in captured]
 
 
 def _edited_out_lines(progress: Dumped) -> set[str]:
@@ -130,8 +152,10 @@ def _words(text: str) -> set[str]:
     return wholes.union(_RUN.findall(" ".join(wholes)))
 
 
-def _sort_of(word: str) -> str:
-    return _SECRET if _SECRET_LIKE.match(word) else _NAME if word[0].isupper() else _PLAIN
+def _is_uncommon(word: str) -> bool:
+    """A short word of letters is needed all over a conversation, and is seldom a secret."""
+    is_plain = word.isascii() and word.isalpha()
+    return len(word) >= (SHORTEST_PLAIN_WORD if is_plain else SHORTEST_WORD)
 
 
 def _word_hash(word: str) -> str:
