@@ -57,7 +57,7 @@ _SILENT = re.compile(r"(?:[ef]?grep|rg) (?:.* )?(?:-[a-z]*q[a-z]*|--quiet) |sed 
 # Tools may be given these, so the path fence does not list them.
 _LIKELY_CREDENTIALS = re.compile(
     r"(?:\.env|\.env\.?\*|\.envrc|\.env[-_]\w+|\.tfstate|wp-config\.php|rclone\.conf|\.dev\.vars|\.my\.cnf|/environ|\.pem|\.key|\.tfvars"
-    r"|\b(?:secrets?|credentials)\.(?:json|ya?ml|toml)|/run/secrets/.+|/\.[\w/.-]+/token)$"
+    r"|\b(?:secrets?|credentials)\.(?:json|ya?ml|toml)|/run/secrets/.{1,200}|/\.[\w/.-]{1,200}/token)$"
 )
 # `APP_SALT=x` anywhere, `SALT=x` ending a line, or an indented `APP_SALT: x` as in an object.
 _VARIABLE = re.compile(
