@@ -13,6 +13,7 @@ import anyio
 import pytest
 from filelock import FileLock
 
+from crystal_records import Vault
 from crystal_records.storage.indexing.embedding import is_installed
 from support import text_of, write
 
@@ -138,6 +139,14 @@ def test_reindex_keeps_vectors_and_drops_those_of_old_text(box, ids):
     assert "Embeddings are up to date." in box.run("vault", "reindex").stdout
     assert titles(box, QUESTION)[0] == "Postgres"
     assert made() == 1
+    assert sql(box, "SELECT count(*) FROM vectors") == [(3,)]
+
+
+def test_no_vector_is_dropped_by_an_index_that_another_process_has_begun_anew(box, ids):
+    titles(box, QUESTION)
+    store = Vault(box.host.context("vault")).store
+    store.database.replace()
+    store.embedder.drop_unused()
     assert sql(box, "SELECT count(*) FROM vectors") == [(3,)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,9 +22,16 @@ if TYPE_CHECKING:
 
 
 class Embedder(BaseEmbedder):
-    def __init__(self, model_name: str, home: Path, cache: Path, index: Database) -> None:
+    def __init__(
+        self,
+        model_name: str,
+        home: Path,
+        cache: Path,
+        index: Database,
+        is_complete: Callable[[int], bool],
+    ) -> None:
         super().__init__(model_name, home)
-        self._cache, self._index = cache, index
+        self._cache, self._index, self._is_complete = cache, index, is_complete
         self._vectors: Vectors | None = None
         self._generations = (0, 0)
         self._done = 0
@@ -51,7 +58,10 @@ class Embedder(BaseEmbedder):
         if self._vectors:
             # Under the lock, or a vector made after the index was read would be dropped for good.
             with suppress(LockBusy, DatabaseLost), locked(self._cache / "lock"):
-                self._vectors.keep_only(self._digests())
+                digests = self._digests()
+                # An index that another process has just begun anew lacks records that exist.
+                if self._is_complete(self._index.generation()):
+                    self._vectors.keep_only(digests)
 
     def is_behind(self, namespaces: Sequence[str]) -> bool:
         return self._shortlister is None or self._shortlister.is_behind(namespaces)

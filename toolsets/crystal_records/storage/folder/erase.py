@@ -56,7 +56,7 @@ def erase_removed(
     unused = _unused(database, (removal.digest for removal in removals))
     _delete_outdated_copies(disk.root, [old for old in removals if old.digest in unused])
     if unused or of_anything:
-        _erase_vectors(database, None if of_anything else unused, deadline)
+        _erase_vectors(database, generation, None if of_anything else unused, deadline)
     if generation == database.generation():
         database.write(lambda db: db.execute("DELETE FROM removed WHERE n <= ?", [removals[-1].n]))
 
@@ -90,7 +90,9 @@ def _unused(index: Database, digests: Iterable[int | None]) -> set[int]:
     return {digest for (digest,) in index.rows(sql, [json.dumps(list(filter(None, digests)))])}
 
 
-def _erase_vectors(index: Database, digests: set[int] | None, deadline: Deadline) -> None:
+def _erase_vectors(
+    index: Database, generation: int, digests: set[int] | None, deadline: Deadline
+) -> None:
     """Of every model that was ever used. None stands for all that no record has."""
     folder = index.folder.parents[1] / "vectors"
     if not folder.is_dir():
@@ -99,7 +101,7 @@ def _erase_vectors(index: Database, digests: set[int] | None, deadline: Deadline
     with locked(folder / "lock", deadline, "the embeddings"):
         for path in list(folder.rglob("*.db")):
             try:
-                _erase_vectors_in(path, index, digests, deadline)
+                _erase_vectors_in(path, index, generation, digests, deadline)
             except sqlite3.OperationalError as error:
                 raise ToolError(f"{path} cannot be changed: {error}.") from None
             except sqlite3.DatabaseError:
@@ -108,11 +110,13 @@ def _erase_vectors(index: Database, digests: set[int] | None, deadline: Deadline
 
 
 def _erase_vectors_in(
-    path: Path, index: Database, digests: set[int] | None, deadline: Deadline
+    path: Path, index: Database, generation: int, digests: set[int] | None, deadline: Deadline
 ) -> None:
     with closing(sqlite3.connect(path, deadline.remaining(), isolation_level=None)) as db:
         stored = digests or [digest for (digest,) in db.execute("SELECT digest FROM signs")]
         unused = [json.dumps(list(_unused(index, stored)))]
+        if index.generation() != generation:
+            return  # The new index may lack records that exist. Its own first erasing does this.
         db.executescript("PRAGMA secure_delete = ON; BEGIN IMMEDIATE")
         for table in ("signs", "vectors"):
             sql = f"DELETE FROM {table} WHERE digest IN (SELECT value FROM json_each(?))"

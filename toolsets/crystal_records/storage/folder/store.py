@@ -287,7 +287,8 @@ def folder_store(context: Context) -> Iterator[Store]:
     store = Store(named.resolve(), home / "cache" / "vault", identity)
     if context.settings.semantic and is_installed():
         model = context.settings.semantic_model
-        store.embedder = Embedder(model, home, store.cache / "vectors", store.database)
+        vectors = store.cache / "vectors"
+        store.embedder = Embedder(model, home, vectors, store.database, store.is_complete)
     if context.host.serving:
         store.watch()
     with closing(store):
