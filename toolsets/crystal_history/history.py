@@ -78,8 +78,7 @@ class History:
 
     def shown_in(self, namespaces: Sequence[str]) -> dict[str, Session]:
         """All of them, by their ids. It reads no file, so it is quicker than asking for each."""
-        latest = (session for name in namespaces for session in self.sessions.latest(name))
-        shown = {session.id: session for session in latest if self.sessions.is_shown(session)}
+        shown = {one.id: one for name in namespaces for one in self.sessions.latest(name)}
         self._shown |= shown
         return shown
 

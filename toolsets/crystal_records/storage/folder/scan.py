@@ -66,13 +66,6 @@ def differing(root: Folder, index: Readable, paths: list[str]) -> list[str]:
     return [path for path, stamp in known if stamp != stamp_at(root, path)]
 
 
-def still_files(root: Folder, index: Readable, paths: Iterable[str]) -> set[str]:
-    """Those of these paths that were indexed as files, and have not become folders."""
-    sql = "SELECT path FROM files WHERE path IN (SELECT value FROM json_each(?))"
-    known = index.rows(sql, [json.dumps([*paths])])
-    return {path for (path,) in known if not os.path.isdir(os.path.join(root, path))}
-
-
 def urgent_first(paths: Iterable[str]) -> list[str]:
     """Handoffs first, then the newest, since a record's name starts with its date."""
     return sorted(paths, key=lambda path: ("/handoff/" in path, path.rpartition("/")[2]))[::-1]

@@ -271,8 +271,7 @@ class Store:
                 changed = self._scan(Deadline(None, self._stop)) or []
         else:
             # A folder that is moved, deleted or replaced by a file is reported without its files.
-            folders = paths - scan.still_files(self.root, self.database, paths)
-            inside = [path for folder in folders for path in self._outdated(folder)]
+            inside = [path for folder in paths for path in self._outdated(folder)]
             changed = self._index([*paths, *inside], lambda _: not self._stop.is_set())
         if was_fresh:
             # Reading changes nothing: only a live edit refreshes a note, and only one that exists.
